@@ -1,8 +1,6 @@
 """Finding the device that a target will run on."""
 
-import json
 import os
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,14 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from profcollect.kernels.gpus import visible_gpus
-from profcollect.kernels.protocol import RESULT_MARK, python_command
+from profcollect.kernels.protocol import python_command, read_result
 from profcollect.kernels.runtime import PORTABLE, RUNTIMES
 from profcollect.results.entries import Device
 from profcollect.results.manifest import cpu_name
+from profcollect.tools import NoAnswer, ask
 
 _PROBE_SECONDS = 120
 _VENDOR_OF = {"cuda": "nvidia", "hip": "amd"}
-_VENDOR_NAMES = {"nvidia": "NVIDIA", "amd": "AMD"}
+_NO_GPU = {
+    "nvidia": "no NVIDIA GPU (nvidia-smi lists none)",
+    "amd": "no AMD GPU (rocminfo lists none)",
+    None: "no NVIDIA or AMD GPU",
+}
 
 
 class NoDevice(Exception):
@@ -29,7 +32,7 @@ class NoDevice(Exception):
 def runtimes_for(source: str) -> list[str]:
     suffix = Path(source).suffix
     claimed = [name for name, info in RUNTIMES.items() if suffix in info.suffixes]
-    return claimed or [name for name in RUNTIMES if name in PORTABLE]
+    return claimed or list(PORTABLE)
 
 
 class Devices:
@@ -45,17 +48,14 @@ class Devices:
 
     def named(self, name: str) -> Device:
         """The device of a command or a function, or one that a target requires. Raises NoDevice."""
-        if name in ("opencl", "webgpu"):
+        if name in RUNTIMES and name not in _VENDOR_OF:
             return self.for_kernels([name])
         if name == "cpu" or (name == "auto" and not self.gpus):
             return Device(cpu_name(), "cpu")
         vendor = _VENDOR_OF.get(name)
         if self.gpus and vendor in (None, self.gpus[0].vendor):
             return self.gpus[0]
-        tools = {"nvidia": "nvidia-smi lists none", "amd": "rocminfo lists none"}
-        raise NoDevice(
-            f"no {_VENDOR_NAMES[vendor]} GPU ({tools[vendor]})" if vendor else "no NVIDIA or AMD GPU"
-        )
+        raise NoDevice(_NO_GPU[vendor])
 
     def for_kernels(self, runtimes: Sequence[str]) -> Device:
         """The first of these runtimes' devices on which a kernel really runs. Raises NoDevice."""
@@ -69,7 +69,7 @@ class Devices:
             if isinstance(found := self._found[name], Device):
                 return found
             reasons.append(found)
-        raise NoDevice("; ".join(reasons) or "no NVIDIA or AMD GPU")
+        raise NoDevice("; ".join(reasons) or _NO_GPU[None])
 
     def passed_over(self) -> list[str]:
         """Why the runtime made for this machine's GPU could not be used."""
@@ -77,8 +77,7 @@ class Devices:
         return [reason for reason in found if isinstance(reason, str)] if self.gpus else []
 
     def _search(self, name: str) -> Device | str:
-        if name not in RUNTIMES:
-            return f"this version has no {name} runtime"
+        """A runtime's best working device, or why it has none."""
         info = RUNTIMES[name]
         if find_spec(info.module) is None:
             return f"{info.module} is not installed: {info.remedy}"
@@ -95,7 +94,8 @@ class Devices:
                 faults.append(f"{device.name}: {error}")
             else:
                 return self._with_vendor_facts(device)
-        return f"no {name} device works{' (' + '; '.join(faults) + ')' if faults else ''}: {info.remedy}"
+        causes = f" ({'; '.join(faults)})" if faults else ""
+        return f"no {name} device works{causes}: {info.remedy}"
 
     def _with_vendor_facts(self, device: Device) -> Device:
         same = next((gpu for gpu in self.gpus if gpu.vendor == device.vendor), None)
@@ -109,22 +109,13 @@ class Devices:
         command = python_command("profcollect.kernels.probe", *arguments)
         order = self.gpus[0].env if self.gpus else {}
         try:
-            done = subprocess.run(
-                command,
-                env={**self._env, **order, **env},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_PROBE_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise NoDevice(f"no answer in {_PROBE_SECONDS} s") from None
-        _, mark, answer = done.stdout.decode(errors="replace").rpartition(RESULT_MARK)
-        if done.returncode or not mark:
-            lines = done.stderr.decode(errors="replace").strip().splitlines()
-            raise NoDevice(
-                lines[-1][:300] if lines else f"the test process ended with status {done.returncode}"
-            )
-        devices: list[dict[str, Any]] = json.loads(answer.partition("\n")[0])
+            answer = ask(command, _PROBE_SECONDS, {**self._env, **order, **env})
+        except NoAnswer as error:
+            raise NoDevice(str(error)) from None
+        devices: list[dict[str, Any]] | None = read_result(answer.output) if answer.ok else None
+        if devices is None:
+            last_line = answer.errors.strip().rpartition("\n")[2][:300]
+            raise NoDevice(last_line or f"the test process ended with status {answer.status}")
         return devices
 
 

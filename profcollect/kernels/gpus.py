@@ -3,16 +3,27 @@
 import csv
 import re
 import shutil
-import subprocess
 from collections.abc import Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
 from profcollect.parsers.tools import find_tool
 from profcollect.results.entries import Device
+from profcollect.tools import NoAnswer, ask
 
 _SECONDS = 60
 _NVIDIA_FIELDS = ("index", "uuid", "name", "driver_version", "mig.mode.current", "compute_cap")
+
+
+class _NvidiaRow(NamedTuple):
+    """One value of each of _NVIDIA_FIELDS."""
+
+    number: str
+    uuid: str
+    name: str
+    driver: str
+    mig_mode: str
+    capability: str
 
 
 class _Gpu(NamedTuple):
@@ -50,23 +61,23 @@ def visibility_variable(device: Device, env: Mapping[str, str]) -> str:
     )
 
 
-def _ask(command: list[str], env: Mapping[str, str]) -> str:
-    try:
-        done = subprocess.run(
-            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode(errors="replace") if done.returncode == 0 else ""
-
-
-def _listed(text: str) -> list[str]:
+def visibility_entries(text: str) -> list[str]:
+    """The indices or UUIDs in a visibility variable."""
     return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def _output(argv: list[str], env: Mapping[str, str]) -> str:
+    """Empty if the tool fails, as it does without a driver."""
+    try:
+        answer = ask(argv, _SECONDS, env)
+    except NoAnswer:
+        return ""
+    return answer.output if answer.ok else ""
 
 
 def _nvidia_rows(tool: str, env: Mapping[str, str]) -> list[list[str]]:
     def query(*fields: str) -> list[list[str]]:
-        text = _ask([tool, f"--query-gpu={','.join(fields)}", "--format=csv,noheader"], env)
+        text = _output([tool, f"--query-gpu={','.join(fields)}", "--format=csv,noheader"], env)
         table = csv.reader(text.splitlines(), skipinitialspace=True)
         return [row for row in table if len(row) == len(fields)]
 
@@ -84,17 +95,18 @@ def _nvidia_rows(tool: str, env: Mapping[str, str]) -> list[list[str]]:
 def _nvidia(env: Mapping[str, str]) -> list[_Gpu]:
     if not (tool := shutil.which("nvidia-smi", path=env.get("PATH"))):
         return []
-    rows = _nvidia_rows(tool, env)
+    rows = [_NvidiaRow(*values) for values in _nvidia_rows(tool, env)]
     # CUDA numbers the fastest GPU first and nvidia-smi by bus; with unlike GPUs a label would be wrong.
-    order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if len({row[2] for row in rows}) > 1 else {}
+    order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if len({row.name for row in rows}) > 1 else {}
     gpus = []
-    for token in _listed(env.get("CUDA_VISIBLE_DEVICES", ",".join(row[0] for row in rows))):
+    everything = ",".join(row.number for row in rows)
+    for token in visibility_entries(env.get("CUDA_VISIBLE_DEVICES", everything)):
         if token.startswith("MIG-"):
-            matches = [row for row in rows if row[4] == "Enabled"][:1]
+            matches = [row for row in rows if row.mig_mode == "Enabled"][:1]
+        elif re.match("GPU-.", token):  # a UUID, or the start of one
+            matches = [row for row in rows if row.uuid.startswith(token)]
         else:
-            matches = [
-                row for row in rows if token == row[0] or (len(token) > 4 and row[1].startswith(token))
-            ]
+            matches = [row for row in rows if row.number == token]
         if len(matches) != 1:
             break  # as CUDA does at the first entry that it does not know
         _, uuid, name, driver, mig, capability = matches[0]
@@ -108,7 +120,7 @@ def _nvidia(env: Mapping[str, str]) -> list[_Gpu]:
 def _amd(env: Mapping[str, str]) -> list[_Gpu]:
     if not (tool := shutil.which("rocminfo", path=env.get("PATH")) or find_tool("rocminfo")):
         return []
-    text = _ask([str(tool)], env)  # it lists only what ROCR_VISIBLE_DEVICES leaves
+    text = _output([str(tool)], env)  # it lists only what ROCR_VISIBLE_DEVICES leaves
     driver = re.search(r"ROCk module version (\S+)", text)
     agents = [
         (name[1].strip() or arch[1], arch[1], uuid[1] if (uuid := re.search(r"Uuid:\s+(\S+)", agent)) else "")
@@ -118,7 +130,7 @@ def _amd(env: Mapping[str, str]) -> list[_Gpu]:
     ]
     everything = ",".join(map(str, range(len(agents))))
     variable = visibility_variable(Device("", "gpu", vendor="amd"), env)
-    tokens = _listed(env.get(variable, everything))
+    tokens = visibility_entries(env.get(variable, everything))
     if variable == "ROCR_VISIBLE_DEVICES":
         chosen = list(zip(tokens, agents, strict=False))
     else:

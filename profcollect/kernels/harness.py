@@ -15,7 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from profcollect.kernels.protocol import RESETS, RESULT_MARK, profiled_iterations
+from profcollect.kernels.protocol import RESETS, print_result, profiled_iterations
 from profcollect.kernels.runtime import SIMULATOR, KernelError, Unsupported, WrongAnswer
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ def main(job_file: str, mode: str) -> int:
         lines = str(error).splitlines()
         detail = next((line for line in lines[1:] if "error" in line.lower()), " ".join(lines[1:4]))
         result = {"status": "failed", "cause": " ".join(f"{lines[0]} {detail}".split())[:500]}
-    print(f"\n{RESULT_MARK}{json.dumps(result)}", flush=True)
+    print_result(result)
     status = int(result.get("status") == "failed")
     if "function" not in job and mode in ("validate", "time"):
         os._exit(status)  # a tidy exit is slow, and only a profiler or a user's code needs one

@@ -9,6 +9,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from profcollect.kernels.runtime import (
+    PCI_VENDORS,
     SIMULATOR,
     KernelError,
     Launch,
@@ -19,7 +20,6 @@ from profcollect.kernels.runtime import (
 from profcollect.kernels.sources import C_TYPES, prelude
 
 _OCLGRIND = "Oclgrind"
-_VENDORS = {0x10DE: "nvidia", 0x1002: "amd"}
 _TYPES = {"int8": "char", "int64": "long", "uint64": "ulong"}
 _KINDS = dict.fromkeys(("char", "short", "int", "long"), "int") | {"float": "float", "double": "float"}
 _LEAST_FLUSH_BYTES = 2**27  # drivers often report the first-level cache's size
@@ -61,19 +61,20 @@ class OpenCL:
 
     @staticmethod
     def devices() -> list[dict[str, Any]]:
-        found = [
-            {
-                "name": device.name.strip(),
-                "kind": "cpu" if device.type & cl.device_type.CPU else "gpu",
-                "vendor": "none"
-                if device.type & cl.device_type.CPU
-                else _VENDORS.get(device.vendor_id, "none"),
-                "driver": f"{device.platform.name} {device.driver_version}",
-                "selector": selector,
-            }
-            for selector, device in _all_devices().items()
-            if not selector.startswith(_OCLGRIND)
-        ]
+        found = []
+        for selector, device in _all_devices().items():
+            if selector.startswith(_OCLGRIND):
+                continue
+            is_cpu = device.type & cl.device_type.CPU
+            found.append(
+                {
+                    "name": device.name.strip(),
+                    "kind": "cpu" if is_cpu else "gpu",
+                    "vendor": "none" if is_cpu else PCI_VENDORS.get(device.vendor_id, "none"),
+                    "driver": f"{device.platform.name} {device.driver_version}",
+                    "selector": selector,
+                }
+            )
         return sorted(found, key=lambda device: device["kind"] != "gpu")
 
     def features(self) -> set[str]:

@@ -5,7 +5,6 @@
 Every kernel's result is checked, so a rate is never credited for work that a compiler removed.
 """
 
-import json
 import sys
 import time
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from profcollect.kernels.protocol import RESULT_MARK
+from profcollect.kernels.protocol import print_result
 from profcollect.kernels.runtime import KernelError, Launch, Program, Runtime, Unsupported, load_runtime
 
 # Several waves of blocks on the largest GPUs; many groups for each core of a CPU.
@@ -153,6 +152,6 @@ def measure(runtime: str, selector: str, kind: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     try:
-        print(f"\n{RESULT_MARK}{json.dumps(measure(*sys.argv[1:]))}")
+        print_result(measure(*sys.argv[1:]))
     except (KernelError, Unsupported) as error:
         sys.exit(" ".join(str(error).split()))

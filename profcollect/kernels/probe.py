@@ -5,12 +5,11 @@
 A broken driver can list a device and then abort at the first launch, so neither is done in the parent.
 """
 
-import json
 import sys
 
 import numpy as np
 
-from profcollect.kernels.protocol import RESULT_MARK
+from profcollect.kernels.protocol import print_result
 from profcollect.kernels.runtime import KernelError, Program, Unsupported, load_runtime
 
 _THREADS = 8
@@ -29,9 +28,11 @@ def _prove(runtime_name: str, selector: str) -> None:
 
 
 def main(runtime_name: str, selector: str | None = None) -> None:
-    if selector is not None:
+    if selector is None:
+        print_result(load_runtime(runtime_name).devices())
+    else:
         _prove(runtime_name, selector)
-    print(f"\n{RESULT_MARK}{json.dumps(load_runtime(runtime_name).devices() if selector is None else [])}")
+        print_result([])
 
 
 if __name__ == "__main__":

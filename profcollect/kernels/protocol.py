@@ -1,6 +1,8 @@
 """What the runner and the harness agree on."""
 
+import json
 import sys
+from typing import Any
 
 RESULT_MARK = "profcollect-result: "
 TRACED_ITERATIONS = 10
@@ -8,6 +10,17 @@ NVTX_RANGE = "profcollect"
 """Surrounds a function's `run` under a profiler, and nothing of its set-up or `reset`."""
 RESETS = {"resets": True}
 """The result of a profiled function that has a `reset`."""
+
+
+def print_result(result: object) -> None:
+    # On a line of its own, whatever a driver or a user's code has printed.
+    print(f"\n{RESULT_MARK}{json.dumps(result)}", flush=True)
+
+
+def read_result(output: str) -> Any:
+    """What `print_result` last printed, or None."""
+    _, mark, rest = output.rpartition(RESULT_MARK)
+    return json.loads(rest.partition("\n")[0]) if mark else None
 
 
 def python_command(module: str, *arguments: str) -> list[str]:

@@ -20,7 +20,7 @@ class KernelError(Exception):
 
 
 class WrongAnswer(Exception):
-    pass
+    """A result differs from its reference, or a function's check failed."""
 
 
 class Program(NamedTuple):
@@ -72,6 +72,8 @@ RUNTIMES = {
     ),
 }
 PORTABLE = ("cuda", "hip", "opencl")
+"""Those that compile portable C, in the same order."""
+PCI_VENDORS = {0x10DE: "nvidia", 0x1002: "amd"}
 SIMULATOR = "simulator"
 """The selector of a pass that a simulator counts."""
 

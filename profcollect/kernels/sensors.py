@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
+from profcollect.kernels.gpus import visibility_entries
 from profcollect.results.entries import Device
 
 # NVML's reasons for a low clock, less idleness and clocks that somebody set on purpose.
@@ -72,10 +73,6 @@ def _place(device: Device, count: int) -> int:
     return int(device.selector.rpartition("|")[2]) if device.runtime == "opencl" else 0
 
 
-def _tokens(text: str) -> list[str]:
-    return [token.strip() for token in text.split(",")]
-
-
 def _text(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else value
 
@@ -89,7 +86,7 @@ class Nvml:
         gpus = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
         place = _place(device, len(gpus))
         visible = env.get("CUDA_VISIBLE_DEVICES")
-        token = str(place) if visible is None else _tokens(visible)[place]
+        token = str(place) if visible is None else visibility_entries(visible)[place]
         if token.startswith("MIG-"):
             raise LookupError("a slice shares its sensors with the others")
         if token.isdecimal():
@@ -138,7 +135,7 @@ class AmdSmi:
             inner = env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES"))
             for visible in (env.get("ROCR_VISIBLE_DEVICES"), inner):
                 if visible is not None:
-                    gpus = [self._named(token, gpus) for token in _tokens(visible)]
+                    gpus = [self._named(token, gpus) for token in visibility_entries(visible)]
         self._gpu = gpus[place]
         self._residencies: dict[str, Any] = {}
 

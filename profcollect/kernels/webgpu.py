@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from wgpu.backends.wgpu_native import extras
 
 from profcollect.kernels import wgsl
-from profcollect.kernels.runtime import KernelError, Launch, Program, Unsupported
+from profcollect.kernels.runtime import PCI_VENDORS, KernelError, Launch, Program, Unsupported
 
 _TIMESTAMPS = "timestamp-query"
-_VENDORS = {0x10DE: "nvidia", 0x1002: "amd"}
 _PREFERENCE = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
 _BATCH = 1024  # launches per query set, which holds at most 4096 timestamps
 _FLUSH_BYTES = 2**28  # WebGPU does not tell the cache's size
@@ -78,7 +77,7 @@ class WebGPU:
                 {
                     "name": info["device"],
                     "kind": "cpu" if is_cpu else "gpu",
-                    "vendor": "none" if is_cpu else _VENDORS.get(info["vendor_id"], "none"),
+                    "vendor": "none" if is_cpu else PCI_VENDORS.get(info["vendor_id"], "none"),
                     "driver": f"{info['backend_type']}, {info['vendor']} {info['description']}".strip(" ,"),
                     "selector": selector,
                 }

@@ -2,13 +2,13 @@
 
 import os
 import re
-import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from profcollect import tools
 from profcollect.parsers.names import short_name
 from profcollect.parsers.record import Record
 from profcollect.results.entries import Device, Role
@@ -211,20 +211,8 @@ class Profiler(ABC, Generic[S]):
         return self.reply(*argv).text
 
     def reply(self, *argv: str) -> Reply:
-        command = [*self.launcher, *argv]
         try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env=os.environ | {"LC_ALL": "C"},
-                timeout=_PROBE_SECONDS,
-            )
-        except OSError as error:
-            raise ProfilerFailure(f"cannot run {command[0]}: {error.strerror}", lasting=True) from None
-        except subprocess.TimeoutExpired:
-            raise ProfilerFailure(
-                f"{' '.join(command)} gave no answer in {_PROBE_SECONDS} s", lasting=True
-            ) from None
-        return Reply(done.stdout.decode(errors="replace"), done.returncode == 0)
+            answer = tools.ask([*self.launcher, *argv], _PROBE_SECONDS, os.environ | {"LC_ALL": "C"})
+        except tools.NoAnswer as error:
+            raise ProfilerFailure(str(error), lasting=True) from None
+        return Reply(answer.output + answer.errors, answer.ok)

@@ -34,8 +34,6 @@ DTYPES = (
 FILLS = ("random", "zeros", "ones", "arange", "poison")
 MAX_LAUNCHES = 10_000
 
-RuntimeName = Literal["cuda", "hip", "opencl", "webgpu"]
-
 
 class Argument:
     """A buffer's name, or a formula with an optional type: `a`, `n // 2`, `uint64(n)`."""
