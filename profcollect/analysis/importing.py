@@ -25,7 +25,7 @@ from profcollect.spec.locate import locate
 from profcollect.spec.plan import Case, case_id
 from profcollect.spec.problems import LineError, suggest
 from profcollect.spec.profiling import KernelChoice
-from profcollect.spec.scope import Scope, sources
+from profcollect.spec.scope import Scope, names_behind
 from profcollect.spec.values import Value
 from profcollect.version import __version__
 
@@ -111,7 +111,7 @@ def _case(spec: Spec, path: Path, params: Params) -> Case:
     if name not in spec.targets and "targets" in spec.document.data:
         raise ProfcollectError(f"{path}: {spec.file} has no target '{name}'{suggest(name, spec.targets)}")
     target = spec.targets.setdefault(name, next(iter(spec.targets.values())))
-    needed = sources(names_in([target.work, target.metrics, target.iterations]), target.let)
+    needed = names_behind(names_in([target.work, target.metrics, target.iterations]), target.let)
     if absent := sorted(needed.intersection(target.axes).difference(axes)):
         raise ProfcollectError(
             f"{path}: {spec.file} has formulas over {', '.join(absent)}, which --pattern does not give"

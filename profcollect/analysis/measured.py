@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from profcollect.analysis.launches import case_figures, merge_kernels, without_set_up
 from profcollect.parsers.record import Number, Record
 from profcollect.reports.data import CaseData, Timing
-from profcollect.results.entries import Pass
+from profcollect.results.entries import PROFILED, Pass
 from profcollect.results.journal import CaseState
 from profcollect.results.kernels import calls, mean_launch
 from profcollect.spec.model import Target
 
 _WORST_FIRST = ("invalid", "unsupported", "timeout", "failed")
-_PROFILED = ("trace", "counters", "simulation")
 
 
 def median(values: Sequence[Number]) -> Number:
@@ -36,7 +35,7 @@ def fill_measured(case: CaseData, state: CaseState, target: Target, iterations: 
     if faults:
         fault = min(faults, key=lambda result: _WORST_FIRST.index(result.status))
         case.status, case.cause, case.output = fault.status, fault.cause, fault.output
-        if any(result.role not in _PROFILED for result in faults):
+        if any(result.role not in PROFILED for result in faults):
             return False  # the program itself went wrong, so none of its figures can be trusted
     groups = [
         good
@@ -44,12 +43,12 @@ def fill_measured(case: CaseData, state: CaseState, target: Target, iterations: 
         if (good := [result for result in passes if result.status == "ok"])
     ]
     for group in groups:
-        if group[0].role not in _PROFILED:
+        if group[0].role not in PROFILED:
             _add_unprofiled(case, group, target, iterations)
     _choose_own_clock(case, target, iterations)
     profiled = sorted(
-        (group for group in groups if group[0].role in _PROFILED),
-        key=lambda group: _PROFILED.index(group[0].role),
+        (group for group in groups if group[0].role in PROFILED),
+        key=lambda group: PROFILED.index(group[0].role),
     )
     trace = next((group[0] for group in profiled if group[0].role == "trace"), None)
     if target.function:

@@ -51,7 +51,7 @@ def choose_executor(
         return Local(devices if isinstance(devices, str | None) else ",".join(map(str, devices)))
     if devices is not None:
         raise ProfcollectError("--devices and --slurm do not combine: Slurm gives each task its GPU")
-    from profcollect.runner.slurm import Slurm
+    from profcollect.runner.slurm.executor import Slurm
 
     return Slurm(slurm, detach=detach)
 

@@ -7,22 +7,14 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from profcollect.results.entries import Pass
 from profcollect.runner.observer import Observer
 from profcollect.spec.plan import Case
-from profcollect.spec.values import show_params
-
-if TYPE_CHECKING:
-    pass
+from profcollect.spec.values import show_case
 
 _LINE_SECONDS = 5.0
 _OUTPUT_LINES = 12
-
-
-def name_of(case: Case) -> str:
-    return f"{case.target} {show_params(case.params)}".strip()
 
 
 class Lines(Observer):
@@ -68,10 +60,10 @@ class Lines(Observer):
         if (now := time.monotonic()) - self._last_line >= _LINE_SECONDS:
             self._last_line = now
             counts = ", ".join(filter(None, (f"{self._done + 1}/{self._total}", self.time_left())))
-            self.say(f"[{counts}] {name}: {name_of(case)}")
+            self.say(f"[{counts}] {name}: {show_case(case.target, case.params)}")
 
     def fault(self, case: Case, result: Pass) -> None:
-        self.say(f"{result.status}: {name_of(case)}: {result.cause}")
+        self.say(f"{result.status}: {show_case(case.target, case.params)}: {result.cause}")
         # A build's output is the same for every case that it fails.
         if result.output and (result.cause, result.output) not in self._shown:
             self._shown.add((result.cause, result.output))
@@ -115,7 +107,7 @@ class Bar(Lines):
             self._progress.stop()
 
     def running(self, case: Case, name: str) -> None:
-        description = f"{name}: {name_of(case)}"
+        description = f"{name}: {show_case(case.target, case.params)}"
         self._progress.update(
             self._task,
             completed=self._done,

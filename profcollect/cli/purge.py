@@ -33,7 +33,8 @@ def purge(
       profcollect purge --keep 3
       profcollect purge hip-suite --older-than 30 --yes
     """
-    from profcollect.cli.text import columns, counted
+    from profcollect.cli.text import columns
+    from profcollect.reports.text import counted
     from profcollect.results.purge import choose, delete, size_of
 
     if not names and keep is None and older_than is None:
@@ -55,6 +56,6 @@ def purge(
 
 
 def _are_active(jobs: list[str]) -> bool | None:
-    from profcollect.runner.slurm_commands import active, queue
+    from profcollect.runner.slurm.client import active, queue
 
     return None if (listed := queue(jobs)) is None else bool(active(listed))

@@ -38,7 +38,7 @@ def show(
     from profcollect.analysis.run import load
     from profcollect.cli.text import columns
     from profcollect.spec.selection import known_values, read_only
-    from profcollect.spec.values import show_params
+    from profcollect.spec.values import show_case
 
     pairs = [word for word in words or () if "=" in word and not Path(word).exists()]
     ids = [word for word in words or () if re.fullmatch("[0-9a-f]{12}", word)]
@@ -59,7 +59,7 @@ def show(
     if len(cases) == 1:
         print(*_lines(cases[0], data, run.folder), sep="\n")
         return
-    print(columns([[case.id, case.status, f"{case.target} {show_params(case.params)}"] for case in cases]))
+    print(columns([[case.id, case.status, show_case(case.target, case.params)] for case in cases]))
     typer.echo(f"{len(cases)} cases match; give an id or more K=V to see one", err=True)
 
 
@@ -70,9 +70,9 @@ def _lines(case: "CaseData", data: "RunData", folder: Path) -> Iterator[str]:
     from profcollect.cli.text import columns
     from profcollect.reports.doubts import all_warnings
     from profcollect.reports.text import one_line
-    from profcollect.spec.values import show_params
+    from profcollect.spec.values import show_case
 
-    yield f"{case.target} {show_params(case.params)}".strip()
+    yield show_case(case.target, case.params)
     facts = [
         ["case", case.id],
         ["run", str(folder)],

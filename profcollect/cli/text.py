@@ -11,11 +11,11 @@ from profcollect.reports import axes
 from profcollect.reports.data import RunData, Status
 from profcollect.reports.doubts import doubt_lines
 from profcollect.reports.tables.tally import MAX_CAUSES, by_cause
-from profcollect.reports.text import format_value
+from profcollect.reports.text import counted, format_value
 from profcollect.results.entries import FAULTS
 
 _WARNINGS_SHOWN = 6
-_VERDICTS: dict[Status, str] = {
+_QA_WORDS: dict[Status, str] = {
     "ok": "passed",
     "invalid": "wrong",
     "failed": "failed",
@@ -30,10 +30,6 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "") -> str:
     return "\n".join(indent + line.rstrip() for line in lines)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def tally(data: RunData) -> str:
     counts = Counter(case.status for case in data.cases)
     parts = [f"{counts[status]:,} {status}" for status in get_args(Status) if counts[status]]
@@ -41,15 +37,15 @@ def tally(data: RunData) -> str:
 
 
 def qa_tally(data: RunData) -> list[str]:
-    """Verdicts by target and by the first named axis, then what was declined apart from what went wrong."""
+    """Statuses by target and by the first named axis, then what was declined apart from what went wrong."""
     tried = [case for case in data.cases if case.status != "skipped"]
     if not tried:
         return []
     named = [axis for axis in axes.varying(tried, data.axes) if not axes.numeric(axes.values(tried, axis))]
     by = [*axes.varying(tried, [axes.TARGET]), *named[:1]] or [axes.TARGET]
     present = {case.status for case in tried}
-    shown = [status for status in _VERDICTS if status in ("ok", "invalid", *present)]
-    rows = [[*by, *(_VERDICTS[status] for status in shown)]]
+    shown = [status for status in _QA_WORDS if status in ("ok", "invalid", *present)]
+    rows = [[*by, *(_QA_WORDS[status] for status in shown)]]
     for place, cases in axes.split(tried, by).items():
         counts = Counter(case.status for case in cases)
         labels = ("" if value is None else format_value(value) for value in place)
@@ -57,7 +53,7 @@ def qa_tally(data: RunData) -> list[str]:
     lines = ["", columns(rows), ""]
     for status in reversed(shown[1:]):
         causes = by_cause(tried, status)
-        lines += [f"{_VERDICTS[status].capitalize()}:"] * bool(causes)
+        lines += [f"{_QA_WORDS[status].capitalize()}:"] * bool(causes)
         for cause, cases in causes[:MAX_CAUSES]:
             others = f" and {len(cases) - 1:,} more" * (len(cases) > 1)
             lines.append(

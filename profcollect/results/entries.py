@@ -9,7 +9,16 @@ from profcollect.spec.values import Value
 
 # What a pass is for. `time` and `validate` run unprofiled.
 Role = Literal["prepare", "validate", "time", "trace", "counters", "simulation"]
+PROFILED: tuple[Role, ...] = ("trace", "counters", "simulation")
 FAULTS = ("invalid", "failed", "timeout")
+
+# Entries of `Pass.sources` that describe no metric.
+PRODUCT = "inputs"
+"""Of a setup or a build: a digest of what it read, and of the code that it made."""
+LEFT_DAEMONS = "daemons"
+"""Present where a setup left a server running."""
+BOUND = "bound:"
+"""Before a column's name: the bound by which its rows are judged."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +84,10 @@ class Begin:
     type: Literal["begin"]
     case: str
     keys: dict[str, str]
+    """By the name of a pass, its fingerprint: a digest of all that it depends on but files."""
     files: dict[str, str] = field(default_factory=dict)
     keep: dict[str, int] = field(default_factory=dict)
+    """By the name of a pass, how many of its earlier results still hold."""
     device: Device | None = None
     device_id: str | None = None
     preparations: list[str] = field(default_factory=list)

@@ -97,7 +97,7 @@ def open_attempt(
     study: Study, results: Path, label: str | None, resumed: RunFolder | None
 ) -> Iterator[Attempt]:
     if resumed and (jobs := resumed.jobs()):
-        from profcollect.runner.slurm_commands import refuse_while_active
+        from profcollect.runner.slurm.client import refuse_while_active
 
         refuse_while_active(jobs, resumed.path)
     try:

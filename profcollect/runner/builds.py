@@ -1,15 +1,16 @@
 """Running each setup and build once, and reusing it on a resume while its inputs are unchanged."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from profcollect.kernels.sources import C_SUFFIXES
-from profcollect.results.entries import Begin, Pass
+from profcollect.results.entries import LEFT_DAEMONS, PRODUCT, Begin, Pass
 from profcollect.runner.arguments import words
-from profcollect.runner.execution import Execution, Verdict
+from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.files import MISSING, Dependency, stamp
+from profcollect.runner.study import PlannedCase
 from profcollect.runner.workbench import Workbench
 from profcollect.spec.plan import digest
 from profcollect.spec.recipe import Preparation
@@ -22,26 +23,39 @@ _MOST_FILES = 5000
 _MADE = "made:"
 
 
-def prepare(bench: Workbench, step: Preparation) -> None:
-    if is_reusable(bench, step):
+def prepare_all(bench: Workbench, work: Iterable[PlannedCase]) -> bool:
+    """Every setup, then every build, before anything is timed. Returns whether there were any."""
+    recipes = [planned.recipe for planned in work if planned.recipe.setup or planned.recipe.build]
+    setups = {recipe.setup.id: recipe.setup for recipe in recipes if recipe.setup}
+    for setup in setups.values():
+        _prepare(bench, setup)
+    failed = {result.case for result in outcomes(bench, setups.values()) if result.status != "ok"}
+    ready = (recipe.build for recipe in recipes if not (recipe.setup and recipe.setup.id in failed))
+    for build in {build.id: build for build in ready if build}.values():
+        _prepare(bench, build)
+    return bool(recipes)
+
+
+def _prepare(bench: Workbench, preparation: Preparation) -> None:
+    if is_reusable(bench, preparation):
         return
-    state, before = bench.state.case(step.id), _dependencies(bench, step)
+    state, before = bench.state.case(preparation.id), _dependencies(bench, preparation)
     earlier = next(state.results(), None)
-    places = bench.places.of_build(step).of_pass(step.id, f"{bench.attempt}-{step.kind}")
-    bench.observer.preparing(step.kind, places.argv(step.steps[0]))
+    places = bench.places.of_build(preparation).of_pass(preparation.id, f"{bench.attempt}-{preparation.kind}")
+    bench.observer.preparing(preparation.kind, places.argv(preparation.steps[0]))
     # Forget the earlier build first, or one killed half-way could pass for it.
-    bench.record(state, Begin("begin", step.id, {}))
-    if step.has_folder:
-        Path(places.cwd(step.cwd) if BUILD_DIR in step.cwd else places.build).mkdir(
+    bench.record(state, Begin("begin", preparation.id, {}))
+    if preparation.has_folder:
+        Path(places.cwd(preparation.cwd) if BUILD_DIR in preparation.cwd else places.build).mkdir(
             parents=True, exist_ok=True
         )
     # A source saved during the build keeps its earlier digest, and so is built again.
     sources = bench.files.digests({name: file for name, file in before.items() if file.certain})
     stamps = {name: stamp(file.path) for name, file in before.items()}
-    result = Pass("pass", step.id, step.kind, "prepare")
-    _run(step, Execution(bench.launcher, result, places, step.env, step.cwd))
+    result = Pass("pass", preparation.id, preparation.kind, "prepare")
+    _run(preparation, Execution(bench.launcher, result, places, preparation.env, preparation.cwd))
     bench.files.look_again()
-    after = _dependencies(bench, step)
+    after = _dependencies(bench, preparation)
     result.files = bench.files.digests(after) | sources
     result.wrote = [
         name for name, file in after.items() if name not in sources and stamp(file.path) != stamps.get(name)
@@ -51,33 +65,37 @@ def prepare(bench: Workbench, step: Preparation) -> None:
     # What the cases depend on: the sources, and the programs and libraries, named in a command or not.
     code = [path for path in made.values() if path.suffix in _LOADED_SUFFIXES or os.access(path, os.X_OK)]
     read = [result.files[name] for name, file in after.items() if file.runnable or name not in result.wrote]
-    result.sources["inputs"] = digest(
-        read, [bench.files.digest(Dependency(str(path), True)) for path in code]
-    )
-    if earlier and earlier.status == "ok" and earlier.sources != result.sources and _finds_own_sources(step):
+    result.sources[PRODUCT] = digest(read, [bench.files.digest(Dependency(str(path), True)) for path in code])
+    if (
+        earlier
+        and earlier.status == "ok"
+        and earlier.sources != result.sources
+        and _finds_own_sources(preparation)
+    ):
         bench.observer.warn(
-            f"{step.steps[0][0]} made a new program, so its cases are measured again; "
+            f"{preparation.steps[0][0]} made a new program, so its cases are measured again; "
             "with its sources listed under `inputs`, it runs only when they change"
         )
     bench.record(state, result)
 
 
-def _run(step: Preparation, execution: Execution) -> None:
-    verdict = None
+def _run(preparation: Preparation, execution: Execution) -> None:
+    ending = None
     try:
-        for argv in step.steps:
-            ended = execution.run(argv, step.timeout)
-            if ended.left_processes and step.kind == "setup":
-                execution.result.sources["daemons"] = "yes"
+        for argv in preparation.steps:
+            ended = execution.run(argv, preparation.timeout)
+            if ended.left_processes and preparation.kind == "setup":
+                execution.result.sources[LEFT_DAEMONS] = "yes"
             if not ended.ok:
-                raise Verdict("failed", ended.describe())
-    except Verdict as failure:
-        verdict = Verdict(failure.status, f"{step.kind}: {failure.cause}")
-    execution.finish(verdict)
+                raise NotOk("failed", ended.describe())
+    except NotOk as failure:
+        ending = NotOk(failure.status, f"{preparation.kind}: {failure.cause}")
+    execution.finish(ending)
 
 
-def outcome(bench: Workbench, step: Preparation) -> Pass:
-    return bench.state.case(step.id).passes[step.kind][-1]
+def outcomes(bench: Workbench, preparations: Iterable[Preparation]) -> list[Pass]:
+    """Of those that have run. A build does not, after its setup has failed."""
+    return [result for each in preparations for result in bench.state.case(each.id).results()]
 
 
 def _files(folder: str, ignored: str = "") -> Iterator[Path]:
@@ -89,16 +107,18 @@ def _files(folder: str, ignored: str = "") -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names))
 
 
-def _finds_own_sources(step: Preparation) -> bool:
-    programs = (Path(word.text).name for argv in step.steps for word in words(argv) if word.is_program)
-    return step.kind == "build" and not step.inputs and not _BUILD_TOOLS.isdisjoint(programs)
+def _finds_own_sources(preparation: Preparation) -> bool:
+    programs = (Path(word.text).name for argv in preparation.steps for word in words(argv) if word.is_program)
+    return preparation.kind == "build" and not preparation.inputs and not _BUILD_TOOLS.isdisjoint(programs)
 
 
-def _dependencies(bench: Workbench, step: Preparation) -> dict[str, Dependency]:
-    places = bench.places.of_build(step)
-    found = bench.files.named(step.steps, step.inputs, places.cwd(step.cwd), step.env, places.real)
+def _dependencies(bench: Workbench, preparation: Preparation) -> dict[str, Dependency]:
+    places = bench.places.of_build(preparation)
+    found = bench.files.named(
+        preparation.steps, preparation.inputs, places.cwd(preparation.cwd), preparation.env, places.real
+    )
     is_script = any(file.certain and Path(file.path).suffix in (".sh", ".py") for file in found.values())
-    if step.kind == "build" and is_script and not step.inputs:
+    if preparation.kind == "build" and is_script and not preparation.inputs:
         # A script names its sources where we cannot see, so all those beside the spec count.
         for path in islice(_files(places.spec, str(Path(places.run).parents[1])), _MOST_FILES):
             if path.suffix in C_SUFFIXES:
@@ -106,12 +126,17 @@ def _dependencies(bench: Workbench, step: Preparation) -> dict[str, Dependency]:
     return found
 
 
-def is_reusable(bench: Workbench, step: Preparation) -> bool:
-    earlier = next(bench.state.case(step.id).results(), None)
+def is_reusable(bench: Workbench, preparation: Preparation) -> bool:
+    earlier = next(bench.state.case(preparation.id).results(), None)
     # What a setup started has ended with the attempt.
-    if earlier is None or earlier.status != "ok" or "daemons" in earlier.sources or _finds_own_sources(step):
+    if (
+        earlier is None
+        or earlier.status != "ok"
+        or LEFT_DAEMONS in earlier.sources
+        or _finds_own_sources(preparation)
+    ):
         return False
-    files, folder = _dependencies(bench, step), Path(bench.places.of_build(step).build)
+    files, folder = _dependencies(bench, preparation), Path(bench.places.of_build(preparation).build)
     if any(file.certain and name not in earlier.files for name, file in files.items()):
         return False
     for name, recorded in earlier.files.items():

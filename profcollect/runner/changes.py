@@ -13,10 +13,10 @@ from profcollect.spec.plan import digest, essence
 
 # Settings that decide whether a pass runs or how it is shown, and not what it measures.
 _IDLE_SETTINGS = {"where", "budget"}
-_PROFILED = "profiled"
+_ANY_PROFILER = "profiled"
 
 
-class Keys:
+class Fingerprints:
     """Digests of everything but files on which one target's passes depend."""
 
     def __init__(self, target: PlannedTarget) -> None:
@@ -41,7 +41,7 @@ class Keys:
         profiled = f"{program}{self._kernels}{'' if recipe.iterations is None else 'n'}"
         return {
             "time": digest(program, self._outputs, recipe.validate, recipe.bounds, recipe.rows_file),
-            _PROFILED: profiled,
+            _ANY_PROFILER: profiled,
             SETTINGS: planned.case.settings or "",
             **{name: digest(profiled, settings) for name, settings in self._profilers.items()},
         }
@@ -115,7 +115,7 @@ def still_valid(state: CaseState, keys: dict[str, str]) -> dict[str, int]:
     keep = {}
     for name, results in state.passes.items():
         # A profiler that is not asked for this time keeps what it measured of the same program.
-        key = "time" if results[0].role in ("validate", "time") else name if name in keys else _PROFILED
+        key = "time" if results[0].role in ("validate", "time") else name if name in keys else _ANY_PROFILER
         count = next(
             (index for index, result in enumerate(results) if result.status in (*FAULTS, "skipped")),
             len(results),

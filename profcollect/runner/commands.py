@@ -14,6 +14,7 @@ from profcollect.results.entries import Role
 from profcollect.runner.arguments import looks_like_a_file, words
 from profcollect.runner.execution import Execution, Places
 from profcollect.runner.files import SOURCE_SUFFIXES
+from profcollect.runner.slots import CHOOSING_VARIABLES
 from profcollect.runner.study import PlannedCase
 from profcollect.spec.profiling import KernelChoice
 from profcollect.spec.recipe import Argv
@@ -21,10 +22,7 @@ from profcollect.spec.scope import OUT_DIR
 
 _JOB_FILE = "job.json"
 # What sudo would clear, though it decides which GPU the program gets and whether it starts.
-_CLEARED_BY_SUDO = (
-    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
-    *("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"),
-)
+_CLEARED_BY_SUDO = (*CHOOSING_VARIABLES, "PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def program_steps(planned: PlannedCase, role: Role) -> list[Argv]:

@@ -6,10 +6,10 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 from profcollect.results.entries import DeviceState, Pass
-from profcollect.runner.study import PlannedCase
+from profcollect.runner.slots import CHOOSING_VARIABLES
+from profcollect.runner.study import PlannedTarget
 
 if TYPE_CHECKING:
     from profcollect.kernels.sensors import Reading, Sensors
@@ -18,38 +18,34 @@ if TYPE_CHECKING:
 PERIOD_SECONDS = 0.05
 # Starting CUDA or HIP takes longer than this, so a quicker process has not used the GPU.
 _QUICKEST_NS = 20_000_000
-_CHOOSING = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
-class _Watcher:
-    """What one launcher knows of the GPUs that its processes use."""
+class SensorWatcher:
+    """One worker's view of the GPUs that its processes use."""
 
     def __init__(self) -> None:
-        self.sensors: dict[object, Sensors | None] = {}
-        self.idle_targets: set[str] = set()
+        self._sensors: dict[object, Sensors | None] = {}
+        self._idle_targets: set[str] = set()
         """Those whose last process left the GPU alone; asking the driver would cost more than they do."""
 
+    @contextmanager
+    def watching(self, target: PlannedTarget, env: Mapping[str, str], result: Pass) -> Iterator[None]:
+        """Sets `result.device_state`, where the vendor's library is installed."""
+        assert target.device
+        key = (target.device.model, target.device.selector, *map(env.get, CHOOSING_VARIABLES))
+        if key not in self._sensors:
+            from profcollect.kernels.sensors import open_sensors
 
-_watchers: WeakKeyDictionary[object, _Watcher] = WeakKeyDictionary()
-
-
-@contextmanager
-def watching(launcher: object, planned: PlannedCase, env: Mapping[str, str], result: Pass) -> Iterator[None]:
-    """Sets `result.device_state`, where the vendor's library is installed."""
-    watcher, target = _watchers.setdefault(launcher, _Watcher()), planned.target
-    assert target.device
-    key = (target.device.model, target.device.selector, *map(env.get, _CHOOSING))
-    if key not in watcher.sensors:
-        from profcollect.kernels.sensors import open_sensors
-
-        watcher.sensors[key] = open_sensors(target.device, {**os.environ, **env})
-    if (sensors := watcher.sensors[key]) and target.name not in watcher.idle_targets:
-        with _polling(sensors, result):
+            self._sensors[key] = open_sensors(target.device, {**os.environ, **env})
+        if (sensors := self._sensors[key]) and target.name not in self._idle_targets:
+            with _polling(sensors, result):
+                yield
+        else:
             yield
-    else:
-        yield
-    is_idle = result.metrics.keys() == {"wall_ns"} and result.metrics["wall_ns"] < _QUICKEST_NS
-    (watcher.idle_targets.add if is_idle else watcher.idle_targets.discard)(target.name)
+        if result.metrics.keys() == {"wall_ns"} and result.metrics["wall_ns"] < _QUICKEST_NS:
+            self._idle_targets.add(target.name)
+        else:
+            self._idle_targets.discard(target.name)
 
 
 @contextmanager

@@ -4,11 +4,12 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from profcollect.runner.case import Need, passes_of
+from profcollect.reports.text import counted
 from profcollect.runner.commands import case_env, profiler_jobs, program_steps, validation_steps
 from profcollect.runner.execution import Places
+from profcollect.runner.needs import Need, needs_of
 from profcollect.runner.study import PlannedCase, Study
-from profcollect.spec.values import show_params
+from profcollect.spec.values import show_case, show_params
 
 
 def shell_line(argv: list[str], env: Mapping[str, str]) -> str:
@@ -18,15 +19,13 @@ def shell_line(argv: list[str], env: Mapping[str, str]) -> str:
 def describe(study: Study, results: Path) -> Iterator[str]:
     """RUN and PASS stand for folder names that only a real run gives."""
     places = Places(str(results.absolute() / study.spec.name / "RUN"), str(study.spec.folder))
-    steps = {
-        step.id: step for kind in ("setup", "build") for p in study.work if (step := getattr(p.recipe, kind))
-    }
-    for step in steps.values():
-        at = places.of_build(step)
-        yield from (f"{step.kind}: {shell_line(at.argv(argv), at.env(step.env))}" for argv in step.steps)
+    for preparation in study.preparations():
+        at = places.of_build(preparation)
+        for argv in preparation.steps:
+            yield f"{preparation.kind}: {shell_line(at.argv(argv), at.env(preparation.env))}"
     work = {planned.case.id: planned for planned in study.work}
     for case in study.selected:
-        yield f"{case.target} {show_params(case.params)}".rstrip()
+        yield show_case(case.target, case.params)
         if reason := study.targets[case.target].skipped:
             yield f"  skipped: {reason}"
         elif case.same_as:
@@ -35,12 +34,12 @@ def describe(study: Study, results: Path) -> Iterator[str]:
                 yield from _passes(work[case.same_as], places, study)
         else:
             yield from _passes(work[case.id], places, study)
-    yield f"{len(study.selected):,} case{'s' * (len(study.selected) != 1)}"
+    yield counted(len(study.selected), "case")
 
 
 def _passes(planned: PlannedCase, places: Places, study: Study) -> Iterator[str]:
     places = places.of_build(planned.recipe.build).of_pass(planned.case.id, "PASS")
-    needs = passes_of(planned, set(), validate_only=study.options.validate_only)
+    needs = needs_of(planned, set(), validate_only=study.options.validate_only)
     if planned.recipe.cwd:
         yield f"  in {places.cwd(planned.recipe.cwd)}"
     for need in needs:

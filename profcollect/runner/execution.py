@@ -14,7 +14,7 @@ from profcollect.spec.recipe import Argv, Preparation
 from profcollect.spec.scope import BUILD_DIR, OUT_DIR, SPEC_DIR
 
 
-class Verdict(Exception):
+class NotOk(Exception):
     """Ends a pass with a status other than ok."""
 
     def __init__(self, status: Status, cause: str) -> None:
@@ -79,7 +79,7 @@ class Execution:
         stdout: Path | None = None,
         grace: float = GRACE_SECONDS,
     ) -> Exit:
-        """Raises Verdict if the process cannot start or runs out of time."""
+        """Raises NotOk if the process cannot start or runs out of time."""
         if OUT_DIR in "".join([*argv, self._cwd, *self._env.values()]):
             self.folder()
         command, variables = self.places.argv(argv), self.places.env({**self._env, **(env or {})})
@@ -92,15 +92,15 @@ class Execution:
             )
         self.output.end()
         if ended.start_error:
-            raise Verdict("failed", ended.start_error)
+            raise NotOk("failed", ended.start_error)
         if ended.timed_out:
-            raise Verdict("timeout", f"still running after {timeout:g} s; `timeout` sets the limit")
+            raise NotOk("timeout", f"still running after {timeout:g} s; `timeout` sets the limit")
         return ended
 
-    def finish(self, verdict: Verdict | None = None) -> Pass:
+    def finish(self, ending: NotOk | None = None) -> Pass:
         result = self.result
-        if verdict:
-            result.status, result.cause = verdict.status, verdict.cause
+        if ending:
+            result.status, result.cause = ending.status, ending.cause
         result.output, is_cut = self.output.tail(without=self.hidden)
         if is_cut:
             (self.folder() / "output.log").write_bytes(self.output.kept())

@@ -8,15 +8,16 @@ from pathlib import Path
 
 from profcollect.kernels.devices import Devices
 from profcollect.parsers.errors import ProfcollectError
-from profcollect.results.entries import Note
 from profcollect.results.manifest import Manifest, Options
 from profcollect.runner.attempt import Attempt
+from profcollect.runner.builds import prepare_all
 from profcollect.runner.machine import Machine
+from profcollect.runner.needs import estimate
 from profcollect.runner.observer import Observer
 from profcollect.runner.posix.gpu_lock import GpuLocks
-from profcollect.runner.slots import VARIABLES, Slot, choose_slots, physical_name
+from profcollect.runner.slots import VISIBILITY_VARIABLES, Slot, choose_slots, physical_name
 from profcollect.runner.study import PlannedCase, Study, plan_study, refuse_shared_rows
-from profcollect.runner.worker import Worker, estimate, prepare_all
+from profcollect.runner.worker import Worker
 from profcollect.runner.workshop import Workshop, workshop
 from profcollect.spec.load import Spec
 
@@ -33,7 +34,9 @@ class Local:
         if self._wanted is None:
             return plan_study(spec, options, Machine(self._here))
         self._slots = choose_slots(self._wanted, self._here.gpus, os.environ)
-        if fixed := next((name for t in spec.targets.values() for name in VARIABLES if name in t.env), None):
+        if fixed := next(
+            (name for t in spec.targets.values() for name in VISIBILITY_VARIABLES if name in t.env), None
+        ):
             raise ProfcollectError(f"--devices chooses the GPUs, so {spec.file} must not set {fixed}")
         models = {slot.model: slot for slot in reversed(self._slots)}
         studies = {
@@ -73,7 +76,6 @@ class Local:
             bench = shop.bench("main")
             variants = [planned for work in self._work.values() for planned in work.values()]
             shop.may_have_daemons = prepare_all(shop.for_preparing(bench), variants or study.work)
-            observer.expect(sum(estimate(planned, validate_only=validate_only) for planned in study.work))
             spread = {
                 planned.case.id: None
                 for planned in study.work
@@ -90,7 +92,7 @@ class Local:
             workers[-1].measure(rest)
             if study.options.only and any(worker.superseded for worker in workers):
                 text = "cases had changed and were measured again, but those outside --only were not checked"
-                bench.note(Note("note", "warning", text))
+                bench.warn(text)
         return True
 
     def _can_be_pinned(self, planned: PlannedCase) -> bool:
@@ -111,6 +113,9 @@ class Local:
             begin = attempt.state.case(case).begin
             own.get(begin.device_id if begin else None, shared).append(case)
 
+        validate_only, any_work = attempt.study.options.validate_only, self._work[self._slots[0].model]
+        observer.expect(sum(estimate(any_work[case], validate_only=validate_only) for case in shared))
+
         def queue(work: dict[str, PlannedCase]) -> Iterator[PlannedCase]:
             while shared:
                 try:
@@ -125,7 +130,7 @@ class Local:
                 for index, slot in enumerate(self._slots):
                     bench = replace(shop.bench(f"gpu{index}"), device_id=slot.id, env=slot.env)
                     locks = GpuLocks(slot.physical, shop.stop, observer.warn, always=True)
-                    workers.append(Worker(bench, locks, validate_only=attempt.study.options.validate_only))
+                    workers.append(Worker(bench, locks, validate_only=validate_only))
                     work = self._work[slot.model]
                     futures.append(
                         pool.submit(workers[-1].measure, [work[case] for case in own[slot.id]], queue(work))

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from pydantic import TypeAdapter
 
@@ -20,6 +19,7 @@ from profcollect.results.entries import Device, Peaks
 from profcollect.results.folder import now, write_atomically
 from profcollect.runner.commands import case_env
 from profcollect.runner.posix.process import STDERR, STDOUT
+from profcollect.runner.slots import CHOOSING_VARIABLES
 from profcollect.runner.study import PlannedCase
 from profcollect.runner.workbench import Workbench
 from profcollect.spec.plan import digest
@@ -32,12 +32,10 @@ _BUSY_PERCENT, _LOOK_SECONDS = 25, 0.2
 _MEASURED = {"bandwidth_gbs", "fp32_gflops", "fp64_gflops"}
 # Variables that choose the device, or how much of a CPU a runtime takes.
 _CHOOSING = (
-    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
+    *CHOOSING_VARIABLES,
     *("OCL_ICD_VENDORS", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "LP_NUM_THREADS"),
 )
 _lock = threading.Lock()
-# By the run's roster, which all of a run's workbenches share; so a run asks about a device once.
-_known: WeakKeyDictionary[object, dict[object, Peaks]] = WeakKeyDictionary()
 
 
 def wants_peaks(planned: PlannedCase) -> bool:
@@ -60,7 +58,7 @@ def peaks_of(bench: Workbench, planned: PlannedCase) -> Peaks:
     key = (device.model, device.selector, tuple(env.items()), is_fresh)
     # One at a time: devices that share a bus or a power supply would slow each other.
     with _lock:
-        known = _known.setdefault(bench.roster, {})
+        known = bench.peaks
         if key not in known:
             try:
                 usable = device if keys.kernel else _with_runtime(device, env)

@@ -12,7 +12,7 @@ from profcollect.profilers.base import Job, NoKernel, Profiler, ProfilerFailure,
 from profcollect.results.entries import Pass
 from profcollect.results.kernels import calls, mean_launch
 from profcollect.runner.commands import pass_name, profiler_jobs, write_job
-from profcollect.runner.execution import Execution, Verdict
+from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.output import KEPT_BYTES
 from profcollect.runner.study import PlannedCase
 from profcollect.runner.workbench import Workbench
@@ -30,12 +30,12 @@ def profile(
     traced: bool,
     gives_time: bool,
 ) -> None:
-    """Fill in the execution's result, or raise Verdict. What `auto` can do without is `skipped`."""
+    """Fill in the execution's result, or raise NotOk. What `auto` can do without is `skipped`."""
     roster, name, target = bench.roster, execution.result.name, planned.target
     auto = target.auto
     left = roster.seconds_left(profiler) if auto else None
     start = time.monotonic()
-    verdict: Verdict | None = None
+    ending: NotOk | None = None
     is_users_mistake = False
     try:
         if reason := roster.why_unusable(profiler, bench.note):
@@ -44,13 +44,13 @@ def profile(
             raise ProfilerFailure(reason, lasting=True)
         _measure(bench, planned, profiler, execution, left, traced)
     except ProfilerFailure as failure:
-        verdict = Verdict("failed", f"{profiler.name}: {failure}")
+        ending = NotOk("failed", f"{profiler.name}: {failure}")
         is_empty = isinstance(failure, NoKernel) and not failure.seen
         is_users_mistake = isinstance(failure, NoKernel) and not is_empty
         if auto and (failure.lasting or (is_empty and not roster.has_worked(name, target.name))):
             roster.drop([name], None if failure.lasting else target.name, str(failure), bench.note)
-    except Verdict as ended:
-        verdict = Verdict(ended.status, f"{profiler.name}: {ended.cause}")
+    except NotOk as ended:
+        ending = NotOk(ended.status, f"{profiler.name}: {ended.cause}")
     else:
         roster.succeeded(name, target.name)
     if profiler.noise:
@@ -62,18 +62,18 @@ def profile(
             "or set its `budget` under `profilers`"
         )
         roster.drop([name], None, reason, bench.note)
-    if verdict is None:
+    if ending is None:
         return
     if not auto or (is_users_mistake and gives_time):
-        raise verdict
+        raise ending
     if roster.strike(name, target.name):
-        roster.drop([name], target.name, verdict.cause, bench.note)
+        roster.drop([name], target.name, ending.cause, bench.note)
     if roster.is_dropped(name, target.name):
-        raise Verdict("skipped", verdict.cause)
+        raise NotOk("skipped", ending.cause)
     if gives_time and roster.has_worked(name, target.name):
-        raise verdict  # another clock's time would not compare with the other cases'
-    execution.result.warnings.append(verdict.cause)
-    raise Verdict("skipped", verdict.cause)
+        raise ending  # another clock's time would not compare with the other cases'
+    execution.result.warnings.append(ending.cause)
+    raise NotOk("skipped", ending.cause)
 
 
 def _measure(
@@ -173,9 +173,9 @@ def _read(job: Job, profiler: Profiler[Any], execution: Execution, timeout: floa
                 stdout=invocation.stdout,
                 grace=PROFILER_GRACE_SECONDS,
             )
-        except Verdict as stopped:
+        except NotOk as stopped:
             if stopped.status == "timeout" and (known := profiler.explain_hang(job, output())):
-                raise Verdict("timeout", f"{stopped.cause}. {known}") from None
+                raise NotOk("timeout", f"{stopped.cause}. {known}") from None
             raise
         if not ended.ok:
             profiler.adapt(output())

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from profcollect.reports.data import Status
-from profcollect.results.entries import Pass, Row
+from profcollect.results.entries import BOUND, Pass, Row
 from profcollect.runner.capture import read_number
 from profcollect.spec.outputs import Rows, metric_name
 from profcollect.spec.problems import suggest
@@ -15,7 +15,6 @@ from profcollect.spec.values import read_value, show_params
 
 MAX_BYTES = 2**26
 _MISSING = ("", "n/a", "na", "none", "null", "-")
-_BOUND = "bound:"
 
 
 class RowsFile:
@@ -69,12 +68,12 @@ def row_fault(row: Row, bounds: Mapping[str, float]) -> tuple[Status, str] | Non
 
 def record_bounds(result: Pass, bounds: Mapping[str, float]) -> None:
     """Rows become cases only on reading, so the pass keeps the bounds that they are judged by."""
-    result.sources |= {f"{_BOUND}{name}": repr(bound) for name, bound in bounds.items()}
+    result.sources |= {f"{BOUND}{name}": repr(bound) for name, bound in bounds.items()}
 
 
 def recorded_bounds(result: Pass) -> dict[str, float]:
     sources = result.sources.items()
-    return {key.removeprefix(_BOUND): float(text) for key, text in sources if key.startswith(_BOUND)}
+    return {key.removeprefix(BOUND): float(text) for key, text in sources if key.startswith(BOUND)}
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -7,7 +7,9 @@ from profcollect.kernels.gpus import gpu_uuids, visibility_variable
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.entries import Device
 
-VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+VISIBILITY_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+CHOOSING_VARIABLES = (*VISIBILITY_VARIABLES, "CUDA_DEVICE_ORDER")
+"""All that decide which GPU a process gets."""
 _MOST_DEVICES = 256
 
 
@@ -35,7 +37,7 @@ def _physical_names(gpus: Sequence[Device], env: Mapping[str, str]) -> list[str]
 
 def _outermost(token: str, variable: str, env: Mapping[str, str]) -> str:
     """HIP's variables count within the set that ROCR's leaves."""
-    outer = env.get("ROCR_VISIBLE_DEVICES", "").split(",") if variable == VARIABLES[0] else []
+    outer = env.get("ROCR_VISIBLE_DEVICES", "").split(",") if variable == "HIP_VISIBLE_DEVICES" else []
     return outer[int(token)].strip() or token if token.isdecimal() and int(token) < len(outer) else token
 
 
@@ -49,7 +51,7 @@ def choose_slots(wanted: str, gpus: Sequence[Device], env: Mapping[str, str]) ->
         ]
     else:
         # No vendor's tool is there to ask. HIP reads CUDA's variable too, so that one serves both.
-        variable = next((name for name in VARIABLES if name in env), "CUDA_VISIBLE_DEVICES")
+        variable = next((name for name in VISIBILITY_VARIABLES if name in env), "CUDA_VISIBLE_DEVICES")
         if wanted == "all" and variable not in env:
             raise ProfcollectError("--devices all: neither nvidia-smi nor rocminfo lists a GPU")
         listed = env[variable].split(",") if variable in env else map(str, range(_MOST_DEVICES))

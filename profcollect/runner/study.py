@@ -20,7 +20,7 @@ from profcollect.spec.load import Spec
 from profcollect.spec.model import Repeats, Target
 from profcollect.spec.plan import Case, case_id, expand
 from profcollect.spec.problems import LineError, UnknownValueError
-from profcollect.spec.recipe import Recipe, Recipes
+from profcollect.spec.recipe import Preparation, Recipe, Recipes
 from profcollect.spec.scope import OUT_DIR, Scope
 from profcollect.spec.selection import apply_settings, known_values, read_only
 from profcollect.spec.values import Value
@@ -62,6 +62,11 @@ class Study:
     work: list[PlannedCase] = field(default_factory=list)
     """Those of them that are neither skipped nor equal to another."""
     warnings: list[str] = field(default_factory=list)
+
+    def preparations(self) -> list[Preparation]:
+        """Each distinct setup, then each distinct build."""
+        distinct = {each.id: each for planned in self.work for each in planned.recipe.preparations}
+        return sorted(distinct.values(), key=lambda each: each.kind != "setup")
 
 
 def plan_study(spec: Spec, options: Options, machine: Machine) -> Study:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from profcollect.parsers.record import Record
 from profcollect.results.entries import Row
 from profcollect.runner.capture import Captured, describe
 from profcollect.runner.commands import program_steps, validation_steps, write_job
-from profcollect.runner.execution import Execution, Verdict
+from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.output import Watch
 from profcollect.runner.posix.process import Exit
 from profcollect.runner.rows import RowsFile, record_bounds, row_fault
@@ -30,7 +31,7 @@ def _program(argv: Argv) -> Argv:
 
 
 class Unprofiled:
-    """One such pass. Its methods fill in the execution's result, or raise Verdict."""
+    """One such pass. Its methods fill in the execution's result, or raise NotOk."""
 
     def __init__(self, planned: PlannedCase, execution: Execution) -> None:
         self._planned, self._execution, self._result = planned, execution, execution.result
@@ -82,25 +83,25 @@ class Unprofiled:
             if name not in self._result.metrics and (
                 name not in self._captures or not (checks or planned.recipe.job)
             ):
-                raise Verdict("failed", f"nothing reported '{name}', which `validate.max` bounds")
+                raise NotOk("failed", f"nothing reported '{name}', which `validate.max` bounds")
 
-    def _refusal(self, argv: Argv, ended: Exit) -> Verdict:
+    def _refusal(self, argv: Argv, ended: Exit) -> NotOk:
         """A program that validates itself and has exit codes for a wrong answer fails by any other."""
         codes = self._keys.validation.exit_code if self._keys.validation else []
         is_own = bool(codes) and _program(argv) in map(_program, self._planned.recipe.command)
         is_wrong = ended.code in codes if is_own else ended.code >= 0
-        return Verdict("invalid" if is_wrong else "failed", f"the validation ended with {ended.describe()}")
+        return NotOk("invalid" if is_wrong else "failed", f"the validation ended with {ended.describe()}")
 
     def _check_rows(self, rows: list[Row]) -> None:
         """A validation keeps no rows, so one bad row decides for the whole process."""
         faults = [(row, fault) for row in rows if (fault := row_fault(row, self._column_bounds))]
         if faults:
             row, (status, cause) = min(faults, key=lambda found: found[1][0] != "invalid")
-            raise Verdict(
+            raise NotOk(
                 status, f"{len(faults)} of {len(rows)} rows, such as {show_params(row.params)}: {cause}"
             )
 
-    def time(self, validated: set[str]) -> None:
+    def time(self, validated: Collection[str]) -> None:
         """`validated` are the captures that the validation has already found."""
         planned, result = self._planned, self._result
         write_job(planned, self._execution)
@@ -112,7 +113,7 @@ class Unprofiled:
         self._read_captures([name for name in self._captures if name not in validated], required=True)
         record_bounds(result, self._column_bounds)
         if (duration := result.metrics.get("duration_ns", 1)) <= 0:
-            raise Verdict(
+            raise NotOk(
                 "failed",
                 f"the time reported is {duration:g} ns: did the work run, and is the timer fine enough?",
             )
@@ -129,7 +130,7 @@ class Unprofiled:
             result.rows = table.read(rows, among_output=in_output, warnings=result.warnings)
         except ValueError as error:
             self._check_bounds()
-            raise Verdict("failed", f"capture.rows: {error}") from None
+            raise NotOk("failed", f"capture.rows: {error}") from None
         return wall_ns
 
     def _rows_file(self) -> RowsFile:
@@ -153,7 +154,7 @@ class Unprofiled:
             self._result.warnings.append("the program left processes running, which were ended")
         if keys.unsupported and (ended.code in keys.unsupported.exit_code or "unsupported" in self._seen):
             said = self._seen.get("unsupported", "").strip()[:200]
-            raise Verdict("unsupported", f"declined by the program: {said or ended.describe()}")
+            raise NotOk("unsupported", f"declined by the program: {said or ended.describe()}")
         return ended
 
     def _run_program(self, steps: list[Argv], stdout: Path | None = None) -> int:
@@ -164,27 +165,27 @@ class Unprofiled:
             if ended.ok:
                 continue
             if validation and ended.code in validation.exit_code:
-                raise Verdict("invalid", f"the program found its answer wrong ({ended.describe()})")
+                raise NotOk("invalid", f"the program found its answer wrong ({ended.describe()})")
             self._check_bounds()
             if "harness" in self._seen:
                 self._harness_result()
             last_line = self._execution.output.tail()[0].rpartition("\n")[2]
             is_exception = self._keys.in_harness and ended.code == 1 and last_line
-            raise Verdict("failed", last_line[:300] if is_exception else ended.describe())
+            raise NotOk("failed", last_line[:300] if is_exception else ended.describe())
         return wall_ns
 
     def _harness_result(self) -> dict[str, Any]:
         if "harness" not in self._seen:
-            raise Verdict("failed", "the process ended before it had a result")
+            raise NotOk("failed", "the process ended before it had a result")
         reported: dict[str, Any] = json.loads(self._seen["harness"].removeprefix(RESULT_MARK))
         self._execution.hidden = self._seen["harness"]
         if "status" in reported:
-            raise Verdict(reported["status"], reported["cause"])
+            raise NotOk(reported["status"], reported["cause"])
         result, is_kernel = self._result, self._keys.kernel is not None
         for name, value in reported["metrics"].items():
             self._check_bound(name, value)
             if not math.isfinite(value):
-                raise Verdict("invalid", f"its check gave {name} = {value}")
+                raise NotOk("invalid", f"its check gave {name} = {value}")
             clock = (
                 "device events"
                 if is_kernel and name == "duration_ns"
@@ -201,7 +202,7 @@ class Unprofiled:
     def _check_pattern(self, *, applies: bool) -> None:
         validation = self._keys.validation
         if applies and validation and validation.regex and "right" not in self._seen:
-            raise Verdict("invalid", f"the output does not match '{validation.regex.pattern}'")
+            raise NotOk("invalid", f"the output does not match '{validation.regex.pattern}'")
 
     def _check_bounds(self) -> None:
         for name in self._planned.recipe.bounds:
@@ -211,7 +212,7 @@ class Unprofiled:
     def _check_bound(self, name: str, value: float) -> None:
         bound = self._planned.recipe.bounds.get(name)
         if bound is not None and not abs(value) <= bound:
-            raise Verdict("invalid", f"{name} is {value:g}, and may be at most {bound:g}")
+            raise NotOk("invalid", f"{name} is {value:g}, and may be at most {bound:g}")
 
     def _read_captures(self, names: list[str], *, required: bool) -> None:
         result = self._result
@@ -220,10 +221,10 @@ class Unprofiled:
             try:
                 found = self._captured.read(name, result.warnings)
             except ValueError as error:
-                raise Verdict("failed", f"the capture of {name}: {error}") from None
+                raise NotOk("failed", f"the capture of {name}: {error}") from None
             if found:
                 result.metrics[name], result.sources[name] = found
             elif required and (not capture.optional or name in self._planned.recipe.bounds):
-                raise Verdict(
+                raise NotOk(
                     "failed", f"the capture of {name} found nothing: no output matches {describe(capture)}"
                 )

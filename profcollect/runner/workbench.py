@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from profcollect.results.entries import Begin, Done, Note, Pass
+from profcollect.results.entries import Begin, Done, Note, Pass, Peaks
 from profcollect.results.journal import CaseState, Journal, RunState
+from profcollect.runner.device_state import SensorWatcher
 from profcollect.runner.execution import Places
 from profcollect.runner.files import Files
 from profcollect.runner.observer import Observer
@@ -21,16 +22,21 @@ class Workbench:
     files: Files
     roster: Roster
     observer: Observer
-    outputs: frozenset[str] = frozenset()
+    peaks: dict[object, Peaks]
+    """Shared by a run's workbenches, so that it measures each device once."""
+    outputs: frozenset[str]
     """Files in the arguments that earlier attempts saw programs write."""
     device_id: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     """What keeps its processes on its device."""
+    sensors: SensorWatcher = field(default_factory=SensorWatcher)
 
-    def record(self, state: CaseState, *entries: Begin | Pass | Done) -> None:
-        self.journal.append(*entries)
-        for entry in entries:
-            state.apply(entry)
+    def record(self, state: CaseState, entry: Begin | Pass | Done) -> None:
+        self.journal.append(entry)
+        state.apply(entry)
+
+    def warn(self, text: str) -> None:
+        self.note(Note("note", "warning", text))
 
     def note(self, note: Note) -> None:
         self.journal.append(note)

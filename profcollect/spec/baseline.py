@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from profcollect.spec.grid import parameters_of
 from profcollect.spec.model import Target
-from profcollect.spec.scope import sources
-from profcollect.spec.values import Value, show, show_params
+from profcollect.spec.scope import names_behind
+from profcollect.spec.values import Value, show, show_case
 
 
 class Point(NamedTuple):
@@ -55,7 +55,7 @@ class Baselines:
             first, second = ({**match.params, "target": match.target} for match in matches[:2])
             differing = [name for name in first | second if first.get(name) != second.get(name)]
             raise ValueError(
-                f"{len(matches)} cases could be the baseline of {point.target} {show_params(point.params)}; "
+                f"{len(matches)} cases could be the baseline of {show_case(point.target, point.params)}; "
                 f"add {' or '.join(differing)} to choose one"
             )
         return matches[0] if matches else None
@@ -95,7 +95,7 @@ class Baselines:
     def _fixed(self, name: str) -> set[str]:
         """What the baseline names or is computed from, and what goes with that in a zipped axis."""
         wanted = self._targets[name].baseline
-        fixed = sources(wanted, self._targets[name].let)
+        fixed = names_behind(wanted, self._targets[name].let)
         for grid in self._targets[name].grid:
             for key, axis in grid.items():
                 names = parameters_of(key, axis)

@@ -12,7 +12,7 @@ from profcollect.spec.load import Spec
 from profcollect.spec.model import PROGRAM_KEYS, Target
 from profcollect.spec.outputs import NANOSECONDS, metric_name
 from profcollect.spec.problems import suggest
-from profcollect.spec.scope import DEVICE_FACTS, FIXED, FOLDERS, sources
+from profcollect.spec.scope import DEVICE_FACTS, FIXED, FOLDERS, names_behind
 from profcollect.spec.templates import Template
 
 
@@ -115,7 +115,7 @@ class TargetChecks:
             for name, axis in grid.items():
                 later = set(parameters(grid)).difference(earlier)
                 self.names("grid", axis, self.known)
-                for needed in later & sources(names_in(axis), target.let):
+                for needed in later & names_behind(names_in(axis), target.let):
                     self.report("grid", f"'{name}' needs '{needed}', which must be an earlier axis", name)
                 for twice in set(earlier).intersection(parameters_of(name, axis)):
                     self.report("grid", f"two axes set '{twice}'", name)
@@ -123,7 +123,7 @@ class TargetChecks:
 
     def _cycles(self, key: str, formulas: Mapping[str, Expression]) -> None:
         for name, formula in formulas.items():
-            if name in sources(formula.names, formulas):
+            if name in names_behind(formula.names, formulas):
                 self.spec.report(formula.line, f"{key}: '{name}' is computed from itself")
                 self.broken.add(key)
 
@@ -206,7 +206,9 @@ class TargetChecks:
         self.names(key, value, [*known, "build_dir"])
 
     def _preparation(self) -> None:
-        if varying := sources(names_in(self.target.setup), self.target.let).intersection(self.target.axes):
+        if varying := names_behind(names_in(self.target.setup), self.target.let).intersection(
+            self.target.axes
+        ):
             self.report(
                 "setup", f"it runs once, so it cannot depend on {', '.join(sorted(varying))}; use `build`"
             )

@@ -21,7 +21,7 @@ from profcollect.spec.fields import (
     to_value,
 )
 from profcollect.spec.problems import LineError
-from profcollect.spec.scope import Scope
+from profcollect.spec.scope import Scope, names_behind
 from profcollect.spec.values import Value, plain
 
 MAX_CASES = 1_000_000
@@ -163,7 +163,8 @@ def count(grid: Grid, scope: Scope) -> int:
     """The number of points, or some number above MAX_CASES; only axes that others read are walked."""
     axes = list(grid.items())
     read_later = [
-        scope.sources(names_in([axis for _, axis in axes[level + 1 :]])) for level in range(len(axes))
+        names_behind(names_in([axis for _, axis in axes[level + 1 :]]), scope.lets)
+        for level in range(len(axes))
     ]
     empty = 0
 

@@ -15,7 +15,7 @@ from profcollect.spec.fields import names_in
 from profcollect.spec.load import Spec
 from profcollect.spec.model import Target
 from profcollect.spec.problems import LineError
-from profcollect.spec.scope import Lookup, Scope, sources
+from profcollect.spec.scope import Lookup, Scope, names_behind
 from profcollect.spec.values import Value
 
 
@@ -114,7 +114,7 @@ def _deciding_names(target: Target, direct: frozenset[str]) -> list[str] | None:
     Only an axis that reaches the program through a `let` alone can make two cases equal. An axis that
     reaches nothing is a label, such as a trial number, and keeps its cases apart.
     """
-    indirect = sources(direct, target.let).intersection(target.axes) - direct
+    indirect = names_behind(direct, target.let).intersection(target.axes) - direct
     if not indirect:
         return None
     return [name for name in target.axes if name not in indirect] + sorted(direct.intersection(target.let))

@@ -11,7 +11,7 @@ from profcollect.spec.kernel import existing_file
 from profcollect.spec.model import DEFAULT_REPEATS, Target
 from profcollect.spec.plan import digest
 from profcollect.spec.problems import LineError
-from profcollect.spec.scope import BUILD_DIR, SPEC_DIR, Scope, sources
+from profcollect.spec.scope import BUILD_DIR, SPEC_DIR, Scope, names_behind
 
 _COMPILER_VARIABLE = re.compile(r".*FLAGS|CC|CXX|FC|NVCC|HIPCC|CUDAARCHS")
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "CMakeLists.txt")
@@ -54,6 +54,10 @@ class Recipe:
     iterations: int | None
     repeats: int
     warmup: int
+
+    @property
+    def preparations(self) -> list[Preparation]:
+        return [preparation for preparation in (self.setup, self.build) if preparation]
 
 
 class Recipes:
@@ -127,10 +131,10 @@ class Recipes:
         text = " ".join(word.text for step in steps.steps for word in step)
         is_build = steps is target.build
         varying = {*target.axes, "out_dir", *(() if is_build else ["build_dir"])}
-        varying -= sources(names_in(steps), target.let)
+        varying -= names_behind(names_in(steps), target.let)
 
         def steady(value: object) -> bool:
-            return varying.isdisjoint(sources(names_in(value), target.let))
+            return varying.isdisjoint(names_behind(names_in(value), target.let))
 
         def needed(name: str) -> bool:
             in_steps = re.search(rf"\$\W*{re.escape(name)}\b", text)

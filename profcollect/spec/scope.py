@@ -39,11 +39,8 @@ class Scope(dict[str, Any]):
         scope.update(values)
         return scope
 
-    def sources(self, names: Iterable[str]) -> set[str]:
-        return sources(names, self.lets)
 
-
-def sources(names: Iterable[str], formulas: Mapping[str, Expression]) -> set[str]:
+def names_behind(names: Iterable[str], formulas: Mapping[str, Expression]) -> set[str]:
     """`names`, and every name that they are computed from."""
     found, pending = set(), list(names)
     while pending:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-Value = bool | int | float | str
+from profcollect.reports.data import Value as Value
 
 # A program's arguments cannot hold a NUL, nor a stored run half of a surrogate pair.
 UNUSABLE_CHARACTER = re.compile("[\0\ud800-\udfff]")
@@ -65,3 +65,7 @@ def show(value: Value) -> str:
 
 def show_params(params: Mapping[str, Value]) -> str:
     return " ".join(f"{name}={show(value)}" for name, value in params.items())
+
+
+def show_case(target: str, params: Mapping[str, Value]) -> str:
+    return f"{target} {show_params(params)}".rstrip()

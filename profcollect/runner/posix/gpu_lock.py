@@ -4,7 +4,7 @@ import fcntl
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from profcollect.results.entries import Device
@@ -25,15 +25,14 @@ class GpuLocks:
         self._gpu, self._stop, self._warn, self._always = gpu, stop, warn, always
         self._has_warned = False
 
-    def held(self, device: Device | None) -> AbstractContextManager[None]:
+    def is_needed(self, device: Device | None) -> bool:
         uses_gpu = self._always or (device is not None and device.kind == "gpu")
         # Inside another profcollect's pass, that one holds the lock for us.
-        if not uses_gpu or TOKEN_VARIABLE in os.environ:
-            return nullcontext()
-        return self._hold(self._gpu or (device.name if device else ""))
+        return uses_gpu and TOKEN_VARIABLE not in os.environ
 
     @contextmanager
-    def _hold(self, gpu: str) -> Iterator[None]:
+    def held(self, device: Device | None) -> Iterator[None]:
+        gpu = self._gpu or (device.name if device else "")
         # Not TMPDIR, which differs between users and jobs.
         path = Path(
             os.environ.get(FOLDER_VARIABLE, "/tmp"), f"profcollect-{re.sub(r'[^A-Za-z0-9-]', '_', gpu)}.lock"

@@ -27,7 +27,7 @@ _ANSWER_SECONDS = 120
 _ENDING_SECONDS = 60
 
 
-class Job(NamedTuple):
+class JobState(NamedTuple):
     state: str
     reason: str
 
@@ -74,7 +74,7 @@ def array_limit() -> int:
     return max(min(map(int, limits), default=DEFAULT_ARRAY_LIMIT), 1)
 
 
-def queue(jobs: Sequence[str]) -> dict[str, Job] | None:
+def queue(jobs: Sequence[str]) -> dict[str, JobState] | None:
     """The jobs and tasks that Slurm still knows, or None when it does not answer."""
     done = _call(
         "squeue", "--noheader", "--array", "--states=all", "--format=%i %T %r", f"--jobs={','.join(jobs)}"
@@ -82,10 +82,10 @@ def queue(jobs: Sequence[str]) -> dict[str, Job] | None:
     if done.returncode:
         return {} if "Invalid job id" in done.stderr else None
     rows = (line.split(maxsplit=2) for line in done.stdout.splitlines())
-    return {row[0]: Job(row[1], row[2]) for row in rows if len(row) == 3}
+    return {row[0]: JobState(row[1], row[2]) for row in rows if len(row) == 3}
 
 
-def active(listed: Mapping[str, Job]) -> dict[str, Job]:
+def active(listed: Mapping[str, JobState]) -> dict[str, JobState]:
     return {name: job for name, job in listed.items() if job.state not in ENDED}
 
 

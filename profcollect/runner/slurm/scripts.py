@@ -33,7 +33,7 @@ def scripts(settings: SlurmSettings, name: str, run: Path, home: Path, tasks: in
     def script(role: str, log: str, *own: str) -> Script:
         job_name = re.sub(r"[^\w.-]", "_", f"profcollect-{name}-{role}")
         options = [f"--job-name={job_name}", f"--output={logs}/{log}", "--open-mode=append", *asked, *own]
-        command = python_command("profcollect.runner.slurm_job", role, str(run), str(int(home.name)))
+        command = python_command("profcollect.runner.slurm.job", role, str(run), str(int(home.name)))
         lines = [
             "#!/bin/bash",
             *(f"#SBATCH {shlex.quote(' '.join(option.splitlines()))}" for option in options),

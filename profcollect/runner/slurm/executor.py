@@ -1,5 +1,6 @@
 """Measuring on a Slurm cluster: a job that prepares, then an array of tasks that share the cases."""
 
+import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,13 +8,14 @@ from pathlib import Path
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.folder import RunFolder, write_atomically
 from profcollect.results.manifest import Manifest, Options
-from profcollect.runner import builds, slurm_commands
+from profcollect.runner import builds
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.machine import AssumedMachine
 from profcollect.runner.observer import Observer
-from profcollect.runner.slurm_job import REQUEST, REQUESTS, Request
-from profcollect.runner.slurm_scripts import scripts, task_count
-from profcollect.runner.slurm_watch import Watch
+from profcollect.runner.slurm import client
+from profcollect.runner.slurm.job import REQUEST, REQUESTS, Request
+from profcollect.runner.slurm.monitor import Monitor
+from profcollect.runner.slurm.scripts import scripts, task_count
 from profcollect.runner.study import Study, plan_study, refuse_shared_rows
 from profcollect.runner.worker import Worker
 from profcollect.runner.workshop import workshop
@@ -54,7 +56,7 @@ class Slurm:
 
     def describe(self, study: Study, results: Path) -> Iterable[str]:
         settings, folder = self._settings(study), RunFolder(results / study.spec.name / "RUN")
-        tasks = task_count(len(study.work), settings, slurm_commands.array_limit())
+        tasks = task_count(len(study.work), settings, client.array_limit())
         first, second = scripts(settings, study.spec.name, folder.path, folder.attempt(1), tasks)
         return [
             f"# One job finds the devices, plans and builds:\n{first.text}",
@@ -68,7 +70,7 @@ class Slurm:
         if not (settings.gres or any(word.startswith(("--gres", "--gpus", "-G")) for word in settings.args)):
             observer.warn("the jobs ask for no GPU; most clusters need --gres gpu:1")
         tasks = task_count(
-            len(study.work) if is_new else _outstanding(attempt), settings, slurm_commands.array_limit()
+            len(study.work) if is_new else _outstanding(attempt), settings, client.array_limit()
         )
         request = Request(str(study.spec.file), study.spec.text, study.options, tasks)
         write_atomically(home / REQUEST, REQUESTS.dump_json(request, indent=2))
@@ -77,19 +79,17 @@ class Slurm:
         jobs: list[str] = []
         try:
             for script in scripts(settings, study.spec.name, folder.path, home, tasks):
-                (path := home / f"{script.name}.sh").write_text(script.text)
+                (path := home / f"{script.name}.sh").write_bytes(os.fsencode(script.text))
                 jobs.append(
-                    slurm_commands.submit(
-                        path, [*script.options, *(f"--dependency=afterok:{job}" for job in jobs)]
-                    )
+                    client.submit(path, [*script.options, *(f"--dependency=afterok:{job}" for job in jobs)])
                 )
                 folder.record_jobs(attempt.number, jobs)
             observer.say(
                 f"Submitted job {jobs[0]} to prepare, and array {jobs[1]} of {tasks} task{'s' * (tasks > 1)}"
             )
-            finished = self._detach or Watch(attempt, jobs, tasks, observer).until_ended()
+            finished = self._detach or Monitor(attempt, jobs, tasks, observer).until_ended()
         except BaseException as error:
-            complaint = slurm_commands.cancel(jobs) if jobs else ""
+            complaint = client.cancel(jobs) if jobs else ""
             if jobs and not isinstance(error, ProfcollectError):
                 observer.say(complaint or f"Cancelled jobs {' and '.join(jobs)}")
             if is_new and not jobs:
@@ -104,14 +104,11 @@ def _outstanding(attempt: Attempt) -> int:
     with workshop(attempt, Observer()) as shop:
         shop.may_have_daemons = False
         bench = shop.bench(None)
-        steps = {
-            step.id: step for p in attempt.study.work for step in (p.recipe.setup, p.recipe.build) if step
-        }
-        stale = {key for key, step in steps.items() if not builds.is_reusable(bench, step)}
+        stale = {each.id for each in attempt.study.preparations() if not builds.is_reusable(bench, each)}
         built = [
-            p
-            for p in attempt.study.work
-            if not any(step and step.id in stale for step in (p.recipe.setup, p.recipe.build))
+            planned
+            for planned in attempt.study.work
+            if stale.isdisjoint(each.id for each in planned.recipe.preparations)
         ]
         missing = Worker(bench, None, validate_only=attempt.study.options.validate_only).outstanding(built)
     return len(attempt.study.work) - len(built) + len(missing)

@@ -1,6 +1,6 @@
 """What a Slurm job runs on its compute node.
 
-    python -m profcollect.runner.slurm_job prepare|measure RUN ATTEMPT
+    python -m profcollect.runner.slurm.job prepare|measure RUN ATTEMPT
 
 `prepare` finds the devices, plans, builds and lists what is missing. Each task of the array then measures
 its share of that list.
@@ -16,15 +16,15 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from profcollect.parsers.errors import ProfcollectError
-from profcollect.results.entries import Note
 from profcollect.results.folder import RunFolder, write_atomically
 from profcollect.results.manifest import Options
 from profcollect.runner.attempt import Attempt
+from profcollect.runner.builds import prepare_all
 from profcollect.runner.machine import Machine
 from profcollect.runner.observer import Observer
-from profcollect.runner.slots import VARIABLES
+from profcollect.runner.slots import VISIBILITY_VARIABLES
 from profcollect.runner.study import plan_study
-from profcollect.runner.worker import Worker, prepare_all
+from profcollect.runner.worker import Worker
 from profcollect.runner.workshop import workshop
 from profcollect.spec.load import parse_spec
 
@@ -74,22 +74,20 @@ def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
         for planned in attempt.study.work
         if not planned.recipe.build or attempt.state.case(planned.recipe.build.id).passes
     }
-    gpu = next((os.environ[name] for name in VARIABLES if name in os.environ), None)
+    gpu = next((os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ), None)
     with workshop(attempt, _Log()) as shop:
         bench = shop.bench(f"task{task}", _TASK_RANK + restarts)
         bench = replace(bench, device_id=f"{node}:{gpu}" if gpu else node)
         if restarts:
-            bench.note(
-                Note("note", "warning", f"Slurm restarted task {task}, which went on where it had stopped")
-            )
+            bench.warn(f"Slurm restarted task {task}, which went on where it had stopped")
         if unfit := [case for case in share if case not in runnable]:
             text = f"task {task} left out {len(unfit)} cases, since {node} is unlike the node that built them"
-            bench.note(Note("note", "warning", f"{text}; ask for one kind of node with `gres` or `args`"))
+            bench.warn(f"{text}; ask for one kind of node with `gres` or `args`")
         try:
             worker = Worker(bench, None, validate_only=attempt.study.options.validate_only)
             worker.measure(runnable[case] for case in share if case in runnable)
         except KeyboardInterrupt:
-            bench.note(Note("note", "warning", f"Slurm ended task {task} on {node} before it had finished"))
+            bench.warn(f"Slurm ended task {task} on {node} before it had finished")
             raise
     if not unfit:
         finished_mark(home, task).touch()

@@ -8,11 +8,11 @@ from pathlib import Path
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.entries import FAULTS, Done, Note, Pass
 from profcollect.results.journal import Follower
-from profcollect.runner import slurm_commands
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.observer import Observer
-from profcollect.runner.slurm_commands import Job
-from profcollect.runner.slurm_job import MISSING, finished_mark
+from profcollect.runner.slurm import client
+from profcollect.runner.slurm.client import JobState
+from profcollect.runner.slurm.job import MISSING, finished_mark
 from profcollect.spec.plan import Case
 
 # Quick at first, then sparing of a controller that serves a whole cluster.
@@ -21,26 +21,26 @@ _SILENCE_SECONDS = 900
 _LOG_LINES = 15
 
 
-class Watch:
+class Monitor:
     def __init__(self, attempt: Attempt, jobs: list[str], tasks: int, observer: Observer) -> None:
         self._attempt, self._jobs, self._tasks, self._observer = attempt, jobs, tasks, observer
         self._home = attempt.folder.attempt(attempt.number)
         self._follower = Follower(self._home)
         self._cases: dict[str, Case] | None = None
         self._missing: set[str] = set()
-        self._seen: dict[str, Job] = {}
+        self._seen: dict[str, JobState] = {}
         self._status = ""
 
     def until_ended(self) -> bool:
         """Whether every task finished. Raises ProfcollectError if the preparing job did not."""
         start = answered = time.monotonic()
         while True:
-            listed = slurm_commands.queue(self._jobs)
+            listed = client.queue(self._jobs)
             self._show_news()
             if listed is not None:
                 answered = time.monotonic()
                 self._seen |= listed
-                if not (active := slurm_commands.active(listed)):
+                if not (active := client.active(listed)):
                     return self._conclude()
                 self._show_queue(active)
             elif time.monotonic() - answered > _SILENCE_SECONDS:
@@ -50,7 +50,7 @@ class Watch:
                 return False
             time.sleep(min(max((time.monotonic() - start) * _PAUSE_SHARE, _LEAST_PAUSE), _MOST_PAUSE))
 
-    def _show_queue(self, active: dict[str, Job]) -> None:
+    def _show_queue(self, active: dict[str, JobState]) -> None:
         """Why nothing runs is worth a line; once something does, the cases tell the progress."""
         reasons = Counter(job.reason for job in active.values() if job.reason not in ("None", "Dependency"))
         is_waiting = all(job.state == "PENDING" for job in active.values())
@@ -88,7 +88,7 @@ class Watch:
     def _fate(self, job: str, log: Path) -> str:
         state = self._seen[job].state if job in self._seen else None
         lines = log.read_text(errors="replace").splitlines()[-_LOG_LINES:] if log.exists() else []
-        ending = f"ended {state}" if state in slurm_commands.ENDED else "left the queue"
+        ending = f"ended {state}" if state in client.ENDED else "left the queue"
         return "\n  | ".join([ending + (f"; the end of {log}:" if lines else ""), *lines])
 
     def _conclude(self) -> bool:
