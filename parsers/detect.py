@@ -1,77 +1,20 @@
-"""Tells a file's format from its content, and hands it to the reader for that format."""
+"""Tells a database, a vendor's report and text apart by their first bytes, and hands each to its reader."""
 
-import re
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-from .errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
-from .failures import diagnose
-from .findings import Findings
-from .header import Header
-from .numerals import AmbiguousNumberError, Numerals
+from .contents import Contents
+from .errors import ParseError, UnknownFormatError
 from .readers import (
     database,
     native,
-    ncu_csv,
-    ncu_text,
-    nsys_sqlite,
-    nsys_text,
-    nvprof,
-    oclgrind,
-    rocpd,
-    rocprof_text,
 )
-from .readers import rocprof_csv as rocprof
-from .readers.rocprof_agents import is_agents
-from .scan import Scan
-from .source import Lines, head, on_disk, opened, was_cut
+from .source import head, on_disk, opened
+from .text import read_text
 
 
-class Layout(NamedTuple):
-    profiler: str
-    claims: Callable[[Header], bool]
-    read: Callable[[Scan, Header], None]
-
-
-_LAYOUTS = (
-    Layout("ncu", ncu_csv.is_long, ncu_csv.read_long),
-    Layout("ncu", ncu_csv.is_wide, ncu_csv.read_wide),
-    Layout("ncu", ncu_csv.is_transposed, ncu_csv.read_transposed),
-    Layout("nsys", nsys_text.is_trace, nsys_text.read_trace),
-    Layout("nsys", nsys_text.is_launch_trace, nsys_text.read_launch_trace),
-    Layout("nsys", nsys_text.is_host_trace, nsys_text.read_host_trace),
-    Layout("nvprof", nvprof.is_summary, nvprof.read_summary),
-    Layout("nvprof", nvprof.is_trace, nvprof.read_trace),
-    Layout("nvprof", nvprof.is_counters, nvprof.read_counters),
-    Layout("nvprof", nvprof.is_launch_counters, nvprof.read_launch_counters),
-    Layout("rocprof", rocprof.is_dispatches, rocprof.read_dispatches),
-    Layout("rocprof", rocprof.is_summary, rocprof.read_summary),
-    Layout("rocprof", rocprof.is_activity_trace, rocprof.read_activity_trace),
-    Layout("nsys", nsys_text.is_summary, nsys_text.read_summary),
-)
-# Spares most lines of a program's output the cost of being split as a header.
-_MAYBE_HEADER = re.compile(r"name|kernel|operation|range|timestamp|^\W*id\W", re.IGNORECASE)
-_SUPPORTED = "ncu, nsys, nvprof, rocprof or Oclgrind"
-
-
-def _layout_of(line: str) -> tuple[Layout, Header] | None:
-    if not _MAYBE_HEADER.search(line):
-        return None
-    header = Header.of(line)
-    for layout in _LAYOUTS:
-        aligned = layout.profiler in ("nsys", "nvprof")
-        if (header.delimiter or aligned) and layout.claims(header):
-            return layout, header
-    return None
-
-
-def _starts_table(line: str) -> bool:
-    return _layout_of(line) is not None
-
-
-def read_file(source: Path | IO[Any], name: str, decimal: str | None, summary: bool) -> Findings:
+def read_file(source: Path | IO[Any], name: str, decimal: str | None, summary: bool) -> Contents:
     try:
         with opened(source) as file:
             return _read(file, source, name, decimal, summary)
@@ -79,12 +22,12 @@ def read_file(source: Path | IO[Any], name: str, decimal: str | None, summary: b
         raise ParseError(f"{name}: {error.strerror or error}") from None
 
 
-def _read(file: IO[bytes], source: Path | IO[Any], name: str, decimal: str | None, summary: bool) -> Findings:
+def _read(file: IO[bytes], source: Path | IO[Any], name: str, decimal: str | None, summary: bool) -> Contents:
     start = head(file, 64)
     path = source if isinstance(source, Path) else None
     if start.startswith(database.MAGIC):
         with on_disk(file, source, "") as copy:
-            return _read_database(copy, Findings(name, path), summary)
+            return _read_database(copy, Contents(name, path), summary)
     if start.startswith((native.NCU_MAGIC, native.NSYS_MAGIC)):
         ncu = start.startswith(native.NCU_MAGIC)
         suffix = ".ncu-rep" if ncu else ".qdrep" if name.endswith(".qdrep") else ".nsys-rep"
@@ -100,101 +43,4 @@ def _read(file: IO[bytes], source: Path | IO[Any], name: str, decimal: str | Non
         )
     if start.startswith(b"PK\3\4"):
         raise UnknownFormatError(f"{name}: a zip archive or a workbook; unpack it, or save the sheet as CSV")
-
-    numerals = Numerals(decimal)
-    found = _read_text(file, Findings(name, path), numerals)
-    if not numerals.settled:
-        numerals.final = True
-        found = _read_text(file, Findings(name, path), numerals)
-    return found
-
-
-def _read_database(path: Path, found: Findings, summary: bool) -> Findings:
-    with database.open_database(path, found.name) as opened_database:
-        for profiler, reader in (("rocprof", rocpd), ("nsys", nsys_sqlite)):
-            if reader.claims(opened_database):
-                found.profilers.add(profiler)
-                reader.read(opened_database, found, summary)
-                return found
-        if "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL" in opened_database.tables:
-            raise ParseError(
-                f"{found.name}: parse the output of `nvprof --import-profile FILE --csv` instead"
-            )
-        if "KERN" in opened_database.tables:
-            raise UnknownFormatError(
-                f"{found.name}: rocprof v1's working database; parse the CSV of this name"
-            )
-    raise UnknownFormatError(f"{found.name}: an SQLite database, but neither an nsys export nor rocpd")
-
-
-def _read_text(file: IO[bytes], found: Findings, numerals: Numerals) -> Findings:
-    scan = Scan(found, Lines(file, found.name), numerals, _starts_table)
-    first = ""
-    try:
-        for line in scan.lines:
-            first = first or line.strip()
-            _read_from(scan, line)
-    except AmbiguousNumberError as error:
-        raise ParseError(
-            f"{found.name}, at or before line {scan.lines.number}: {error} is ambiguous, since the file does "
-            "not show whether its mark is a decimal point or groups thousands. Say which mark is the "
-            "decimal one with --decimal (in Python, decimal=)."
-        ) from None
-    if not found.tables and not found.tallies:
-        _explain_nothing(scan, first)
-    if was_cut(file):
-        found.warn("the gzip archive is truncated; the rows before the cut were read")
-    scan.finish()
-    return found
-
-
-def _read_from(scan: Scan, line: str) -> None:
-    """Read the table that this line opens, if it opens one."""
-    before = len(scan.found.tables), len(scan.found.tallies)
-    if not rocprof_text.DISPATCH.search(line) and (claimed := _layout_of(line)):
-        (profiler, claims, read), header = claimed
-        if profiler == "nsys" and not (nsys_text.align(scan, header) and claims(header)):
-            return
-        read(scan, header)
-        scan.headers += profiler != "ncu" or not ncu_csv.is_transposed(header)
-    elif opener := oclgrind.OPENER.search(line):
-        profiler = "oclgrind"
-        oclgrind.read(scan, opener)
-        scan.headers += 1
-    elif opener := ncu_text.opener(line):
-        profiler = "ncu"
-        ncu_text.read(scan, opener)
-    elif rocprof_text.DISPATCH.search(line):
-        profiler = "rocprof"
-        rocprof_text.read(scan)
-    else:
-        if ncu_text.SECTION.match(line):
-            scan.found.warn("a section of ncu's has no line above it that names its kernel, and is left out")
-        scan.note(line)
-        return
-    if before != (len(scan.found.tables), len(scan.found.tallies)):
-        scan.found.profilers.add(profiler)
-
-
-def _explain_nothing(scan: Scan, first: str) -> None:
-    name = scan.found.name
-    if diagnosis := diagnose("\n".join(scan.complaints)):
-        raise ProfilerError(f"{name}: no kernel data. The profiler said: {diagnosis[1]}", diagnosis[0])
-    if scan.complaints:
-        raise ProfilerError(f"{name}: no kernel data. The profiler said: {next(iter(scan.complaints))}")
-    if scan.headers:
-        scan.finish()
-        if not scan.found.warnings:
-            raise ProfilerError(f"{name}: the table has a header but no rows, so no kernel", "no_kernels")
-        raise ParseError(f"{scan.found.warnings[0]}; no whole row is left")
-    if not first:
-        raise UnknownFormatError(f"{name}: the file is empty")
-    if is_agents(Header.of(first)):
-        raise DeviceFileError(f"{name}: describes the GPU and holds no kernel; parse its folder")
-    if scan.found.warnings:
-        raise ParseError(scan.found.warnings[0])
-    if scan.ncu_ran:
-        raise UnknownFormatError(
-            f"{name}: holds ncu's progress but no results; parse the report that --export wrote, if any"
-        )
-    raise UnknownFormatError(f"{name}: found no output of {_SUPPORTED}; the file begins {first[:60]!r}")
+    return read_text(file, name, path, decimal)

@@ -8,16 +8,16 @@ from typing import IO, Any
 
 import numpy as np
 
+from .activities import merge_tallies
+from .contents import Contents
 from .detect import read_file
-from .errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
-from .findings import Findings
-from .merge import merge_tables, merge_tallies
+from .errors import ParseError
+from .folder import read_folder
+from .merge import merge_tables
 from .profile import Profile
 from .table import Table
 
 Source = str | os.PathLike[str] | IO[str] | IO[bytes]
-
-_NAMED_FILES = 5
 
 
 def parse(source: Source, *, summary: bool = False, decimal: str | None = None) -> Profile:
@@ -48,63 +48,21 @@ def parse(source: Source, *, summary: bool = False, decimal: str | None = None) 
     return profile.summary() if summary else profile
 
 
-def _read(source: Source, decimal: str | None, summary: bool) -> tuple[str, list[Findings], list[str]]:
+def _read(source: Source, decimal: str | None, summary: bool) -> tuple[str, list[Contents], list[str]]:
     file: Path | IO[Any]
     if source == "-":
         name, file = "stdin", getattr(sys.stdin, "buffer", sys.stdin)
     elif isinstance(source, str | os.PathLike):
         name, file = os.fspath(source), Path(source)
         if os.path.isdir(file):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-            return name, *_read_folder(file, decimal)
+            return name, *read_folder(file, decimal)
     else:
         name, file = str(getattr(source, "name", "the stream")), source
     found = read_file(file, name, decimal, summary)
     return name, [found], list(found.warnings)
 
 
-def _read_folder(folder: Path, decimal: str | None) -> tuple[list[Findings], list[str]]:
-    paths = [path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".")]
-    paths.sort(key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), str(path)))
-    files, failures, foreign = [], [], []
-    for path in paths:
-        if _exported(path):
-            continue
-        try:
-            files.append(read_file(path, str(path), decimal, summary=False))
-        except DeviceFileError:
-            continue  # Read along with the files that it describes.
-        except UnknownFormatError:
-            foreign.append(str(path.relative_to(folder)))
-        except ParseError as error:
-            failures.append(error)
-    if not files:
-        explained = [error for error in failures if isinstance(error, ProfilerError)] or failures
-        raise (
-            explained[0]
-            if explained
-            else UnknownFormatError(f"{folder}: no profiler's output in this folder")
-        )
-    warnings = [warning for found in files for warning in found.warnings]
-    warnings += [f"{error} (this file was left out)" for error in failures]
-    if foreign:
-        more = f" and {len(foreign) - _NAMED_FILES} more" if len(foreign) > _NAMED_FILES else ""
-        warnings.append(
-            f"{folder}: not read, being no profiler's table: {', '.join(foreign[:_NAMED_FILES])}{more}"
-        )
-    return files, warnings
-
-
-def _exported(path: Path) -> bool:
-    """Whether this is an nsys report with an up-to-date export beside it, which needs no nsys to read."""
-    export = path.with_suffix(".sqlite")
-    return (
-        path.suffix in (".nsys-rep", ".qdrep")
-        and export.exists()
-        and export.stat().st_mtime >= path.stat().st_mtime
-    )
-
-
-def _doubts(name: str, table: Table, files: list[Findings]) -> list[str]:
+def _doubts(name: str, table: Table, files: list[Contents]) -> list[str]:
     """What the figures may not show."""
     doubts = []
     said = " ".join(warning for found in files for warning in found.warnings)

@@ -2,40 +2,18 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import PurePath
-from typing import TypeVar
 
 import numpy as np
 
-from .findings import ActivityKind, Findings, Tally
+from .grouping import grouped, run_of
 from .mapping import add_metrics
-from .record import Activity
 from .summarise import summarise
 from .table import GROUPS, Column, Table, blank, concat, ordinals, present
 
-T = TypeVar("T")
-
 _PASS = re.compile(r"(?:pmc|pass)_\d+")
-_REPORT = re.compile(
-    r"(?:[._](?:cuda_(?:gpu|api|kern)_\w+|gpu\w*(?:sum|trace)|nvtx_?\w*sum|\w{0,10}stats|kernel_trace|\w+_(?:api|copy)_trace|results))?"
-    r"\.[\w-]+(?:\.gz)?$"
-)
 _ROUNDING = 0.005  # How far two printed totals of the same launches can differ.
 _JOINED = ("rocprof", "nvprof")  # These take several passes, each of which sees every launch.
-
-
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
-
-
-def _run_of(file: str) -> str:
-    """A file's name less what tells one report of a run from another."""
-    return _REPORT.sub("", file)
 
 
 def merge_tables(tables: list[Table], profiler: str, warnings: list[str]) -> Table:
@@ -45,9 +23,9 @@ def merge_tables(tables: list[Table], profiler: str, warnings: list[str]) -> Tab
         return concat(_without_repeats(tables, warnings))
 
     passes = []
-    for of_pass in _grouped(tables, lambda t: tuple(filter(_PASS.fullmatch, PurePath(t.file).parts))):
+    for of_pass in grouped(tables, lambda t: tuple(filter(_PASS.fullmatch, PurePath(t.file).parts))):
         # Tables with the same counters are further processes or runs; with others, the same launches.
-        for alike in _grouped(of_pass, lambda table: frozenset(table.raw)):
+        for alike in grouped(of_pass, lambda table: frozenset(table.raw)):
             passes.append(concat(_without_repeats(alike, warnings)))
     if len(passes) < 2:
         return concat(passes)
@@ -87,7 +65,7 @@ def _without_repeats(tables: list[Table], warnings: list[str]) -> list[Table]:
             for other in others
             if totals[id(other)][0] == calls and math.isclose(totals[id(other)][1], time, rel_tol=_ROUNDING)
         ]
-        of_run = [other for other in others if _run_of(other.file) == _run_of(table.file)]
+        of_run = [other for other in others if run_of(other.file) == run_of(table.file)]
         if not equal and not of_run:
             kept.append(table)
         elif not any(other is twin for other in equal for twin in of_run):
@@ -151,32 +129,3 @@ def _match(kernels: Column, numbers: Column, other_kernels: Column, other_number
     order = np.argsort(keys, kind="stable")
     rows = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
     return np.where(keys[rows] == wanted, rows, -1)
-
-
-def merge_tallies(files: Sequence[Findings], kind: ActivityKind) -> list[Activity]:
-    """Activities by name. A run's layouts repeat or complete each other; its trace is believed first."""
-    entries = [
-        (_run_of(found.name), tally) for found in files for tally in found.tallies if tally.kind == kind
-    ]
-    activities = []
-    for named in _grouped(entries, lambda entry: entry[1].name):
-        calls, time, size = np.sum(
-            [_of_one_run([tally for _, tally in run]) for run in _grouped(named, lambda entry: entry[0])],
-            axis=0,
-        ).tolist()
-        name = named[0][1].name
-        activities.append(
-            Activity(
-                name=name.removeprefix(":") if kind == "nvtx_ranges" else name,
-                calls=int(calls) if math.isfinite(calls) else 0,
-                total_ns=time if math.isfinite(time) else None,
-                total_bytes=size if math.isfinite(size) else None,
-            )
-        )
-    return sorted(activities, key=lambda activity: -(activity.total_ns or 0))
-
-
-def _of_one_run(tallies: list[Tally]) -> list[float]:
-    layouts = _grouped(sorted(tallies, key=lambda tally: tally.layout != "trace"), lambda tally: tally.layout)
-    sums = np.array([np.sum([tally[3:] for tally in layout], axis=0) for layout in layouts]).T.tolist()
-    return [next((value for value in values if not math.isnan(value)), math.nan) for values in sums]

@@ -5,12 +5,12 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
+from .contents import Contents
 from .errors import ParseError
 from .failures import ANY_FAILURE
-from .findings import Findings
 from .header import RULE, Header
+from .lines import Lines
 from .numerals import Numerals
-from .source import Lines
 from .table import Column, Shape, Table
 
 _COMPLAINT = re.compile(
@@ -42,7 +42,7 @@ def _is_header(line: str) -> bool:
 
 class Scan:
     def __init__(
-        self, found: Findings, lines: Lines, numerals: Numerals, starts_table: Callable[[str], bool]
+        self, found: Contents, lines: Lines, numerals: Numerals, starts_table: Callable[[str], bool]
     ) -> None:
         self.found, self.lines, self.numerals = found, lines, numerals
         self.title = ""

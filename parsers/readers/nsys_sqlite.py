@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..contents import Contents, Tally
 from ..errors import ProfilerError
-from ..findings import Findings, Tally
 from ..table import Label, Table
 from .database import Database
 
@@ -28,7 +28,7 @@ def claims(database: Database) -> bool:
     return bool(database.tables & {"StringIds", _KERNELS, "META_DATA_EXPORT", "EXPORT_META_DATA"})
 
 
-def read(database: Database, found: Findings, summary: bool) -> None:
+def read(database: Database, found: Contents, summary: bool) -> None:
     ranges = _range_query(database)
     _tally(database, found, ranges)
     if _KERNELS in database.tables:
@@ -76,7 +76,7 @@ def _range_query(database: Database) -> str | None:
         WHERE e.eventType IN ({_PUSH_POP}, {_START_END})"""
 
 
-def _tally(database: Database, found: Findings, ranges: str | None) -> None:
+def _tally(database: Database, found: Contents, ranges: str | None) -> None:
     totals = 'COUNT(*), TOTAL("end" - start)'
     if "CUPTI_ACTIVITY_KIND_MEMCPY" in database.tables:
         sql = f"SELECT copyKind, {totals}, TOTAL(bytes) FROM CUPTI_ACTIVITY_KIND_MEMCPY GROUP BY 1"

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..findings import ActivityKind, Tally
+from ..contents import ActivityKind, Tally
 from ..header import RULE, Header
 from ..scan import Scan, is_count
 from ..sheet import Plan, read_sheet

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..contents import ActivityKind, Tally
 from ..counters.kinds import kind_of
-from ..findings import ActivityKind, Tally
 from ..header import Header
 from ..names import clean_name
 from ..scan import Scan, is_count

@@ -4,13 +4,13 @@ import json
 
 import numpy as np
 
+from ..contents import ActivityKind, Contents, Tally
 from ..counters.kinds import kind_of
-from ..findings import ActivityKind, Findings, Tally
 from ..names import clean_name
 from ..table import Label, Table
 from .database import Database
 from .rocprof_agents import Agent, describe_devices
-from .rocprof_csv import blocks
+from .rocprof_dispatches import blocks
 
 _TIME = '("end" - start)'
 # As `summarise` does: counts by their mean, ratios weighted by duration, resources by their maximum.
@@ -25,7 +25,7 @@ def claims(database: Database) -> bool:
     return {"rocpd_kernel_dispatch", "kernels"} <= database.tables
 
 
-def read(database: Database, found: Findings, summary: bool) -> None:
+def read(database: Database, found: Contents, summary: bool) -> None:
     counters = _gather_counters(database)
     shape = [f"{part}_{axis}" for part in ("grid", "workgroup") for axis in "xyz"]
     described = database.column_or_null(
@@ -100,7 +100,7 @@ def _agents(database: Database) -> dict[str, Agent]:
     return agents
 
 
-def _tally(database: Database, found: Findings) -> None:
+def _tally(database: Database, found: Contents) -> None:
     if "memory_copies" in database.tables:
         sql = "SELECT name, COUNT(*), TOTAL(duration), TOTAL(size) FROM memory_copies GROUP BY 1"
         found.tallies += [Tally("copies", "trace", str(name), *row) for name, *row in database.query(sql)]

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..counters.rocprof import chip_of
 from ..header import Header, key_of
-from ..source import Lines, opened
+from ..lines import Lines
+from ..source import opened
 from ..table import Table
 
 _FACTS = {

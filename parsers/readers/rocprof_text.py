@@ -5,9 +5,9 @@ import io
 import re
 
 from ..header import Header, key_of
+from ..lines import Lines
 from ..scan import Scan
-from ..source import Lines
-from .rocprof_csv import read_dispatches
+from .rocprof_dispatches import read_dispatches
 
 DISPATCH = re.compile(r"(?:dispatch\[(\d+)\]|Dispatch_ID\((\d+)\)), (?:gpu|GPU)[-_]")
 _FIELD = re.compile(r'([A-Za-z][\w\[\]-]{0,99}) ?\((?:"([^"]*)"|([^()]*))\)')

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..findings import ActivityKind, Tally
+from ..contents import ActivityKind, Tally
 from ..header import Header
 from ..names import clean_name
 from ..numerals import MISSING

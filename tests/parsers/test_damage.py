@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from profcollect.parsers import ParseError, ProfilerError, parse, source
+from profcollect.parsers import ParseError, ProfilerError, lines, parse
 
 SYNTHETIC = Path(__file__).parent / "synthetic"
 TABLES = sorted(SYNTHETIC.glob("*.csv"))
@@ -172,7 +172,7 @@ def test_a_file_with_only_a_complaint_raises_its_cause(log, cause):
         (b"a,b,c\n1,2,3\n", "found no output"),
         (b"SQLite format 3\0" + bytes(200), "damaged"),
         (b"\x1f\x8b" + bytes(30), "stream"),
-        (b"ok\n" + b"x" * (source.MAX_LINE + 1), "line 2: longer than the limit"),
+        (b"ok\n" + b"x" * (lines.MAX_LINE + 1), "line 2: longer than the limit"),
     ],
     ids=["empty", "foreign", "database", "gzip", "endless line"],
 )

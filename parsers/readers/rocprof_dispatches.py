@@ -1,21 +1,18 @@
-"""The CSV files of rocprof v1, v2 and v3, and of rocprof-compute."""
+"""The kernel traces and counter files of rocprof v1, v2 and v3, and of rocprof-compute."""
 
 import re
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
 
 import numpy as np
 
 from ..counters.kinds import kind_of
-from ..findings import ActivityKind, Tally
 from ..header import Header, key_of
 from ..names import clean_name
 from ..scan import Scan, is_count
 from ..sheet import Plan, Sheet, read_sheet
 from ..table import Column, Label, Shape, Table, encode, first_rows
 from .rocprof_agents import agents_beside, describe_devices
-from .traces import tally
 
 _GRID = ("gridsize", "grd")
 _WORKGROUP = ("workgroupsize", "wgr")
@@ -29,7 +26,7 @@ _DESCRIBED = {
     "lds": ("ldsblocksize", "ldsperworkgroup", "groupsegmentsize", "lds"),
     "wave": ("wavesize",),
 }
-_VARYING = {
+VARYING = {
     *_DISPATCH,
     *_START,
     *_END,
@@ -40,7 +37,7 @@ _VARYING = {
     "completens",
     "durationns",
 }
-_NOT_COUNTERS = _VARYING.union(*_DESCRIBED.values(), _GRID, _WORKGROUP) | {
+_NOT_COUNTERS = VARYING.union(*_DESCRIBED.values(), _GRID, _WORKGROUP) | {
     "kernelname", "kind", "queueid", "streamid", "threadid", "tid", "kernelid", "obj", "fbar", "scr", "node",
     "sgpr", "sgprcount", "scratchsize", "scratchperworkitem", "privatesegmentsize", "guid", "unnamed0", "",
     "countername", "countervalue", *(size + axis for size in ("gridsize", "workgroupsize") for axis in "xyz"),
@@ -48,21 +45,9 @@ _NOT_COUNTERS = _VARYING.union(*_DESCRIBED.values(), _GRID, _WORKGROUP) | {
 _MERGED_COUNTERS = 100  # Channels aside, no pass holds this many: it is rocprof-compute's merge of many.
 _CLOCK_SKEW_NS = 1e6  # The GPU's and the host's timestamps can disagree, though never by this much.
 
-_API_NAME = re.compile(r"(?:_*hip[A-Z_]|hsa_|nccl[A-Z]|rocDec|rocJpeg|roctx[A-Z])\w*")
-_COPY_NAME = re.compile(r"async-copy|MEMORY_COPY_\w+|Copy(?:Host|Device)To\w+|FillBuffer")
-_DOMAIN_NAME = re.compile(r"KERNEL_DISPATCH|MEMORY_(?:COPY|ALLOCATION)|SCRATCH_MEMORY|\w+_API(?:_EXT)?")
-
 
 def is_dispatches(header: Header) -> bool:
     return header.has("kernelname") and header.find(*_GRID, "gridsizex", *_START, "countername") is not None
-
-
-def is_summary(header: Header) -> bool:
-    return header.has("name", "calls", "totaldurationns")
-
-
-def is_activity_trace(header: Header) -> bool:
-    return header.has("starttimestamp", "endtimestamp") and header.find("direction", "function") is not None
 
 
 def blocks(items: Shape | None, workgroup: Shape | None) -> Shape | None:
@@ -95,7 +80,7 @@ def read_dispatches(scan: Scan, header: Header) -> None:
         described |= {part + axis: at for axis, at in zip("xyz", axes, strict=False) if at is not None}
 
     numbers = dict.fromkeys([*counters, index["countervalue"]] if long else counters, False)
-    varying = [*numbers, *(at for key, at in index.items() if key in _VARYING)]
+    varying = [*numbers, *(at for key, at in index.items() if key in VARYING)]
     checked = header.has("dispatchns", "beginns", "endns")
     numbers |= dict.fromkeys([index["dispatchns"], index["beginns"]] if checked else [], True)
     v2_counters = header.has("gpuid", "dispatchid", "starttimestamp", "endtimestamp") and bool(counters)
@@ -247,68 +232,3 @@ def _add_resources(scan: Scan, table: Table, rows: Sequence[dict[str, str]], nam
     for key, name in (("wave", "Wave_Size"), ("accum", "Accum_VGPR")):
         if key in names and table.raw:
             table.raw[name] = column(key)
-
-
-def read_summary(scan: Scan, header: Header) -> None:
-    scan.numerals.grouping = False
-    name, calls, width = header.index["name"], header.index["calls"], len(header.names)
-    rows = list(scan.rows(header, lambda row: len(row) == width and is_count(row[calls])))
-    if len(rows) > 1 and rows[-1][name].strip().lower() in ("", "total", "totals", "sum"):
-        launches = scan.numbers([row[calls] for row in rows], "Calls", whole=True)
-        if launches[-1] == launches[:-1].sum():
-            scan.found.warn(
-                f"the last row, {rows.pop()[name]!r}, is the total of the others and was left out"
-            )
-    rows = [row for row in rows if row[name] != "<barrier packet>"]
-    names = [clean_name(row[name]) for row in rows]
-
-    def column(key: str) -> Column:
-        if (at := header.find(key)) is None:
-            return np.full(len(rows), np.nan)
-        return scan.numbers([row[at] for row in rows], header.names[at], whole=key != "averagens")
-
-    counts, totals = column("calls"), column("totaldurationns")
-    kind = _summary_kind(scan.found.path.name.lower() if scan.found.path else "", names)
-    if kind == "kernels":
-        table = Table.of(map(Label, names), "summary")
-        if header.has("averagens"):
-            table.put("duration_ns", column("averagens"), "AverageNs")
-        else:
-            table.put("duration_ns", totals / np.where(counts > 0, counts, np.nan), "TotalDurationNs / Calls")
-        table.put("calls", counts, "Calls")
-        table.extras = {"min_ns": column("minns"), "max_ns": column("maxns")}
-        scan.found.add(table)
-    elif kind:
-        for row in zip(names, counts.tolist(), totals.tolist(), strict=True):
-            scan.found.tallies.append(Tally(kind, "summary", *row))
-
-
-def _summary_kind(file: str, names: list[str]) -> ActivityKind | Literal["kernels"] | None:
-    """All summaries share one header, so the rows' names decide, and failing those the file's."""
-    if all(map(_DOMAIN_NAME.fullmatch, names)) or re.search(
-        r"(domain|allocation|scratch_memory)_stats", file
-    ):
-        return None  # Totals of the other summaries.
-    if all(map(_COPY_NAME.fullmatch, names)) or "copy_stats" in file:
-        return "copies"
-    if re.search(r"(marker(_api)?|roctx)_stats", file):
-        return "nvtx_ranges"
-    if re.search(r"kernel_stats|\.stats\.", file):
-        return "kernels"
-    api = all(map(_API_NAME.fullmatch, names)) or re.search(r"(hip|hsa|api)_stats", file)
-    return "api_calls" if api else "kernels"
-
-
-def read_activity_trace(scan: Scan, header: Header) -> None:
-    """Copies, API calls or ROCTx ranges, a row for each."""
-    scan.numerals.grouping = False
-    name = header.index["direction" if header.has("direction") else "function"]
-    span = header.index["starttimestamp"], header.index["endtimestamp"]
-    group = [name, *([header.index["domain"]] if header.has("domain") else [])]
-    varying = [at for key, at in header.index.items() if key in _VARYING]
-    sheet = read_sheet(scan, header, Plan(name, span[0], varying, {}, {"name": group}, span))
-    codes, distinct = sheet.groups["name"]
-    marker = any(cells[-1].startswith("MARKER") for cells in distinct)
-    kind: ActivityKind = "copies" if header.has("direction") else "nvtx_ranges" if marker else "api_calls"
-    assert sheet.elapsed is not None
-    tally(scan, kind, [cells[0] for cells in distinct], codes, sheet.elapsed, None)

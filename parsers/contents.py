@@ -22,7 +22,7 @@ class Tally(NamedTuple):
 
 
 @dataclass
-class Findings:
+class Contents:
     name: str
     """The file, as messages name it."""
     path: Path | None = None

@@ -1,0 +1,52 @@
+"""Every profiler file in a folder, and an account of the files that are left out."""
+
+import re
+from pathlib import Path
+
+from .contents import Contents
+from .detect import read_file
+from .errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
+
+_NAMED_FILES = 5
+
+
+def read_folder(folder: Path, decimal: str | None) -> tuple[list[Contents], list[str]]:
+    paths = [path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".")]
+    paths.sort(key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), str(path)))
+    files, failures, foreign = [], [], []
+    for path in paths:
+        if _exported(path):
+            continue
+        try:
+            files.append(read_file(path, str(path), decimal, summary=False))
+        except DeviceFileError:
+            continue  # Read along with the files that it describes.
+        except UnknownFormatError:
+            foreign.append(str(path.relative_to(folder)))
+        except ParseError as error:
+            failures.append(error)
+    if not files:
+        explained = [error for error in failures if isinstance(error, ProfilerError)] or failures
+        raise (
+            explained[0]
+            if explained
+            else UnknownFormatError(f"{folder}: no profiler's output in this folder")
+        )
+    warnings = [warning for found in files for warning in found.warnings]
+    warnings += [f"{error} (this file was left out)" for error in failures]
+    if foreign:
+        more = f" and {len(foreign) - _NAMED_FILES} more" if len(foreign) > _NAMED_FILES else ""
+        warnings.append(
+            f"{folder}: not read, being no profiler's table: {', '.join(foreign[:_NAMED_FILES])}{more}"
+        )
+    return files, warnings
+
+
+def _exported(path: Path) -> bool:
+    """Whether this is an nsys report with an up-to-date export beside it, which needs no nsys to read."""
+    export = path.with_suffix(".sqlite")
+    return (
+        path.suffix in (".nsys-rep", ".qdrep")
+        and export.exists()
+        and export.stat().st_mtime >= path.stat().st_mtime
+    )
