@@ -9,6 +9,8 @@ from .errors import ParseError, UnknownFormatError
 from .readers import (
     database,
     native,
+    nsys_sqlite,
+    rocpd,
 )
 from .source import head, on_disk, opened
 from .text import read_text
@@ -44,3 +46,21 @@ def _read(file: IO[bytes], source: Path | IO[Any], name: str, decimal: str | Non
     if start.startswith(b"PK\3\4"):
         raise UnknownFormatError(f"{name}: a zip archive or a workbook; unpack it, or save the sheet as CSV")
     return read_text(file, name, path, decimal)
+
+
+def _read_database(path: Path, found: Contents, summary: bool) -> Contents:
+    with database.open_database(path, found.name) as opened_database:
+        for profiler, reader in (("rocprof", rocpd), ("nsys", nsys_sqlite)):
+            if reader.claims(opened_database):
+                found.profilers.add(profiler)
+                reader.read(opened_database, found, summary)
+                return found
+        if "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL" in opened_database.tables:
+            raise ParseError(
+                f"{found.name}: parse the output of `nvprof --import-profile FILE --csv` instead"
+            )
+        if "KERN" in opened_database.tables:
+            raise UnknownFormatError(
+                f"{found.name}: rocprof v1's working database; parse the CSV of this name"
+            )
+    raise UnknownFormatError(f"{found.name}: an SQLite database, but neither an nsys export nor rocpd")

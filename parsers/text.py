@@ -12,14 +12,11 @@ from .header import Header
 from .lines import Lines
 from .numerals import AmbiguousNumberError, Numerals
 from .readers import (
-    database,
     ncu_csv,
     ncu_text,
-    nsys_sqlite,
     nsys_text,
     nvprof,
     oclgrind,
-    rocpd,
     rocprof_dispatches,
     rocprof_summaries,
     rocprof_text,
@@ -78,24 +75,6 @@ def read_text(file: IO[bytes], name: str, path: Path | None, decimal: str | None
         numerals.final = True
         found = _read_once(file, Contents(name, path), numerals)
     return found
-
-
-def _read_database(path: Path, found: Contents, summary: bool) -> Contents:
-    with database.open_database(path, found.name) as opened_database:
-        for profiler, reader in (("rocprof", rocpd), ("nsys", nsys_sqlite)):
-            if reader.claims(opened_database):
-                found.profilers.add(profiler)
-                reader.read(opened_database, found, summary)
-                return found
-        if "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL" in opened_database.tables:
-            raise ParseError(
-                f"{found.name}: parse the output of `nvprof --import-profile FILE --csv` instead"
-            )
-        if "KERN" in opened_database.tables:
-            raise UnknownFormatError(
-                f"{found.name}: rocprof v1's working database; parse the CSV of this name"
-            )
-    raise UnknownFormatError(f"{found.name}: an SQLite database, but neither an nsys export nor rocpd")
 
 
 def _read_once(file: IO[bytes], found: Contents, numerals: Numerals) -> Contents:
