@@ -1,7 +1,8 @@
 """The program that runs a `kernel` or `function` case, as an ordinary child that any profiler can wrap.
 
-    python -m profcollect.kernels.harness JOB.json validate|time|trace|counters|simulation
+    python -m profcollect.kernels.harness JOB.json validate|time|trace|counters|simulation [--warm-up]
 
+--warm-up runs one more iteration first, for a profiler that counts with warm caches.
 It prints one line that starts with RESULT_MARK. A wrong answer or a declined case still exits 0.
 """
 
@@ -85,7 +86,7 @@ def _kernels(job: dict[str, Any], iterations: list["Iteration"]) -> list[dict[st
     ]
 
 
-def _measure(job: dict[str, Any], mode: str) -> dict[str, Any]:
+def _measure(job: dict[str, Any], mode: str, *, extra_warm_up: bool) -> dict[str, Any]:
     if "function" not in job:
         # Most of a short process is imports: the collector would only slow them, and interrupt timing.
         gc.disable()
@@ -106,16 +107,17 @@ def _measure(job: dict[str, Any], mode: str) -> dict[str, Any]:
             workload.iterate()
         return {"metrics": workload.check(), "timed": workload.timed}
     if mode != "time":
-        for _ in range(sum(profiled_iterations(mode, job["iterations"]))):
+        warm_up, measured = profiled_iterations(mode, job["iterations"])
+        for _ in range(extra_warm_up + warm_up + measured):
             workload.iterate()
         return RESETS if isinstance(workload, FunctionWorkload) and workload.resets else {}
     return _time(workload, job)
 
 
-def main(job_file: str, mode: str) -> int:
+def main(job_file: str, mode: str, *flags: str) -> int:
     job = json.loads(Path(job_file).read_bytes())
     try:
-        result = _measure(job, mode)
+        result = _measure(job, mode, extra_warm_up="--warm-up" in flags)
     except WrongAnswer as error:
         result = {"status": "invalid", "cause": str(error)}
     except (Unsupported, NotImplementedError) as error:

@@ -3,8 +3,9 @@
 import os
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from profcollect import tools
 from profcollect.parsers.names import short_name
 from profcollect.parsers.record import Record
 from profcollect.results.entries import Device, Role
+from profcollect.results.kernels import calls
 from profcollect.spec.profiling import KernelChoice, ProfilerSettings
 
 if TYPE_CHECKING:
@@ -42,7 +44,8 @@ class NoKernel(ProfilerFailure):
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(name[:80] for name in names[:_NAMES_LISTED]) + ", ..." * (len(names) > _NAMES_LISTED)
+    first = ", ".join(name[:80] for name in names[:_NAMES_LISTED])
+    return f"{first}, ..." if len(names) > _NAMES_LISTED else first
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Context:
     in_harness: bool = False
     """A `kernel` or `function` target, run by our own harness."""
     is_kernel: bool = False
+    """A `kernel` target, whose launches are known."""
     metrics: frozenset[str] = frozenset()
     """The measured metrics that reports and formulas need."""
     counters: frozenset[str] = frozenset()
@@ -60,6 +64,7 @@ class Context:
     auto: bool = False
     """Nobody named the profiler, so it may leave to others what they do better."""
     times_by_counters: bool = False
+    """The spec says `timing: counters`."""
     folder: Path = Path()
     """The spec's, from which relative paths start."""
 
@@ -82,8 +87,15 @@ class Job:
     shapes_vary: bool = False
     """The trace shows a kernel with several grids or blocks, whose first launches are no fair sample."""
 
+    def with_warm_up(self) -> "Job":
+        """A `kernel` target's counter pass, with an iteration before the one that counts."""
+        warm_up = Counter(launch["name"] for launch in self.launches)
+        return replace(self, argv=[*self.argv, "--warm-up"], warm_up=warm_up)
+
 
 class Invocation(NamedTuple):
+    """One command of a pass. `env` adds to the case's."""
+
     argv: list[str]
     env: dict[str, str] = {}  # noqa: RUF012 (never changed)
     stdout: Path | None = None
@@ -113,24 +125,24 @@ class Reading:
     """Every kernel's name, selected or not, to show when none matched."""
     warnings: list[str] = field(default_factory=list)
     capped: bool = False
+    """Some launches may have gone uncounted."""
     metrics: dict[str, float] = field(default_factory=dict)
     """Figures for the whole process, outside any kernel."""
 
     @classmethod
     def of(cls, profile: "Profile", job: Job) -> "Reading":
         """The job's kernels out of a profile that holds every launch."""
-        seen = [record.kernel for record in profile.without_raw().summary()]
-        chosen = select(profile, job.kernels) if seen else profile
+        launched = {record.kernel: calls(record) for record in profile.without_raw().summary()}
+        chosen = select(profile, job.kernels) if launched else profile
         kernels = list(chosen.summary())
         if any(job.warm_up.values()):
+            skips = {record.kernel: _warm_ups(record.kernel, launched, job.warm_up) for record in kernels}
             kernels = [
-                warm
-                for record in kernels
-                for warm in chosen.select(
-                    [f"^{re.escape(record.kernel)}$"], skip=_warm_ups(record.kernel, job.warm_up)
-                ).summary()
+                record
+                for kernel, skip in skips.items()
+                for record in chosen.select([f"^{re.escape(kernel)}$"], skip=skip).summary()
             ]
-        return cls(kernels, seen, list(profile.warnings))
+        return cls(kernels, list(launched), list(profile.warnings))
 
 
 def name_pattern(declared: str) -> str:
@@ -139,9 +151,17 @@ def name_pattern(declared: str) -> str:
     return rf"^(void )?(\w+::)*{re.escape(name)}\b|^_Z\w*{len(name)}{re.escape(name)}"
 
 
-def _warm_ups(kernel: str, counts: Mapping[str, int]) -> int:
-    fitting = [count for name, count in counts.items() if re.search(name_pattern(name), kernel)]
-    return max(fitting, default=0)
+def _warm_ups(kernel: str, launched: Mapping[str, float], declared: Mapping[str, int]) -> int:
+    """How many of a printed kernel's launches are warm-up.
+
+    Only a function's own name is the same in the spec and in every tool. Each iteration is alike, so the
+    instances of a template share the function's warm-up launches as they share all of its launches.
+    """
+
+    def of_its_function(counts: Mapping[str, float]) -> float:
+        return sum(count for name, count in counts.items() if short_name(name) == short_name(kernel))
+
+    return round(of_its_function(declared) * launched[kernel] / of_its_function(launched))
 
 
 def select(profile: "Profile", choice: KernelChoice) -> "Profile":
@@ -150,6 +170,8 @@ def select(profile: "Profile", choice: KernelChoice) -> "Profile":
 
 
 class Profiler(ABC, Generic[S]):
+    """One tool, for one target. `settings` are the spec's keys for it, checked by `Settings`."""
+
     name: ClassVar[str]
     roles: tuple[Role, ...]
     """A pass for each: `trace` gives times, `counters` and `simulation` give counts."""

@@ -16,7 +16,8 @@ from profcollect.spec.problems import suggest
 from profcollect.spec.profiling import ProfilerSettings
 
 PROCESS_TOTALS = ("kernel_ns", "copy_ns", "launch_ns")
-_WITHOUT_COUNTERS = {"duration_ns", "calls", "registers_per_thread", "shared_memory_bytes", *PROCESS_TOTALS}
+TRACED_METRICS = {"duration_ns", "calls", "registers_per_thread", "shared_memory_bytes", *PROCESS_TOTALS}
+"""What a trace gives, with no counter pass."""
 
 
 def _check_metric(name: str) -> str:
@@ -54,7 +55,7 @@ def raw_counters(settings: CounterSettings, context: Context, spelling: str) -> 
 def times_suffice(settings: CounterSettings, context: Context) -> bool:
     """Whether the spec says what it wants, and a trace gives all of that."""
     extra = settings.metrics or settings.counters or context.counters or context.times_by_counters
-    return bool(context.metrics) and context.metrics <= _WITHOUT_COUNTERS and not extra
+    return bool(context.metrics) and context.metrics <= TRACED_METRICS and not extra
 
 
 def check_counts(

@@ -124,31 +124,35 @@ class Ncu(VendorTool[NcuSettings]):
         # Launches outside an NVTX range may use up a kernel's invocation numbers.
         return launches or (None if job.shapes_vary or job.kernels.nvtx is not None else DEFAULT_LAUNCHES)
 
+    def _warms_up(self, job: Job) -> bool:
+        """A `kernel` target's one iteration would find the caches cold. A user's filter picks its own."""
+        return self.settings.cache == "warm" and bool(job.launches) and not self.is_given(*_OWN_FILTERS)
+
+    def _isolation(self) -> list[str]:
+        """Files in the working folder or the home would change the options and rename kernels."""
+        options = [] if "--config-file" in self._refused else ["--config-file off"]
+        return [*options, "--rename-kernels off"] if self.knows("--rename-kernels") else options
+
     def commands(self, job: Job) -> list[Invocation]:
-        # Files in the working folder or the home would change the options and rename kernels.
-        known = ["--config-file off"] * ("--config-file" not in self._refused)
-        known += ["--rename-kernels off"] * self.knows("--rename-kernels")
-        replay = ("--replay-mode application", "--cache-control none") * (self.settings.cache == "warm")
-        nvtx = ("--nvtx",) * (job.kernels.nvtx is not None)
-        options = self.unless_given(*known, "--target-processes all", "--clock-control none", *replay, *nvtx)
-        options += ["--metrics", ",".join(self._counters())]
+        defaults = [*self._isolation(), "--target-processes all", "--clock-control none"]
+        if self.settings.cache == "warm":
+            defaults += ["--replay-mode application", "--cache-control none"]
+        if job.kernels.nvtx is not None:
+            defaults.append("--nvtx")
+        options = [*self.unless_given(*defaults), "--metrics", ",".join(self._counters())]
         options += [word for section in self.settings.sections for word in ("--section", section)]
-        if self._may_filter:
+        if self._warms_up(job):
+            job = job.with_warm_up()  # unfiltered, since reading needs every launch to tell the warm-up
+        elif self._may_filter:
             options += launch_filters(job.kernels, self._cap(job))
         options += [*self.settings.args, "--export", literal(job.folder / "report"), "--force-overwrite"]
         tool = [*self.launcher, self.program]
+        collect = Invocation([*tool, *options, *job.argv])
+        printing = [*tool, *" ".join(self._isolation()).split()]
+        printing += ["--import", str(_report(job)), "--csv", "--page", "raw"]
         # Base units round ratios to two decimals and scaled units round counts, so both are printed.
-        printing = [*tool, *" ".join(known).split(), "--import", str(_report(job)), "--csv", "--page", "raw"]
-        return [
-            Invocation([*tool, *options, *job.argv]),
-            *(
-                Invocation(
-                    [*printing, "--print-units", units, "--log-file", str(_page(job, units))],
-                    {"LC_ALL": "C"},
-                )
-                for units in _UNITS
-            ),
-        ]
+        pages = [["--print-units", units, "--log-file", str(_page(job, units))] for units in _UNITS]
+        return [collect, *(Invocation([*printing, *page], {"LC_ALL": "C"}) for page in pages)]
 
     def read(self, job: Job, output: str) -> Reading:
         from profcollect.parsers.readers.native import write_most_exact
@@ -163,7 +167,11 @@ class Ncu(VendorTool[NcuSettings]):
         write_most_exact(base, auto, merged)
         if not merged.stat().st_size or (profile := parsed(merged)) is None:
             return Reading([])
-        reading = Reading.of(profile, job)
+        reading = Reading.of(profile, job.with_warm_up() if self._warms_up(job) else job)
+        if self.settings.cache == "warm" and self.context.in_harness and not self._warms_up(job):
+            reading.warnings.append(
+                "`cache: warm` counted a first iteration, which no earlier one has warmed"
+            )
         asked = self._counters()
         if self._chip is None and not self._available:
             # Both spellings of the DRAM counters were tried, and a chip has one.
@@ -196,9 +204,8 @@ class Ncu(VendorTool[NcuSettings]):
         if re.search(r"No \w+ were profiled", said):
             available = output.partition("Available Kernels:")[2]
             return NoKernel(re.findall(r"^\s*\d+\. (.*\S)", available, re.MULTILINE))
-        if (
-            _page(job, _UNITS[0]).exists() or "Could not open report" in output
-        ):  # so the program's own run ended well
+        reached_the_import = _page(job, _UNITS[0]).exists() or "Could not open report" in output
+        if reached_the_import:
             return ProfilerFailure(
                 "it ended without an error and left no report; a launcher must share the results folder"
             )

@@ -20,7 +20,7 @@ def launch_filters(choice: KernelChoice, cap: int | None) -> list[str]:
     if names or cap:
         # Beside --kernel-id, --kernel-name is ignored.
         invocations = f"^({up_to(choice.skip + cap)})$" if cap else ""
-        identifier = f"::{'regex:' * bool(names)}{names}:{invocations}"
+        identifier = f"::regex:{names}:{invocations}" if names else f":::{invocations}"
         options += ["--kernel-name-base", "demangled", "--kernel-id", identifier]
     if choice.nvtx is not None:
         options += [word for text in _ranges(choice.nvtx) for word in ("--nvtx-include", text)]

@@ -10,11 +10,11 @@ from profcollect.profilers.vendor import VendorTool, capability, known_failure, 
 from profcollect.spec.profiling import ProfilerSettings
 
 OLDEST_GPU = 6.0  # Pascal
-_ALWAYS = ("--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none")
+# Each with its short form, if it has one.
+_ALWAYS = {"--trace=cuda,nvtx": "-t", "--sample=none": "-s", "--cpuctxsw=none": ""}
 # By default, kernels inside a CUDA graph go unlisted, and tracing events adds false dependencies.
 _WHERE_KNOWN = ("--cuda-graph-trace=node", "--cuda-event-trace=false")
 _FORCE = "--force-overwrite=true"
-_SHORT = {"--trace": "-t", "--sample": "-s"}
 
 
 class Nsys(VendorTool[ProfilerSettings]):
@@ -35,7 +35,7 @@ class Nsys(VendorTool[ProfilerSettings]):
 
     def commands(self, job: Job) -> list[Invocation]:
         known = [flag for flag in _WHERE_KNOWN if self.knows(flag.partition("=")[0])]
-        flags = [flag for flag in _ALWAYS if not self.is_given(_SHORT.get(flag.partition("=")[0], flag))]
+        flags = [flag for flag, short in _ALWAYS.items() if not (short and self.is_given(short))]
         tool, report = [*self.launcher, self.program], job.folder / "report"
         options = [
             *self.unless_given(*flags, *known),

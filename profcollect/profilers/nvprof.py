@@ -44,13 +44,19 @@ class Nvprof(VendorTool[CounterSettings]):
         self._chip = table.chip_of(str(self._capability)) if self._capability else None
         self._events: frozenset[str] = frozenset()
         self._metrics: frozenset[str] = frozenset()
+        self.roles = self._needed_roles()
+
+    def _needed_roles(self) -> tuple[Role, ...]:
         known = self._capability or 0
-        traces, counts = True, known < _NO_COUNTERS_FROM and not times_suffice(settings, context)
-        if context.auto and known < _REFUSED_FROM:
-            # It does only what its successors cannot, or are not installed to do.
-            traces = known < nsys.OLDEST_GPU or not find_tool("nsys")
-            counts = counts and (known < ncu.OLDEST_GPU or not find_tool("ncu"))
-        self.roles = tuple(role for role, on in zip(Nvprof.roles, (traces, counts), strict=True) if on)
+        # Under `auto` it does only what its successors cannot, or are not installed to do.
+        yields = self.context.auto and known < _REFUSED_FROM
+        roles: list[Role] = []
+        if not (yields and known >= nsys.OLDEST_GPU and find_tool("nsys")):
+            roles.append("trace")
+        can_count = known < _NO_COUNTERS_FROM and not times_suffice(self.settings, self.context)
+        if can_count and not (yields and known >= ncu.OLDEST_GPU and find_tool("ncu")):
+            roles.append("counters")
+        return tuple(roles)
 
     def suits(self) -> bool:
         known = self._capability

@@ -14,6 +14,7 @@ from profcollect.spec.fields import Seconds, doc
 from profcollect.spec.profiling import ProfilerSettings
 
 _SAMPLED_GROUPS = 2  # the first and the last
+_LINE_BYTES = 2**20
 _KERNEL_ERROR = re.compile(
     r"^(Invalid (read|write) of size.*|Work-group divergence.*|OCLGRIND FATAL ERROR.*)", re.M
 )
@@ -60,9 +61,10 @@ class Oclgrind(Profiler[OclgrindSettings]):
                 "Oclgrind is not installed: install profcollect's `cpu` extra, or `apt install oclgrind`",
                 lasting=True,
             )
-        answer = self.ask(self._program or "oclgrind", "--version")
+        program = self._program or "oclgrind"
+        answer = self.ask(program, "--version")
         if not (found := re.search(r"Oclgrind (\S+)", answer)):
-            raise ProfilerFailure(f"{self._program} is not Oclgrind: {answer.strip()[:200]}", lasting=True)
+            raise ProfilerFailure(f"{program} is not Oclgrind: {answer.strip()[:200]}", lasting=True)
         return found[1]
 
     def commands(self, job: Job) -> list[Invocation]:
@@ -79,12 +81,8 @@ class Oclgrind(Profiler[OclgrindSettings]):
         from profcollect.parsers import parse
 
         counts = job.folder / "counts.txt"
-        with counts.open("rb") as file:
-            if not any(
-                b"Instructions executed for kernel" in line
-                for line in iter(lambda: file.readline(2**20), b"")
-            ):
-                return Reading([])
+        if not _holds_counts(counts):
+            return Reading([])
         profile = parse(counts)
         reading = Reading.of(profile, job)
         if self.settings.sample:
@@ -92,6 +90,13 @@ class Oclgrind(Profiler[OclgrindSettings]):
         if error := _KERNEL_ERROR.search(output):
             reading.warnings.append(f"Oclgrind found a fault in the kernel: {error[1]}")
         return reading
+
+
+def _holds_counts(output: Path) -> bool:
+    """The program's own output is in there too, and may be large and have no line ends."""
+    with output.open("rb") as file:
+        lines = iter(lambda: file.readline(_LINE_BYTES), b"")
+        return any(b"Instructions executed for kernel" in line for line in lines)
 
 
 def _wheel_library() -> str | None:

@@ -157,7 +157,7 @@ class Rocprof(VendorTool[RocprofSettings]):
             exclude = [*job.kernels.exclude, _RUNTIME_KERNEL]
             job = replace(job, kernels=job.kernels.model_copy(update={"exclude": exclude}))
         reading = Reading.of(profile, job)
-        if not any(not _RUNTIME_KERNEL.search(name) for name in reading.seen):
+        if all(map(_RUNTIME_KERNEL.search, reading.seen)):
             reading.seen = []  # copies alone are no kernel to suggest
         if job.role == "trace":
             reading.metrics = process_totals(profile, _RUNTIME_KERNEL)

@@ -11,7 +11,7 @@ from profcollect.profilers.base import Invocation
 PROGRAMS = {3: "rocprofv3", 2: "rocprofv2", 1: "rocprof"}
 # What survives the shell scripts of v1 and v2, which split words again and pass them to `eval`.
 _PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
-_HERE = "\0"
+_HERE = "\0"  # stands for the pass's folder; no real argument can hold it
 # Hidden, so that a parser of the folder passes over them.
 _COUNTERS, _SCRIPT = ".counters.txt", ".program.sh"
 
@@ -28,17 +28,8 @@ def invocation(tool: Tool, argv: list[str], folder: Path, counters: Sequence[str
     """A trace, or with `counters` one pass, written into `folder`."""
     files = {folder / _COUNTERS: f"pmc: {' '.join(counters)}\n"} if counters else {}
     if tool.generation == 3:
-        options = ["--kernel-trace", "--memory-copy-trace", *filter(tool.knows, ["--hip-runtime-trace"])]
-        if counters:
-            # Only ROCm 6.2's help lists an input file and no --pmc.
-            has_pmc = tool.knows("--pmc") or not (tool.knows("--input") or tool.knows("-i"))
-            options = ["--pmc", *counters] if has_pmc else ["-i", str(folder / _COUNTERS)]
-        # The default format is a database from ROCm 7 on, and child processes would share a fixed name.
-        options += ["--output-format", "csv", "-d", str(folder), "-o", "run_%pid%"]
-        command = [*tool.launcher, tool.program, *tool.args, *options, "--", *argv]
         # Its scratch files would otherwise stay in the working folder when it is killed.
-        return Invocation(command, {"ROCPROF_TMPDIR": str(folder)}, files=files)
-
+        return Invocation(_v3(tool, argv, folder, counters), {"ROCPROF_TMPDIR": str(folder)}, files=files)
     if not all(map(_PLAIN.fullmatch, argv)):
         files[folder / _SCRIPT] = f"#!/bin/sh\nexec {shlex.join(argv)}\n"
         argv = ["/bin/sh", f"{_HERE}/{_SCRIPT}"]
@@ -47,9 +38,22 @@ def invocation(tool: Tool, argv: list[str], folder: Path, counters: Sequence[str
         # Without -o, each process names its file after its id.
         options = [*(options or ["--kernel-trace"]), "--plugin", "file", "-d", _HERE]
     else:
-        options += ["--timestamp", "on", *["-t", _HERE] * tool.knows("-t"), "-o", f"{_HERE}/results.csv"]
+        scratch = ["-t", _HERE] if tool.knows("-t") else []
+        options += ["--timestamp", "on", *scratch, "-o", f"{_HERE}/results.csv"]
     command = _placed([tool.program, *tool.args, *options, *argv], folder)
     return Invocation([*tool.launcher, *command], files=files)
+
+
+def _v3(tool: Tool, argv: list[str], folder: Path, counters: Sequence[str]) -> list[str]:
+    if not counters:
+        options = ["--kernel-trace", "--memory-copy-trace", *filter(tool.knows, ["--hip-runtime-trace"])]
+    elif not tool.knows("--pmc") and (tool.knows("--input") or tool.knows("-i")):  # ROCm 6.2
+        options = ["-i", str(folder / _COUNTERS)]
+    else:
+        options = ["--pmc", *counters]
+    # The default format is a database from ROCm 7 on, and child processes would share a fixed name.
+    options += ["--output-format", "csv", "-d", str(folder), "-o", "run_%pid%"]
+    return [*tool.launcher, tool.program, *tool.args, *options, "--", *argv]
 
 
 def _placed(words: list[str], folder: Path) -> list[str]:

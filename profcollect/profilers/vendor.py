@@ -27,6 +27,7 @@ class VendorTool(Profiler[S]):
     reserved: ClassVar[Mapping[str, str]] = {}
     """Options that `args` may not hold, each with the reason."""
     help: str | None = None
+    """What a probe got for --help."""
 
     @cached_property
     def found(self) -> str | None:
@@ -78,7 +79,9 @@ class VendorTool(Profiler[S]):
         return None
 
     def is_given(self, *options: str) -> bool:
-        return any(word.partition("=")[0] in options for word in self.settings.args)
+        """Whether `args` holds one of these, as `--long value`, `--long=value`, `-s value` or `-svalue`."""
+        given = (word.partition("=")[0] if word.startswith("--") else word[:2] for word in self.settings.args)
+        return any(option in options for option in given)
 
     def unless_given(self, *defaults: str) -> list[str]:
         """The words of each `--option value` that `args` does not set, since the tools refuse repeats."""

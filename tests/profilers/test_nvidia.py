@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from standins.gpu import duration_ns
 from standins.profilers import install, model
 
 from profcollect import ProfcollectError
@@ -167,11 +168,12 @@ def test_warm_caches_replay_the_application_and_args_replace_defaults(nvidia):
     assert (case.status, chosen) == ("ok", ["application", "none", "base"])
 
 
-def test_a_users_own_launch_filter_is_not_taken_for_the_whole_program(nvidia):
-    case = nvidia.case("""
+@pytest.mark.parametrize("args", ["--launch-count 2", "--launch-count=2", "-c2"])
+def test_a_users_own_launch_filter_is_not_taken_for_the_whole_program(nvidia, args):
+    case = nvidia.case(f"""
         command: ./app 'k 8'
         iterations: 1
-        profilers: {ncu: {args: --launch-count 2}}
+        profilers: {{ncu: {{args: {args}}}}}
     """)
     assert ("instructions" in case.metrics, case.kernels[0].metrics["instructions"]) == (False, ONE)
 
@@ -299,3 +301,47 @@ def test_nvprof_joins_events_and_metrics_and_weights_ratios_by_traced_time(lab, 
 def test_bad_settings_name_their_line(lab, settings, message):
     with pytest.raises(ProfcollectError, match=f"spec.yaml:2.*{message}"):
         lab.run(f"command: ./app\nprofilers: {{{settings}}}")
+
+
+INSTANCES = """
+iterations: 4
+peaks: never
+kernel:
+  source: k.cu
+  buffers: {data: {shape: 32}}
+  blocks: 1
+  threads: 32
+  launches:
+    - {name: add<1>, args: [data, 1], each: {turn: [1, 2, 3]}}
+    - {name: add<2>, args: [data, 1]}
+"""
+ADD = "template <int N> __global__ void add(float *data, int steps) { data[threadIdx.x] += N; }"
+
+
+def test_each_instance_of_a_template_loses_only_its_own_warm_up(nvidia):
+    nvidia.project.write("k.cu", ADD)
+    case = nvidia.case(INSTANCES + "timing: trace")
+    assert case.metrics["duration_ns"] == 4 * duration_ns(32)
+    assert case.metrics["instructions"] == 4 * model.counts(32, 1).instructions
+
+
+@pytest.mark.parametrize(
+    ("keys", "launches", "hit_rate"),
+    [
+        ("profilers: {ncu: {cache: cold}}", 4, model.L2_HITS),
+        ("profilers: {ncu: {cache: warm}}", 4, model.WARM_L2_HITS),
+        ("profilers: {ncu: {cache: warm}}\nkernels: {include: 'add<2>'}", 1, model.WARM_L2_HITS),
+    ],
+)
+def test_with_warm_caches_a_kernel_is_counted_after_a_warm_up(nvidia, keys, launches, hit_rate):
+    nvidia.project.write("k.cu", ADD)
+    case = nvidia.case(INSTANCES + keys)
+    assert (case.metrics["l2_hit_rate"], case.warnings) == (pytest.approx(hit_rate), [])
+    assert case.metrics["instructions"] == launches * model.counts(32, 1).instructions
+
+
+def test_a_function_is_warned_that_nothing_warmed_its_counted_iteration(nvidia):
+    nvidia.project.write("work.py", "import os\ndef make(): return lambda: os.system('./app \"k 1\"')")
+    case = nvidia.case("{function: work.py:make, iterations: 1, profilers: {ncu: {cache: warm}}}")
+    assert case.metrics["l2_hit_rate"] == pytest.approx(model.L2_HITS)
+    assert "no earlier one has warmed" in case.warnings[0]

@@ -4,6 +4,8 @@ import math
 from types import SimpleNamespace
 
 IPC, OCCUPANCY, L1_HITS, L2_HITS = 1.283302, 0.71234567, 0.5, 0.75
+# A launch finds what an earlier one of its kernel left in the cache, unless the profiler flushes it.
+WARM_L2_HITS = 0.99
 REGISTERS, SHARED_BYTES = 32, 2048
 COPY_NS, LAUNCH_CALL_NS = 5000, 3000
 # Counting slows a kernel, which shows where a time came from.

@@ -34,6 +34,7 @@ def counters(launch):
     """Every counter of the chip, with its value and unit."""
     count, op = model.of_launch(launch), "op_" * (CAPABILITY >= 120)
     memory, flop = "l1tex__t_sectors_pipe_lsu_mem_global_op", "smsp__sass_thread_inst_executed_op"
+    l2_hits = model.WARM_L2_HITS if launch.get("is_warm") else model.L2_HITS
     known = {
         "gpu__time_duration.sum": (launch["duration_ns"] * model.SLOWDOWN, "ns"),
         "smsp__inst_executed.sum": (count.instructions, "inst"),
@@ -55,7 +56,7 @@ def counters(launch):
         f"dram__bytes_{op}read.sum": (count.read_bytes, "byte"),
         f"dram__bytes_{op}write.sum": (count.written_bytes, "byte"),
         "l1tex__t_sector_hit_rate.pct": (100 * model.L1_HITS, "%"),
-        "lts__t_sector_hit_rate.pct": (100 * model.L2_HITS, "%"),
+        "lts__t_sector_hit_rate.pct": (100 * l2_hits, "%"),
         "l1tex__t_sectors.sum": (count.load_transactions + count.store_transactions, "sector"),
         "lts__t_sectors.sum": (count.load_transactions, "sector"),
         "launch__registers_per_thread": (model.REGISTERS, "register/thread"),
@@ -77,6 +78,7 @@ def refuse(message):
 
 
 def ncu(arguments):
+    arguments = [re.sub(r"^-c(\d+)$", r"--launch-count=\1", word) for word in arguments]
     options, program = read_options(arguments, OPTIONS, FLAGS, refuse, ("--section", "--nvtx-include"))
     if "--version" in options:
         leave(0, "NVIDIA (R) Nsight Compute Command Line Profiler\nVersion 2025.2.1.0 (synthetic)")
@@ -123,7 +125,8 @@ def _collect(options, program):
             and re.fullmatch(identifier[2] or ".*", str(seen[key]))
             and (not ranges or ("--nvtx" in options and f"{launch.get('nvtx')}/" in ranges))
         ):
-            known = counters(launch)
+            is_warm = seen[key] > 1 and options.get("--cache-control") == ["none"]
+            known = counters(launch | {"is_warm": is_warm})
             values = {counter: known.get(counter, ("n/a", "")) for counter in names}
             kept.append(launch | {"kernel": name, "values": values, "has_nvtx": "--nvtx" in options})
     kept = kept[: int(options.get("--launch-count", [len(kept)])[0])]
