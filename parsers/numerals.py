@@ -9,6 +9,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from enum import Enum, auto
 
 import numpy as np
 
@@ -25,10 +26,23 @@ _SPACED = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f\u2009\ufffd]+(?=\d{3}(?!\d))
 _PLAIN = re.compile(r"[-+]?(?:\d+|(?=[.,]\d))(?:([.,])(\d*))?([eE][-+]?\d{1,3})?", re.ASCII)
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d*)?", re.ASCII)
-_FIXED_DECIMALS = 6  # ncu prints these with a dot in every locale.
+_FIXED_DECIMALS = 6  # ncu prints these with a dot in every locale; rocprof prints no fewer.
 _MAX_DIGITS = 64
 _FEW = 50  # Cells that are read sooner one by one than in arrays.
 _BATCH = 1 << 14  # Cells whose arrays stay in the processor's cache.
+
+
+class Style(Enum):
+    """How the profiler prints numbers in the table in hand, whatever a spreadsheet has made of them since."""
+
+    PLAIN = auto()
+    """No grouping, and a decimal point."""
+    GROUPED = auto()
+    """Grouped by the locale, as in ncu's output and nsys's columns."""
+    MIXED = auto()
+    """No grouping, and both marks can be decimal in one file, as in nsys's CSV under a German locale."""
+    COUNTERS = auto()
+    """No grouping, and never three decimals, so that `12.800` among rocprof's counters was edited."""
 
 
 class AmbiguousNumberError(Exception):
@@ -37,37 +51,55 @@ class AmbiguousNumberError(Exception):
 
 class Numerals:
     def __init__(self, decimal: str | None = None) -> None:
-        self.grouping = False
-        """Whether the format in hand groups digits, as ncu and column text do and other CSV does not."""
-        self.mixed = False
-        """Whether both marks can be decimal in one file, as in nsys's CSV under a German locale."""
+        self.style = Style.PLAIN
         self.final = False
+        """Whether this is the second reading, in which doubt is an error."""
+        self.fractions: dict[float, str] = {}
+        """The ambiguous counter cells that were taken for fractions, by value."""
         self._given = decimal
+        self._doubted = False
+        self._guesses: set[tuple[str, Style, bool]] = set()
+        self._regrouped = ""
+        # The marks that some cell shows to be decimal, or to group digits.
         self._points: set[str] = set()
         self._groups: set[str] = set()
         self._likely_groups: set[str] = set()
-        self._guesses: set[tuple[str, bool, bool]] = set()
+        self._short_points: set[str] = set()  # With fewer decimals than a profiler prints.
+        self._padded: set[str] = set()  # In a whole number, as in 1500.000.
 
     @property
     def settled(self) -> bool:
         """Whether the whole file bears out every reading made on the way."""
-        return all(self._is_group(mark, grouping) == guess for mark, grouping, guess in self._guesses)
+        borne_out = all(self._is_group(mark, style) == guess for mark, style, guess in self._guesses)
+        return borne_out and not self._doubted and not self._padded & self._groups
 
-    def _is_group(self, mark: str, grouping: bool) -> bool | None:
+    @property
+    def regrouped(self) -> str:
+        """A cell such as 2.500.000 that may have been 2.500000 until a German spreadsheet opened it."""
+        return "" if "," in self._points else self._regrouped
+
+    def _is_group(self, mark: str, style: Style) -> bool | None:
+        """Whether the mark groups digits; None where the file does not tell."""
         other = _OTHER[mark]
         if self._given:
             return mark != self._given
         if mark in self._groups or mark in self._points:
             return None if mark in self._groups and mark in self._points else mark in self._groups
-        if other in self._groups or (self.mixed and not grouping):
+        if other in self._groups or style is Style.MIXED:
             return False
         if other in self._points or mark in self._likely_groups:
             return True
-        return None if grouping or mark == "," else False
+        return None if style is Style.GROUPED or mark == "," else False
 
     def expect_groups(self, mark: str) -> None:
         """Take `mark` to group digits, unless a number in the file says otherwise."""
         self._likely_groups.add(mark)
+
+    def doubt(self, cell: str) -> None:
+        """Refuse a cell's reading, once the rest of the file has had its chance to settle it."""
+        if self.final:
+            raise AmbiguousNumberError(cell.strip())
+        self._doubted = True
 
     def read(self, cell: str, whole: bool = False) -> float | None:
         """The number; NaN for a cell that says it has none; None for other text.
@@ -85,28 +117,48 @@ class Numerals:
             text = unicodedata.normalize("NFKC", text)
         text = _SPACED.sub("", text.replace("\u2212", "-"))
         if match := _AMBIGUOUS.fullmatch(text):
-            mark = match[1]
-            if whole:
-                self._groups.add(mark)
-            return float(text.replace(mark, "" if whole or self._guess(mark, cell) else "."))
+            return self._ambiguous_whole(text, match[1]) if whole else self._ambiguous(text, match[1], cell)
         if match := _PLAIN.fullmatch(text):
-            if match[1] == "," or (match[1] and not (self.grouping and len(match[2]) == _FIXED_DECIMALS)):
-                self._points.add(match[1])
+            if match[1]:
+                self._note_point(match[1], match[2], whole)
             value = float(text.replace(",", "."))
             return value if math.isfinite(value) else math.nan
         if match := _GROUPED.fullmatch(text):
             self._groups.add(match[1])
+            if match[1] == "." and not whole and self.style is not Style.GROUPED:
+                self._regrouped = self._regrouped or text
             return float(text.replace(match[1], "").replace(",", "."))
         return None
 
-    def _guess(self, mark: str, cell: str) -> bool:
-        group = self._is_group(mark, self.grouping)
+    def _note_point(self, mark: str, decimals: str, whole: bool) -> None:
+        if mark == "," or self.style is not Style.GROUPED or len(decimals) != _FIXED_DECIMALS:
+            self._points.add(mark)
+        if mark == "," or len(decimals) < _FIXED_DECIMALS:
+            self._short_points.add(mark)
+        if whole and decimals == "000":
+            self._padded.add(mark)
+
+    def _ambiguous_whole(self, text: str, mark: str) -> float:
+        """The mark groups digits, unless the file's writer gave whole numbers three decimals."""
+        if text.endswith("000") and (mark == self._given or mark in self._padded):
+            return float(text.replace(mark, "."))
+        self._groups.add(mark)
+        return float(text.replace(mark, ""))
+
+    def _ambiguous(self, text: str, mark: str, cell: str) -> float:
+        group = self._is_group(mark, self.style)
         if group is None:
-            if self.final:
-                raise AmbiguousNumberError(cell.strip())
+            self.doubt(cell)
             group = mark == ","
-        self._guesses.add((mark, self.grouping, group))
-        return group
+        self._guesses.add((mark, self.style, group))
+        value = float(text.replace(mark, "" if group else "."))
+        if self.style is Style.COUNTERS and not (group or self._given or _OTHER[mark] in self._groups):
+            # A spreadsheet that wrote this as a fraction would have shortened other cells, and this one too
+            # if it ends in 0.
+            if mark not in self._short_points or text.endswith("0"):
+                self.doubt(cell)
+            self.fractions[value] = cell
+        return value
 
     def cells(
         self, block: Block, starts: Column, ends: Column, whole: bool = False
@@ -131,14 +183,19 @@ class Numerals:
         point = known or "."
         group = _OTHER[point]
         values, plain, places, grouped = decimals(block, starts, ends, point, group)
+        if self.style is Style.COUNTERS:
+            plain &= (
+                places != 3 if point in self._short_points else (places == 0) | (places >= _FIXED_DECIMALS)
+            )
         if whole or not known:
-            plain &= (places == 0) | ((places == _FIXED_DECIMALS) & self.grouping & ~grouped & (point == "."))
+            fixed = self.style is Style.GROUPED and point == "."
+            plain &= (places == 0) | ((places == _FIXED_DECIMALS) & ~grouped & fixed)
         elif (places * plain).any():
-            self._guesses.add((point, self.grouping, False))
-        if whole or not self._is_group(group, self.grouping) or not (known or group in self._groups):
+            self._guesses.add((point, self.style, False))
+        if whole or not self._is_group(group, self.style) or not (known or group in self._groups):
             plain &= ~grouped
         elif (grouped & plain).any():
-            self._guesses.add((group, self.grouping, True))
+            self._guesses.add((group, self.style, True))
         return values, plain
 
     def column(self, cells: Sequence[str], whole: bool = False) -> tuple[Column, dict[int, str]]:

@@ -10,7 +10,7 @@ from .errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatErr
 from .failures import diagnose
 from .header import Header
 from .lines import Lines
-from .numerals import AmbiguousNumberError, Numerals
+from .numerals import AmbiguousNumberError, Numerals, Style
 from .readers import (
     ncu_csv,
     ncu_text,
@@ -71,29 +71,41 @@ def _starts_table(line: str) -> bool:
 def read_text(file: IO[bytes], name: str, path: Path | None, decimal: str | None) -> Contents:
     numerals = Numerals(decimal)
     found = _read_once(file, Contents(name, path), numerals)
-    if not numerals.settled:
-        numerals.final = True
-        found = _read_once(file, Contents(name, path), numerals)
-    return found
+    if numerals.settled:
+        return found
+    numerals.final = True
+    try:
+        return _read_once(file, Contents(name, path), numerals)
+    except AmbiguousNumberError as error:
+        line = _line_of(str(error), Lines(file, name))
+        raise ParseError(
+            f"{name}, line {line}: {error} is ambiguous, since the file does not show whether its mark is a "
+            "decimal point or groups thousands. Say which mark is the decimal one with --decimal (in Python, "
+            "decimal=)."
+        ) from None
+
+
+def _line_of(cell: str, lines: Lines) -> int:
+    """Cells are converted in batches, long after their lines were read, so the line is looked for anew."""
+    alone = re.compile(rf"(?<![\w.]){re.escape(cell)}(?![\d.])")
+    return next((lines.number for line in lines if alone.search(line)), lines.number)
 
 
 def _read_once(file: IO[bytes], found: Contents, numerals: Numerals) -> Contents:
     scan = Scan(found, Lines(file, found.name), numerals, _starts_table)
     first = ""
-    try:
-        for line in scan.lines:
-            first = first or line.strip()
-            _read_from(scan, line)
-    except AmbiguousNumberError as error:
-        raise ParseError(
-            f"{found.name}, at or before line {scan.lines.number}: {error} is ambiguous, since the file does "
-            "not show whether its mark is a decimal point or groups thousands. Say which mark is the "
-            "decimal one with --decimal (in Python, decimal=)."
-        ) from None
+    for line in scan.lines:
+        first = first or line.strip()
+        _read_from(scan, line)
     if not found.tables and not found.tallies:
         _explain_nothing(scan, first)
     if was_cut(file):
         found.warn("the gzip archive is truncated; the rows before the cut were read")
+    if numerals.regrouped:
+        found.warn(
+            f"{numerals.regrouped} was read as a whole number, but the profiler groups no digits. If a "
+            "spreadsheet took its decimal point for grouping, such values are too large: parse the original"
+        )
     scan.finish()
     return found
 
@@ -105,6 +117,7 @@ def _read_from(scan: Scan, line: str) -> None:
         (profiler, claims, read), header = claimed
         if profiler == "nsys" and not (nsys_text.align(scan, header) and claims(header)):
             return
+        scan.numerals.style = Style.PLAIN
         read(scan, header)
         scan.headers += profiler != "ncu" or not ncu_csv.is_transposed(header)
     elif opener := oclgrind.OPENER.search(line):

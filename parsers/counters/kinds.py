@@ -35,3 +35,8 @@ def kind_of(counter: str) -> Kind:
     if _RATE.search(name) or (" " in name and not _COUNTED_LABEL.search(name)):
         return "ratio"
     return "count"
+
+
+def is_whole(counter: str) -> bool:
+    """Whether a counter of nvprof or rocprof counts events. Their derived ones can be fractions."""
+    return "_" in counter and kind_of(counter) == "count" and not counter.upper().endswith("_SIZE")

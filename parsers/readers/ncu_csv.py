@@ -8,6 +8,7 @@ import numpy as np
 
 from ..block import QUOTE, Block
 from ..header import Header, key_of, split_unit
+from ..numerals import Style
 from ..scan import Scan, is_count
 from ..table import Label, Table
 from ..units import scaled, to_base
@@ -66,7 +67,7 @@ class _Labeller:
 
 def _as_ncu_wrote_it(scan: Scan, header: Header) -> None:
     """ncu groups digits, and never prints three decimals; nor does a spreadsheet that writes commas."""
-    scan.numerals.grouping = True
+    scan.numerals.style = Style.GROUPED
     if header.delimiter == ",":
         scan.numerals.expect_groups(",")
 

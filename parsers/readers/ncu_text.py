@@ -3,6 +3,7 @@
 import re
 
 from ..header import RULE
+from ..numerals import Style
 from ..scan import Scan
 from ..table import Label
 from .ncu_launches import Launches, shape_of
@@ -29,7 +30,7 @@ def opener(line: str) -> re.Match[str] | None:
 
 def read(scan: Scan, first: re.Match[str]) -> None:
     """Read every launch from here to the next CSV table or the end of the file."""
-    scan.numerals.grouping = True
+    scan.numerals.style = Style.GROUPED
     scan.numerals.expect_groups(",")
     summary = bool(first["calls"] or first["old_calls"])
     launches = Launches(scan, "text summary" if summary else "text")

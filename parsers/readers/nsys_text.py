@@ -9,6 +9,7 @@ import numpy as np
 
 from ..contents import ActivityKind, Tally
 from ..header import RULE, Header
+from ..numerals import Style
 from ..scan import Scan, is_count
 from ..sheet import Plan, read_sheet
 from ..table import Column, Label, Table
@@ -39,8 +40,7 @@ def is_summary(header: Header) -> bool:
 
 
 def _prepare(scan: Scan, header: Header, name: int) -> None:
-    scan.numerals.grouping = _is_for_reading(header)
-    scan.numerals.mixed = True
+    scan.numerals.style = Style.GROUPED if _is_for_reading(header) else Style.MIXED
     header.name_last = bool(header.delimiter) and name == len(header.names) - 1
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..contents import ActivityKind, Tally
-from ..counters.kinds import kind_of
+from ..counters.kinds import is_whole
 from ..header import Header
 from ..names import clean_name
 from ..scan import Scan, is_count
@@ -58,7 +58,7 @@ def _quantity(scan: Scan, cell: str, what: str, unit: str = "", counter: bool = 
     if cell.upper() in ("<OVERFLOW>", "<INVALID>"):
         scan.unreadable(what, cell)
     # nvprof prints counts as integers, so 12.800 of them is a spreadsheet's grouping.
-    whole = counter and not unit and "_" in what and kind_of(what.strip()) == "count"
+    whole = counter and not unit and is_whole(what.strip())
     value, factor = scan.number(cell, what, whole), to_base(unit, _KILO)[0]
     return value if factor == 1 else float(scaled(np.array(value), factor))
 
@@ -90,7 +90,6 @@ def _text_rows(scan: Scan, header: Header, pattern: re.Pattern[str]) -> Iterator
 
 
 def read_summary(scan: Scan, header: Header) -> None:
-    scan.numerals.grouping = False
     title = scan.take_title().lower()
     keys = ("type", "time", "calls", "avg", "min", "max", "name")
     if header.delimiter:
@@ -138,7 +137,6 @@ def _tally_ranges(scan: Scan, rows: list[list[str]], units: list[str]) -> None:
 
 
 def read_trace(scan: Scan, header: Header) -> None:
-    scan.numerals.grouping = False
     if not header.delimiter:
         return _read_text_trace(scan, header)
     index = header.index
@@ -184,7 +182,6 @@ def _read_text_trace(scan: Scan, header: Header) -> None:
 
 def read_counters(scan: Scan, header: Header) -> None:
     """A row per kernel and metric or event, holding the mean over its launches."""
-    scan.numerals.grouping = False
     rows = _counter_rows(scan, header) if header.has("kernel") else _text_counter_rows(scan, header)
     kernels: dict[Label, dict[str, float]] = {}
     calls: dict[Label, float] = {}
@@ -222,7 +219,6 @@ def _text_counter_rows(scan: Scan, header: Header) -> Iterator[list[str]]:
 
 def read_launch_counters(scan: Scan, header: Header) -> None:
     """With --print-gpu-trace: a row per launch and a column per counter."""
-    scan.numerals.grouping = False
     device, context, kernel = (header.index[key] for key in ("device", "context", "kernel"))
     width = len(header.names)
     if header.delimiter:

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..counters.kinds import kind_of
+from ..counters.kinds import is_whole, kind_of
 from ..header import Header, key_of
 from ..names import clean_name
+from ..numerals import Style
 from ..scan import Scan, is_count
 from ..sheet import Plan, Sheet, read_sheet
 from ..table import Column, Label, Shape, Table, encode, first_rows
@@ -40,8 +41,9 @@ VARYING = {
 _NOT_COUNTERS = VARYING.union(*_DESCRIBED.values(), _GRID, _WORKGROUP) | {
     "kernelname", "kind", "queueid", "streamid", "threadid", "tid", "kernelid", "obj", "fbar", "scr", "node",
     "sgpr", "sgprcount", "scratchsize", "scratchperworkitem", "privatesegmentsize", "guid", "unnamed0", "",
-    "countername", "countervalue", *(size + axis for size in ("gridsize", "workgroupsize") for axis in "xyz"),
+    "countervalue", *(size + axis for size in ("gridsize", "workgroupsize") for axis in "xyz"),
 }  # fmt: skip
+BARRIER = "<barrier packet>"  # Listed among kernels, but none.
 _MERGED_COUNTERS = 100  # Channels aside, no pass holds this many: it is rocprof-compute's merge of many.
 _CLOCK_SKEW_NS = 1e6  # The GPU's and the host's timestamps can disagree, though never by this much.
 
@@ -58,83 +60,102 @@ def blocks(items: Shape | None, workgroup: Shape | None) -> Shape | None:
     return x, y, z
 
 
-def read_dispatches(scan: Scan, header: Header) -> None:
-    """A row per dispatch with a column per counter, or a row per dispatch and counter."""
-    scan.numerals.grouping = False
-    _refuse_shifted_columns(scan, header)
-    index, name = header.index, header.index["kernelname"]
-    dispatch, start, end = header.find(*_DISPATCH), header.find(*_START), header.find(*_END)
-    anchor = header.find(*_DISPATCH, *_START, *_GRID, "gridsizex")
-    if anchor is None:
-        raise scan.error("the table has no dispatch id, so its rows cannot be told apart")
-    long = header.has("countername", "countervalue")
-    counters = [at for at, label in enumerate(header.names) if not long and _is_counter(label)]
-    described = {key: at for key, keys in _DESCRIBED.items() if (at := header.find(*keys)) is not None}
-    described["name"] = name
-    for part, keys in (("grid", _GRID), ("workgroup", _WORKGROUP)):
-        axes = (
-            [index.get(keys[0] + axis) for axis in "xyz"]
-            if header.has(f"{keys[0]}x")
-            else [header.find(*keys)]
-        )
-        described |= {part + axis: at for axis, at in zip("xyz", axes, strict=False) if at is not None}
+class _Columns:
+    """Where a table's columns are, by position."""
 
-    numbers = dict.fromkeys([*counters, index["countervalue"]] if long else counters, False)
-    varying = [*numbers, *(at for key, at in index.items() if key in VARYING)]
-    checked = header.has("dispatchns", "beginns", "endns")
-    numbers |= dict.fromkeys([index["dispatchns"], index["beginns"]] if checked else [], True)
-    v2_counters = header.has("gpuid", "dispatchid", "starttimestamp", "endtimestamp") and bool(counters)
-    numbers |= {index["starttimestamp"]: False} if v2_counters else {}
-    numbers[anchor] = True
-    groups = {"label": list(described.values())} | ({"counter": [index["countername"]]} if long else {})
-    span = None if start is None or end is None else (start, end)
-    sheet = read_sheet(scan, header, Plan(name, anchor, varying, numbers, groups, span, long))
+    def __init__(self, header: Header) -> None:
+        self.header = header
+        self.long = header.has("countername", "countervalue")
+        self.dispatch = header.find(*_DISPATCH)
+        start, end = header.find(*_START), header.find(*_END)
+        self.span = None if start is None or end is None else (start, end)
+        # Without an id or a time, the rows of like launches in a long table could not be told apart.
+        self.anchor = header.find(*_DISPATCH, *_START, *(() if self.long else (*_GRID, "gridsizex")))
+        self.counters = [at for at, label in enumerate(header.names) if not self.long and _is_counter(label)]
+        described = {key: header.find(*keys) for key, keys in _DESCRIBED.items()}
+        described["name"] = header.index["kernelname"]
+        for part, keys in (("grid", _GRID), ("workgroup", _WORKGROUP)):
+            if header.has(f"{keys[0]}x"):
+                described |= {part + axis: header.find(keys[0] + axis) for axis in "xyz"}
+            else:
+                described[f"{part}x"] = header.find(*keys)
+        self.described = {key: at for key, at in described.items() if at is not None}
+        self.v1_times = header.has("dispatchns", "beginns", "endns")
+        self.v2_counters = bool(self.counters) and header.has(
+            "gpuid", "dispatchid", "starttimestamp", "endtimestamp"
+        )
+
+    def plan(self, anchor: int) -> Plan:
+        index = self.header.index
+        numbers = dict.fromkeys([index["countervalue"]] if self.long else self.counters, False)
+        varying = [*numbers, *(at for key, at in index.items() if key in VARYING)]
+        if self.v1_times:
+            numbers |= {index["dispatchns"]: True, index["beginns"]: True}
+        if self.v2_counters:
+            numbers[index["starttimestamp"]] = True
+        numbers[anchor] = True
+        groups = {"label": list(self.described.values())}
+        if self.long:
+            groups["counter"] = [index["countername"]]
+        return Plan(self.described["name"], anchor, varying, numbers, groups, self.span, self.long)
+
+
+def read_dispatches(scan: Scan, header: Header) -> None:
+    """A row per dispatch with a column per counter, or a long table: a row per dispatch and counter."""
+    scan.numerals.style = Style.COUNTERS
+    _refuse_shifted_columns(scan, header)
+    columns = _Columns(header)
+    if columns.anchor is None:
+        raise scan.error("the table has no dispatch id, so its rows cannot be told apart")
+    sheet = read_sheet(scan, header, columns.plan(columns.anchor))
     if not sheet.size:
         return
 
     codes, distinct = sheet.groups["label"]
-    rows = [dict(zip(described, cells, strict=True)) for cells in distinct]
-    order = sheet.numbers.pop(anchor)
-    order[np.isnan(order)] = 0
-    owners, _ = encode(
-        tuple(row.get(key, "").strip() for key in ("process", "device", "name")) for row in rows
-    )
-    launch_of_row = _launches(owners[codes], order) if long else None
+    rows = [dict(zip(columns.described, cells, strict=True)) for cells in distinct]
+    ids = np.nan_to_num(sheet.numbers[columns.anchor], copy=False)
+    launch_of_row = _launches(rows, codes, ids) if columns.long else None
     firsts = slice(None) if launch_of_row is None else first_rows(launch_of_row, int(launch_of_row.max()) + 1)
     table = Table([_label(scan, row) for row in rows], codes[firsts], "dispatches")
-    if dispatch is not None:
-        table.extras["dispatch"] = order[firsts]
-    if sheet.elapsed is not None:
-        durations = sheet.elapsed[firsts]
-        wrong = durations <= 0
-        if checked:
-            early = (sheet.numbers[index["dispatchns"]] - sheet.numbers[index["beginns"]])[firsts]
-            wrong |= (early > _CLOCK_SKEW_NS) & (early <= durations)
-        if v2_counters:
-            wrong |= _never_set(sheet.numbers[index["starttimestamp"]], durations)
-        durations = _without(scan, durations, wrong)
-        table.put("duration_ns", durations, " - ".join(header.names[at] for at in (span or ())[::-1]))
-    merged = "pmc_perf.csv" in scan.found.name
+    if columns.dispatch is not None:
+        table.extras["dispatch"] = ids[firsts]
+    _add_durations(scan, table, columns, sheet, firsts)
     if launch_of_row is None:
-        table.raw = {header.names[at]: sheet.numbers[at] for at in counters}
+        retimed = False
+        for at in columns.counters:
+            _doubt_fractions(scan, header.names[at], sheet.numbers[at])
+            table.raw[header.names[at]] = sheet.numbers[at]
     else:
-        merged |= _pivot(table, sheet, launch_of_row, sheet.numbers[index["countervalue"]])
-    _add_resources(scan, table, rows, {key: header.names[at] for key, at in described.items()})
+        retimed = _pivot(scan, table, sheet, launch_of_row, sheet.numbers[header.index["countervalue"]])
+    _add_resources(scan, table, rows, {key: header.names[at] for key, at in columns.described.items()})
+    _note_passes(table, columns.long, merged=retimed or "pmc_perf.csv" in scan.found.name)
+    describe_devices(table, agents_beside(scan.found.path))
+
+    if launch_of_row is not None:
+        table = scan.without_cut_launch(table, np.bincount(launch_of_row))
+    if columns.dispatch is not None:
+        processes, _ = encode(row.get("process", "").strip() for row in rows)
+        table = table.sorted_by(processes[table.codes] * (ids.max() + 1) + table.extras["dispatch"])
+    barriers = np.array([label.kernel == BARRIER for label in table.labels])
+    scan.found.add(table.take(~barriers[table.codes]) if barriers.any() else table)
+
+
+def _doubt_fractions(scan: Scan, counter: str, values: Column) -> None:
+    """Events come whole, so 12.801 of them is suspect even where the file's other dots are decimal."""
+    fractions = scan.numerals.fractions
+    if fractions and is_whole(counter):
+        for value in values[np.isin(values, list(fractions))][:1].tolist():
+            scan.numerals.doubt(fractions[value])
+
+
+def _note_passes(table: Table, long: bool, merged: bool) -> None:
+    """Mark a merge of passes; in a single pass, name the counter that sums the one before it."""
     if merged or len({name.partition("[")[0] for name in table.raw}) > _MERGED_COUNTERS:
         table.layout = "merged passes"
         if "duration_ns" in table.metrics:
             table.extras["counting_ns"] = table.metrics["duration_ns"]  # The only time that it keeps.
-    elif ("SQ_LEVEL_WAVES", "SQ_ACCUM_PREV_HIRES") in pairwise(header.names):
+    elif ("SQ_LEVEL_WAVES", "SQ_ACCUM_PREV_HIRES") in pairwise(table.raw) and not long:
         table.raw["SQ_LEVEL_WAVES_ACCUM"] = table.raw["SQ_ACCUM_PREV_HIRES"]
-    describe_devices(table, agents_beside(scan.found.path))
-
-    processes, _ = encode(row.get("process", "").strip() for row in rows)
-    key = processes[table.codes] * (order.max() + 1) + order[firsts] if dispatch is not None else None
-    if launch_of_row is not None:
-        table = scan.without_cut_launch(table, np.bincount(launch_of_row))
-    table = table if key is None else table.sorted_by(key[: len(table)])
-    barriers = np.array([label.kernel == "<barrier packet>" for label in table.labels])
-    scan.found.add(table.take(~barriers[table.codes]) if barriers.any() else table)
 
 
 def _is_counter(label: str) -> bool:
@@ -165,8 +186,12 @@ def _label(scan: Scan, row: dict[str, str]) -> Label:
     return Label(clean_name(row["name"]), blocks(items, workgroup), workgroup, row.get("device"))
 
 
-def _launches(owners: Column, dispatches: Column) -> Column:
+def _launches(rows: Sequence[dict[str, str]], codes: Column, dispatches: Column) -> Column:
     """Number the launches in order of appearance. A launch's rows nearly always lie together."""
+    of_label, _ = encode(
+        tuple(row.get(key, "").strip() for key in ("process", "device", "name")) for row in rows
+    )
+    owners = of_label[codes]
     starts = np.flatnonzero(np.r_[True, (owners[1:] != owners[:-1]) | (dispatches[1:] != dispatches[:-1])])
     keys = dispatches[starts] + 1j * owners[starts]
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
@@ -174,7 +199,7 @@ def _launches(owners: Column, dispatches: Column) -> Column:
     return np.repeat(numbers, np.diff(starts, append=len(owners)))
 
 
-def _pivot(table: Table, sheet: Sheet, launch_of_row: Column, values: Column) -> bool:
+def _pivot(scan: Scan, table: Table, sheet: Sheet, launch_of_row: Column, values: Column) -> bool:
     """Make a column per counter, and tell whether the rows come from several passes.
 
     A launch's rows from one pass lie together and share a duration. There, rows for one counter are its
@@ -199,25 +224,36 @@ def _pivot(table: Table, sheet: Sheet, launch_of_row: Column, values: Column) ->
             rows = rows[passes[rows] == passes[rows[first_rows(launches, len(table))[launches]]]]
             launches = launch_of_row[rows]
             counts = np.bincount(launches, minlength=len(table))
-        totals = np.bincount(launches, values[rows], len(table))
+        counted = values[rows]
+        _doubt_fractions(scan, name, counted)
+        totals = np.bincount(launches, counted, len(table))
         totals[counts == 0] = np.nan
         table.raw[name] = totals if kind_of(name) == "count" else totals / np.maximum(counts, 1)
     return retimed
 
 
-def _never_set(starts: Column, durations: Column) -> Column:
-    """While counting, early rocprofv2 prints stray memory as timestamps: a small number, or an address."""
-    wrong: Column = (durations > 1e9) & ((starts < 1000) | (starts // 2**40 == 0x7F))
-    return wrong
-
-
-def _without(scan: Scan, durations: Column, wrong: Column) -> Column:
+def _add_durations(scan: Scan, table: Table, columns: _Columns, sheet: Sheet, firsts: Column | slice) -> None:
+    """End less start in each launch's first row, unless the timestamps cannot be true."""
+    if sheet.elapsed is None or columns.span is None:
+        return
+    header, (start, end) = columns.header, columns.span
+    durations = sheet.elapsed[firsts]
+    wrong = durations <= 0
+    if columns.v1_times:
+        early = (sheet.numbers[header.index["dispatchns"]] - sheet.numbers[header.index["beginns"]])[firsts]
+        wrong |= (early > _CLOCK_SKEW_NS) & (early <= durations)
+    if columns.v2_counters:
+        # While counting, early rocprofv2 prints stray memory as timestamps: a small number, or an address.
+        starts = sheet.numbers[start]
+        wrong |= (durations > 1e9) & ((starts < 1000) | (starts // 2**40 == 0x7F))
     if wrong.any():
         scan.found.warn(
             f"{np.count_nonzero(wrong)} of {len(durations)} launches have impossible timestamps (they begin "
             "before they were dispatched, do not end after they begin, or were never timed), so no duration"
         )
-    return np.where(wrong, np.nan, durations)
+    table.put(
+        "duration_ns", np.where(wrong, np.nan, durations), f"{header.names[end]} - {header.names[start]}"
+    )
 
 
 def _add_resources(scan: Scan, table: Table, rows: Sequence[dict[str, str]], names: dict[str, str]) -> None:

@@ -11,7 +11,7 @@ from ..names import clean_name
 from ..scan import Scan, is_count
 from ..sheet import Plan, read_sheet
 from ..table import Column, Label, Table
-from .rocprof_dispatches import VARYING
+from .rocprof_dispatches import BARRIER, VARYING
 from .traces import tally
 
 _API_NAME = re.compile(r"(?:_*hip[A-Z_]|hsa_|nccl[A-Z]|rocDec|rocJpeg|roctx[A-Z])\w*")
@@ -28,7 +28,6 @@ def is_activity_trace(header: Header) -> bool:
 
 
 def read_summary(scan: Scan, header: Header) -> None:
-    scan.numerals.grouping = False
     name, calls, width = header.index["name"], header.index["calls"], len(header.names)
     rows = list(scan.rows(header, lambda row: len(row) == width and is_count(row[calls])))
     if len(rows) > 1 and rows[-1][name].strip().lower() in ("", "total", "totals", "sum"):
@@ -37,7 +36,7 @@ def read_summary(scan: Scan, header: Header) -> None:
             scan.found.warn(
                 f"the last row, {rows.pop()[name]!r}, is the total of the others and was left out"
             )
-    rows = [row for row in rows if row[name] != "<barrier packet>"]
+    rows = [row for row in rows if row[name] != BARRIER]
     names = [clean_name(row[name]) for row in rows]
 
     def column(key: str) -> Column:
@@ -79,7 +78,6 @@ def _summary_kind(file: str, names: list[str]) -> ActivityKind | Literal["kernel
 
 def read_activity_trace(scan: Scan, header: Header) -> None:
     """Copies, API calls or ROCTx ranges, a row for each."""
-    scan.numerals.grouping = False
     name = header.index["direction" if header.has("direction") else "function"]
     span = header.index["starttimestamp"], header.index["endtimestamp"]
     group = [name, *([header.index["domain"]] if header.has("domain") else [])]

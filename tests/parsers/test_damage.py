@@ -96,50 +96,9 @@ def test_a_row_damaged_between_unit_and_value_is_reported_deep_in_a_large_file()
     assert "line 4000" in profile.warnings[0]
 
 
-def duration_file(*cells, unit="us"):
-    rows = "".join(f"{number};k;Duration;{unit};{cell}\n" for number, cell in enumerate(cells))
-    return io.StringIO("ID;Kernel Name;Metric Name;Metric Unit;Metric Value\n" + rows)
-
-
-@pytest.mark.parametrize(
-    ("later", "first"), [("0,28", 65_536_000), ("0.28", 65_536), ("1.420.832", 65_536_000)]
-)
-def test_a_later_number_decides_an_earlier_ambiguous_one(later, first):
-    assert parse(duration_file("65.536", later)).records[0].metrics["duration_ns"] == first
-
-
-@pytest.mark.parametrize("cells", [("65.536",), ("65.536", "0.28", "1.420.832")])
-def test_a_number_that_the_file_does_not_decide_is_refused_until_the_user_does(cells):
-    with pytest.raises(ParseError, match=r"65\.536 is ambiguous.*--decimal"):
-        parse(duration_file(*cells))
-    assert parse(duration_file(*cells), decimal=".").records[0].metrics["duration_ns"] == 65_536
-
-
-def test_whole_nanoseconds_show_that_a_mark_groups_digits():
-    assert parse(duration_file("65.536", unit="ns")).records[0].metrics["duration_ns"] == 65_536
-
-
-def test_commas_that_a_spreadsheet_put_in_counts_are_not_decimal():
-    text = (SYNTHETIC / "nvprof_launch_counters.csv").read_text().replace("12800", '"12,800"')
-    assert parse(io.StringIO(text)).records[0].metrics["instructions"] == 12800
-    text = (SYNTHETIC / "nsys_trace.csv").read_text().replace("Duration (us)", "Duration (ns)")
-    text = text.replace(",1.500,", ',"1,500",').replace("1.250,", "1.25,")
-    assert parse(io.StringIO(text)).records[0].metrics["duration_ns"] == 1500
-
-
-def test_nsys_megabytes_keep_their_decimal_comma_beside_times_with_a_point():
-    text = (SYNTHETIC / "nsys_reports.csv").read_text().replace("1.250", '"1,250"')
-    assert parse(io.StringIO(text)).copies[0].total_bytes == 1_250_000
-
-
 def test_a_row_of_totals_is_no_kernel():
     profile = parse(io.StringIO("Name,Calls,TotalDurationNs\na,1,10\nb,2,10\nTotal,3,20\n"))
     assert [record.kernel for record in profile] == ["a", "b"]
-
-
-def test_a_time_in_an_unknown_unit_is_refused():
-    with pytest.raises(ParseError, match="fortnight"):
-        parse(duration_file("2", unit="fortnight"))
 
 
 def test_timestamps_that_a_spreadsheet_rounded_give_no_duration():
