@@ -30,16 +30,11 @@ def charts(data: "RunData", settings: "ReportSettings | None" = None) -> "dict[s
     """The report's Altair charts, by the names of their files."""
     from profcollect.reports.charts.draw import draw
     from profcollect.reports.charts.palette import Palette
-    from profcollect.reports.charts.roofline import draw_roofline
     from profcollect.reports.report import Report
-    from profcollect.reports.roofline import RooflinePlan
 
     report = Report(data, settings)
     palette = Palette(data, report.settings)
-    return {
-        plan.name: draw_roofline(plan, palette) if isinstance(plan, RooflinePlan) else draw(plan, palette)
-        for plan in report.charts()
-    }
+    return {plan.name: draw(plan, palette) for plan in report.charts()}
 
 
 def tables(data: "RunData", settings: "ReportSettings | None" = None) -> "dict[str, pd.DataFrame]":

@@ -1,7 +1,8 @@
 """What `compare` found, before any output format. Changes are fractions: 0.18 is 18% more than the base."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from profcollect.parsers.catalogue import Metric
 from profcollect.parsers.record import Number
@@ -9,6 +10,7 @@ from profcollect.reports.data import CaseData, RunData
 
 # Times and rates are slower or faster; any other metric is worse or better.
 Verdict = Literal["slower", "worse", "faster", "better", "cannot tell", "same"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,10 @@ class Pair:
     least_loss: float | None = None
     """How much worse it is shown to be, by the gate's standard and allowing for the number of cases."""
     moves: list[Move] = field(default_factory=list)
+
+    @property
+    def has_changed(self) -> bool:
+        return self.verdict not in ("cannot tell", "same")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,3 +85,23 @@ class Comparison:
     @property
     def tripped(self) -> bool:
         return self.limit is not None and bool(self.over_limit or self.lost)
+
+    @property
+    def judged(self) -> list[Pair]:
+        """The pairs that a large enough slowdown would have put over the limit."""
+        return [pair for pair in self.pairs if pair.least_loss is not None]
+
+    @property
+    def is_blind(self) -> bool:
+        """There is a gate, and it neither tripped nor could have."""
+        return self.limit is not None and not (self.judged or self.lost)
+
+
+def gravest_first(pairs: Sequence[Pair]) -> list[Pair]:
+    return sorted(pairs, key=lambda pair: (VERDICTS.index(pair.verdict), -abs(pair.loss or 0)))
+
+
+def most_telling(pairs: Sequence[Pair], most: int) -> list[Pair]:
+    """The `most` gravest, in grid order."""
+    kept = set(map(id, gravest_first(pairs)[:most]))
+    return [pair for pair in pairs if id(pair) in kept]

@@ -5,51 +5,32 @@ from dataclasses import asdict
 from typing import Any
 
 from rich.console import Console
-from rich.text import Text
 
 from profcollect.reports.comparison import Comparison, Pair
+from profcollect.reports.comparison_text import describe, findings, gate_lines, tally, title, warnings
 from profcollect.reports.data import CaseData
-from profcollect.reports.doubts import doubt_lines
 from profcollect.reports.exports import case_per_line, run_fields
 from profcollect.reports.figures import figure, origin
-from profcollect.reports.printing import trimmed
+from profcollect.reports.streams import trimmed
 from profcollect.reports.tables import markdown
-from profcollect.reports.tables.comparison import comparison_tables, describe, findings, gate_lines, tally
-from profcollect.reports.tables.terminal import print_table
-from profcollect.reports.text import one_line
-
-
-def title(comparison: Comparison) -> str:
-    return f"{comparison.names[1]} against {comparison.names[0]}"
-
-
-def warnings(comparison: Comparison) -> list[str]:
-    """What either run warns of, since it may explain a change."""
-    runs = {"base: ": comparison.base, "new: ": comparison.new}
-    if comparison.base is comparison.new:
-        runs = {"": comparison.base}
-    return [
-        one_line(side + line)
-        for side, data in runs.items()
-        for line in (*data.warnings, *doubt_lines(data, brief=True))
-    ]
+from profcollect.reports.tables.comparison import comparison_tables
+from profcollect.reports.tables.terminal import print_line, print_table
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
     """The verdicts come last, where they stay on the screen."""
     with trimmed(console):
-        console.print(Text(title(comparison), "bold"))
+        print_line(console, title(comparison), "bold")
         for table in comparison_tables(comparison):
             console.print()
             print_table(console, table)
         console.print()
         for line in findings(comparison):
-            console.print(Text(line))
-        console.print(Text(tally(comparison), "bold"))
+            print_line(console, line)
+        print_line(console, tally(comparison), "bold")
+        verdict_style = "bold red" if comparison.tripped or comparison.is_blind else "bold green"
         for place, line in enumerate(gate_lines(comparison)):
-            console.print(
-                Text(line, "yellow" if place else "bold red" if comparison.tripped else "bold green")
-            )
+            print_line(console, line, "yellow" if place else verdict_style)
 
 
 def comparison_markdown(comparison: Comparison) -> str:
@@ -58,15 +39,20 @@ def comparison_markdown(comparison: Comparison) -> str:
     blocks = [
         f"## {markdown.escape(title(comparison))}",
         " ".join([*(f"**{markdown.escape(line)}**" for line in gate[:1]), f"{tally(comparison)}."]),
-        "\n".join(f"- {markdown.escape(point)}" for point in points),
+        markdown.bullets(points),
         *map(markdown.markdown_table, comparison_tables(comparison)),
     ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return markdown.paragraphs(blocks) + "\n"
 
 
 def comparison_json(comparison: Comparison) -> str:
     over = set(map(id, comparison.over_limit))
-    gate = {"limit": comparison.limit, "tripped": comparison.tripped, "lines": gate_lines(comparison)}
+    gate = {
+        "limit": comparison.limit,
+        "tripped": comparison.tripped,
+        "judged": len(comparison.judged),
+        "lines": gate_lines(comparison),
+    }
     head = {
         "base": run_fields(comparison.base),
         "new": run_fields(comparison.new),

@@ -3,28 +3,15 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from profcollect.reports.charts.files import Spec, chart_file, specs
-from profcollect.reports.charts.palette import Palette
-from profcollect.reports.charts.roofline import draw_roofline
+from profcollect.reports.charts.files import chart_file
 from profcollect.reports.exports import tidy_csv
-from profcollect.reports.page.render import page_sections, render_page
+from profcollect.reports.page.render import page_charts, render_page
 from profcollect.reports.report import Report
-from profcollect.reports.roofline import RooflinePlan
 from profcollect.reports.spreadsheet import csv_text
 from profcollect.reports.text import utf8
 from profcollect.reports.writer import Written, write_files
 
 PAGE = "index.html"
-
-
-def page_charts(report: Report) -> dict[str, Spec]:
-    plans = [item.chart for section in page_sections(report) for item in section.items if item.chart]
-    palette = Palette(report.data, report.settings)
-    return specs([plan for plan in plans if not isinstance(plan, RooflinePlan)], palette) | {
-        plan.name: draw_roofline(plan, palette).to_dict(validate=False)
-        for plan in plans
-        if isinstance(plan, RooflinePlan)
-    }
 
 
 def write_report(
@@ -39,8 +26,8 @@ def write_report(
     for table in report.tables():
         files[f"tables/{table.name}.csv"] = utf8(csv_text(table.records()))
     for kind in kinds:
-        for name, spec in charts.items():
-            file, content = chart_file(name, spec, kind)
+        for name, chart in charts.items():
+            file, content = chart_file(name, chart, kind)
             files[f"charts/{file}"] = content
     written = write_files(folder, files | dict(extra or {}))
     if (total := len(report.charts())) > len(charts):

@@ -68,6 +68,16 @@ def format_number(value: Number) -> str:
     return f"{value:,.{max(0, DIGITS - 1 - exponent)}f}"
 
 
+def format_change(change: float) -> str:
+    """A fraction as a signed percentage."""
+    if math.isinf(change):
+        return "from 0"
+    size = abs(100 * change)
+    # A tiny change of an exact count must not read as none.
+    digits = ",.0f" if 9.95 <= size < 1e9 else ".1f" if 0.05 <= size < 9.95 else ".1g"
+    return f"{100 * change:+{digits}}%" if change else "0%"
+
+
 def format_interval(value: float, low: float, high: float, text: Callable[[float], str]) -> str:
     """The interval of a ratio."""
     return f"{text(low)} or more" if high > _BOUNDLESS * value > 0 else f"{text(low)} to {text(high)}"

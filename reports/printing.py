@@ -1,10 +1,5 @@
 """A whole report, or its summary, as text: for a terminal, in Markdown or in LaTeX."""
 
-import io
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from rich.console import Console
 from rich.text import Text
 
@@ -12,30 +7,14 @@ from profcollect.reports.doubts import doubt_lines
 from profcollect.reports.facts import case_warnings, devices
 from profcollect.reports.figures import device_name
 from profcollect.reports.report import Report
+from profcollect.reports.streams import trimmed
 from profcollect.reports.tables import latex, markdown
 from profcollect.reports.tables.model import Table
-from profcollect.reports.tables.terminal import print_table
+from profcollect.reports.tables.terminal import print_line, print_table
 from profcollect.reports.text import one_line
 
+# A summary of more rows gives up its blank lines to stay on one screen.
 ROOMY_ROWS = 9
-
-
-def stdout_console() -> Console:
-    # A kernel's name may not exist in the terminal's encoding.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
-    return Console(highlight=False)
-
-
-@contextmanager
-def trimmed(console: Console) -> Iterator[None]:
-    """Rich pads lines with blanks, which nobody wants in a file."""
-    if console.is_terminal:
-        yield
-        return
-    with console.capture() as captured:
-        yield
-    console.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
 
 
 def print_report(console: Console, report: Report, *, summary: bool = False) -> None:
@@ -47,23 +26,27 @@ def print_report(console: Console, report: Report, *, summary: bool = False) -> 
 def _print(console: Console, report: Report, summary: bool) -> None:
     console.print(Text.assemble((report.title, "bold"), f": {report.byline}"))
     for line in _introduction(report, summary):
-        console.print(Text(line))
+        print_line(console, line)
     tables = sorted(_tables(report, summary), key=lambda table: table is report.summary.table)
-    # A long summary gives up its blank lines to stay on one screen.
     is_roomy = not summary or sum(len(table.rows) for table in tables) <= ROOMY_ROWS
     for table in tables:
         if is_roomy:
             console.print()
         print_table(console, table)
-    signs = dict.fromkeys(line for table in tables for line in table.legend)
-    if legend := [line for line in signs if not any(other.startswith(f"{line} ") for other in signs)]:
-        console.print(Text("; ".join(legend), "dim"))
+    if legend := _shared_legend(tables):
+        print_line(console, legend, "dim")
     lines = [(line, "bold" if line.startswith("Best") else "") for line in report.summary.findings]
     lines += [(line, "yellow") for line in report.problems] + [(line, "dim") for line in report.notes]
     if lines and is_roomy:
         console.print()
     for line, style in lines:
-        console.print(Text(line, style))
+        print_line(console, line, style)
+
+
+def _shared_legend(tables: list[Table]) -> str:
+    """Each sign once: of "* best" and "* best at that n", the longer."""
+    signs = dict.fromkeys(line for table in tables for line in table.legend)
+    return "; ".join(line for line in signs if not any(other.startswith(f"{line} ") for other in signs))
 
 
 def markdown_report(report: Report, *, summary: bool = False) -> str:
@@ -74,10 +57,10 @@ def markdown_report(report: Report, *, summary: bool = False) -> str:
     blocks = [
         f"## {markdown.escape(report.title)}",
         *map(markdown.escape, [report.byline, *_introduction(report, summary)]),
-        "\n".join(f"- {markdown.escape(point)}" for point in points),
+        markdown.bullets(points),
         *map(markdown.markdown_table, tables),
     ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return markdown.paragraphs(blocks) + "\n"
 
 
 def latex_report(report: Report, *, summary: bool = False) -> str:

@@ -1,11 +1,14 @@
-"""Writing files into a folder without touching any that are somebody else's."""
+"""Writing files into a folder, all of them or none, without touching any that are somebody else's."""
 
 import hashlib
 import json
+import os
 import re
+import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from profcollect.reports.errors import FolderError
@@ -27,42 +30,74 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> Written:
     try:
         return _write(folder, files)
     except OSError as error:
-        cause = f"{error.filename or folder}: {error.strerror}"
-        raise FolderError(f"cannot write the report: {cause}; choose a folder with --out") from None
+        raise unwritable(f"{error.filename or folder}: {error.strerror}") from None
+
+
+def unwritable(cause: str) -> FolderError:
+    return FolderError(f"cannot write the report: {cause}; choose a folder with --out")
+
+
+def refuse_link(path: Path) -> None:
+    """A folder from elsewhere can hold a link to any place."""
+    if path.is_symlink():
+        raise unwritable(f"{path} is a link")
+
+
+def replace_files(files: Mapping[Path, bytes]) -> None:
+    """None is put in place until all are written, so a full disk leaves the earlier ones whole."""
+    token = secrets.token_hex(4)
+    drafts = {path: path.with_name(f".{token}-{number}.tmp") for number, path in enumerate(files)}
+    try:
+        for path, draft in drafts.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(files[path])
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except BaseException as error:
+        for draft in drafts.values():
+            with suppress(OSError):
+                draft.unlink()
+        # The error names a draft that is gone, or no file at all.
+        if isinstance(error, OSError) and error.filename in (None, str(drafts[path])):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> Written:
     folder.mkdir(parents=True, exist_ok=True)
-    for path in (folder / "tables", folder / "charts", folder / LEDGER):
-        if path.is_symlink():
-            raise FolderError(f"cannot write the report: {path} is a link; choose a folder with --out")
+    for name in ("tables", "charts", LEDGER):
+        refuse_link(folder / name)
     ours = _unchanged(folder)
-    places, warnings = {}, []
-    for name in files:
-        stem, _, suffix = name.partition(".")
-        candidates = (name if n == 1 else f"{stem}--new{n - 1}.{suffix}" for n in count(1))
-        places[name] = next(c for c in candidates if c in ours or not _exists(folder / c))
-        if places[name] != name:
-            warnings.append(f"kept {folder / name}, which is not as a report wrote it; see {places[name]}")
-    new = {places[name]: _digest(content) for name, content in files.items()}
+    places = {name: _free_place(folder, name, ours) for name in files}
+    contents = {places[name]: content for name, content in files.items()}
+    new = {place: _digest(content) for place, content in contents.items()}
+    changed = {folder / place: contents[place] for place in new if ours.get(place) != new[place]}
     # Both versions are listed first, so that after an interruption either is still known as ours.
-    _save_ledger(folder, [*ours.items(), *new.items()])
-    for name, content in files.items():
-        path = folder / places[name]
-        if ours.get(places[name]) != new[places[name]]:
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(content)
+    replace_files({folder / LEDGER: _ledger([*ours.items(), *new.items()]), **changed})
     for name in ours.keys() - new.keys():
         (folder / name).unlink(missing_ok=True)
-    _save_ledger(folder, list(new.items()))
+    replace_files({folder / LEDGER: _ledger(list(new.items()))})
+    warnings = [
+        f"kept {folder / name}, which is not as a report wrote it; see {place}"
+        for name, place in places.items()
+        if place != name
+    ]
     return Written({name: folder / place for name, place in places.items()}, warnings)
+
+
+def _free_place(folder: Path, name: str, ours: Mapping[str, str]) -> str:
+    stem, _, suffix = name.partition(".")
+    candidates = chain([name], (f"{stem}--new{number}.{suffix}" for number in count(1)))
+    return next(place for place in candidates if place in ours or not os.path.lexists(folder / place))
 
 
 def _unchanged(folder: Path) -> dict[str, str]:
     """The files that the ledger lists and that still hold what it says, with their digests."""
+    if not (folder / LEDGER).is_file():
+        return {}
     try:
         entries = [(str(name), str(digest)) for name, digest in json.loads((folder / LEDGER).read_bytes())]
-    except (FileNotFoundError, ValueError, TypeError, RecursionError):
+    except (ValueError, TypeError, RecursionError):
         return {}
     return {
         name: digest
@@ -74,12 +109,8 @@ def _unchanged(folder: Path) -> dict[str, str]:
     }
 
 
-def _save_ledger(folder: Path, entries: list[tuple[str, str]]) -> None:
-    (folder / LEDGER).write_text(json.dumps(entries, indent=0), "utf-8")
-
-
-def _exists(path: Path) -> bool:
-    return path.exists() or path.is_symlink()
+def _ledger(entries: list[tuple[str, str]]) -> bytes:
+    return json.dumps(entries, indent=0).encode()
 
 
 def _digest(content: bytes) -> str:

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from profcollect.cli.options import RESULTS, Results
+from profcollect.cli.report import CHART_KINDS
 from profcollect.parsers.errors import ProfcollectError
 
 if TYPE_CHECKING:
     from profcollect.reports.comparison import Comparison
     from profcollect.reports.data import RunData
 
-_CHART_KINDS = ("svg", "png", "json")
+# A gate that could judge nothing was given runs that do not suit it, and that is bad input.
+_TRIPPED, _BLIND = 1, 2
 
 
 class Format(StrEnum):
@@ -34,7 +36,9 @@ def compare(
     fail_on_slowdown: Annotated[
         str | None,
         typer.Option(
-            metavar="PERCENT", help="Exit 1 if a case is shown to be worse by more, or is no longer ok."
+            metavar="PERCENT",
+            help="Exit 1 if a case is shown to be worse by more, or is no longer ok; "
+            "2 if no case can be judged.",
         ),
     ] = None,
     metric: Annotated[
@@ -62,6 +66,7 @@ def compare(
     """Say which cases got faster or slower, and which counters moved with them. It measures nothing.
 
     \b
+    Examples:
       profcollect compare main branch --fail-on-slowdown 5 --format md
       profcollect compare main branch --metric global_loads --fail-on-slowdown 0
       profcollect compare both --base target=old --new target=new
@@ -71,46 +76,30 @@ def compare(
     same_within = _fraction(tolerance, "--tolerance")
     if new is None and not (base_only and new_only):
         raise ProfcollectError("give NEW, or choose two parts of one run with --base K=V and --new K=V")
-    if chart and chart.suffix.lower()[1:] not in _CHART_KINDS:
+    if chart and chart.suffix.lower()[1:] not in CHART_KINDS:
         raise ProfcollectError(f"--chart: {chart} must end in .svg, .png or .json")
 
     from profcollect.analysis.comparing import Side, compare_runs
-    from profcollect.reports import comparison_formats as formats
-    from profcollect.reports.printing import stdout_console
-    from profcollect.reports.text import utf8
+    from profcollect.reports.streams import warn
 
     before, before_folder = _read(base, results, spec)
     after, after_folder = (before, None) if new is None else _read(new, results, spec)
     if before_folder and before_folder == after_folder:
         if base_only == new_only:
-            typer.echo(f"warning: BASE and NEW are the same run, {before_folder}", err=True)
+            warn(f"BASE and NEW are the same run, {before_folder}")
         after = before
-    names = [base, new] if new else ["", ""]
-    if len(short := dict.fromkeys(Path(name).name for name in names)) == 2 and all(short):
-        names = list(short) if all(Path(name).exists() for name in names) else names
+    base_name, new_name = _names(base, new) if new else ("", "")
     comparison = compare_runs(
-        Side(before, names[0], base_only or ()),
-        Side(after, names[1], new_only or ()),
+        Side(before, base_name, base_only or ()),
+        Side(after, new_name, new_only or ()),
         metric=metric,
         limit=limit,
         tolerance=same_within,
     )
-    if output_format is Format.table:
-        formats.print_comparison(stdout_console(), comparison)
-    else:
-        render = formats.comparison_json if output_format is Format.json else formats.comparison_markdown
-        typer.echo(utf8(render(comparison)), nl=False)
-    for line in formats.warnings(comparison):
-        typer.echo(f"warning: {line}", err=True)
-    if output_format is not Format.table:
-        # Redirected output must not leave a CI log silent on why the job failed.
-        from profcollect.reports.tables.comparison import gate_lines
-
-        for line in gate_lines(comparison):
-            typer.echo(line, err=True)
+    _print(comparison, output_format)
     if chart:
-        _draw(comparison, formats.title(comparison), chart)
-    raise typer.Exit(int(comparison.tripped))
+        _draw(comparison, chart)
+    raise typer.Exit(_TRIPPED if comparison.tripped else _BLIND if comparison.is_blind else 0)
 
 
 def _fraction(text: str, flag: str) -> float:
@@ -123,11 +112,21 @@ def _fraction(text: str, flag: str) -> float:
     return percent / 100
 
 
+def _names(base: str, new: str) -> tuple[str, str]:
+    """Paths go by their last parts, where those differ."""
+    one, other = Path(base), Path(new)
+    if one.name and other.name and one.name != other.name and one.exists() and other.exists():
+        return one.name, other.name
+    return base, new
+
+
 def _read(name: str, results: Path, spec: Path | None) -> "tuple[RunData, Path | None]":
     """A run's data and its folder. A profiler's file is imported into a folder that is not kept."""
     from profcollect.analysis.run import load
+    from profcollect.results.find import list_runs
 
-    if not Path(name).is_file():
+    # A label such as `main` may well be the name of a program here too.
+    if not Path(name).is_file() or any(run.label == name for run in list_runs(results)):
         run = load(name, results=results, spec=spec)
         return run.data, run.folder.resolve()
     from tempfile import TemporaryDirectory
@@ -138,14 +137,35 @@ def _read(name: str, results: Path, spec: Path | None) -> "tuple[RunData, Path |
         return import_files([name], spec=spec, results=scratch).data, None
 
 
-def _draw(comparison: "Comparison", title: str, path: Path) -> None:
+def _print(comparison: "Comparison", output_format: Format) -> None:
+    from rich.console import Console
+
+    from profcollect.reports import comparison_formats as formats
+    from profcollect.reports.comparison_text import gate_lines, warnings
+    from profcollect.reports.streams import print_document, tell, warn
+
+    if output_format is Format.table:
+        formats.print_comparison(Console(highlight=False), comparison)
+    else:
+        render = formats.comparison_json if output_format is Format.json else formats.comparison_markdown
+        print_document(render(comparison))
+    for line in warnings(comparison):
+        warn(line)
+    if output_format is not Format.table:
+        # Redirected output must not leave a CI log silent on why the job failed.
+        for line in gate_lines(comparison):
+            tell(line)
+
+
+def _draw(comparison: "Comparison", path: Path) -> None:
     from profcollect.reports.charts.comparison import draw_comparison
     from profcollect.reports.charts.files import chart_file
+    from profcollect.reports.streams import tell, warn
+    from profcollect.reports.writer import replace_files
 
-    if (chart := draw_comparison(comparison, title)) is None:
-        typer.echo(f"warning: {path} is not written, since no case has a change to draw", err=True)
+    if (chart := draw_comparison(comparison)) is None:
+        warn(f"{path} is not written, since no case has a change to draw")
         return
-    spec = chart.to_dict(validate=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(chart_file(path.stem, spec, path.suffix.lower()[1:])[1])
-    typer.echo(f"Wrote {path}", err=True)
+    _, content = chart_file(path.stem, chart.to_dict(validate=False), path.suffix.lower()[1:])
+    replace_files({path: content})
+    tell(f"Wrote {path}")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from profcollect.cli.options import RESULTS, Results
 from profcollect.parsers.errors import ProfcollectError
 
 if TYPE_CHECKING:
@@ -24,12 +25,7 @@ class Format(StrEnum):
 
 CHART_KINDS = ("svg", "png", "json")
 # The page and the CSV are in every report folder already.
-FILES = {
-    Format.json: "report.json",
-    Format.md: "report.md",
-    Format.latex: "report.tex",
-    Format.parquet: "cases.parquet",
-}
+_FILES = {Format.json: "report.json", Format.md: "report.md", Format.latex: "report.tex"}
 
 
 def report(
@@ -39,7 +35,7 @@ def report(
             metavar="RUN", help="Run folders or labels; the newest run by default. Several are overlaid."
         ),
     ] = None,
-    results: Annotated[Path, typer.Option(metavar="DIR", help="Where runs are kept.")] = Path("results"),
+    results: Results = RESULTS,
     summary: Annotated[
         bool, typer.Option("--summary", help="Only compare the cases at the largest size that they share.")
     ] = False,
@@ -75,43 +71,26 @@ def report(
 
     from profcollect.analysis.run import load
     from profcollect.reports.doubts import doubt_lines
-    from profcollect.reports.errors import FolderError
     from profcollect.reports.facts import case_warnings
     from profcollect.reports.overlay import overlay
     from profcollect.reports.report import Report
+    from profcollect.reports.streams import warn
     from profcollect.reports.text import slug
 
     wanted: list[str | None] = [*runs] if runs else [None]
     loaded = [load(run, results=results, spec=spec) for run in wanted]
     drawn = Report(overlay([run.data for run in loaded]), loaded[0].settings)
-    content = _render(drawn, output_format, summary)
-    if output_format not in (Format.table, Format.parquet):
-        typer.echo(content, nl=False)
-
-    printed_only = summary or output_format != Format.table
-    folder = out
-    if folder is None and (not printed_only or output_format == Format.parquet):
-        # An overlay must not replace the first run's own report.
-        folder = loaded[0].folder / ("report" if len(loaded) == 1 else f"report-{slug(drawn.data.id)}")
-    notices, page = [], None
-    if folder is not None:
-        from profcollect.reports.folder import PAGE, write_report
-
-        extra = {FILES[output_format]: content} if output_format in FILES else {}
-        try:
-            written = write_report(drawn, folder, kinds, extra)
-        except FolderError as error:
-            # The tables are out, and nobody asked for this folder by name.
-            if out is not None or extra:
-                raise
-            notices.append(str(error))
-        else:
-            notices, page = written.warnings, written.paths[next(iter(extra), PAGE)]
+    extra = _print(drawn, output_format, summary)
+    writes_files = out or output_format is Format.parquet or (output_format is Format.table and not summary)
     doubts = doubt_lines(drawn.data, brief=summary)
-    for line in (*drawn.warnings, *doubts, *case_warnings(drawn.data, 1 if summary else 5), *notices):
-        typer.echo(f"warning: {line}", err=True)
-    if page is not None:
-        typer.echo(f"Wrote the report to {page.parent}; open {page}", err=True)
+    if writes_files:
+        drawn.tables()  # finds the entries of `report` that draw nothing, and warns of them
+    for line in (*drawn.warnings, *doubts, *case_warnings(drawn.data, 1 if summary else 5)):
+        warn(line)
+    if writes_files:
+        # An overlay must not replace the first run's own report.
+        default = loaded[0].folder / ("report" if len(loaded) == 1 else f"report-{slug(drawn.data.id)}")
+        _write(drawn, out, default, kinds, extra)
 
 
 def _chart_kinds(option: str) -> list[str]:
@@ -125,28 +104,55 @@ def _chart_kinds(option: str) -> list[str]:
     return kinds
 
 
-def _render(drawn: "Report", output_format: Format, summary: bool) -> bytes:
-    """The content of a format. Terminal tables are printed instead, since they depend on the terminal."""
+def _print(drawn: "Report", output_format: Format, summary: bool) -> dict[str, bytes]:
+    """Returns the format's own file for the report folder, by name, if it has one."""
+    from rich.console import Console
+
     from profcollect.reports import exports, printing
+    from profcollect.reports.streams import print_document
     from profcollect.reports.text import utf8
 
     cases = drawn.summary.cases if summary and drawn.summary.cases else drawn.data.cases
     match output_format:
         case Format.table:
-            printing.print_report(printing.stdout_console(), drawn, summary=summary)
-            return b""
-        case Format.json:
-            return utf8(exports.json_text(drawn, cases))
-        case Format.csv:
-            return utf8(exports.tidy_csv(drawn.data, cases))
-        case Format.md:
-            return utf8(printing.markdown_report(drawn, summary=summary))
-        case Format.latex:
-            return utf8(printing.latex_report(drawn, summary=summary))
+            printing.print_report(Console(highlight=False), drawn, summary=summary)
+            return {}
         case Format.parquet:
-            return exports.parquet_bytes(drawn.data, cases)
+            return {"cases.parquet": exports.parquet_bytes(drawn.data, cases)}
+        case Format.json:
+            text = exports.json_text(drawn, cases)
+        case Format.csv:
+            text = exports.tidy_csv(drawn.data, cases)
+        case Format.md:
+            text = printing.markdown_report(drawn, summary=summary)
+        case Format.latex:
+            text = printing.latex_report(drawn, summary=summary)
         case Format.html:
-            from profcollect.reports.folder import page_charts
-            from profcollect.reports.page.render import render_page
+            from profcollect.reports.page.render import page_charts, render_page
 
-            return utf8(render_page(drawn, page_charts(drawn)))
+            text = render_page(drawn, page_charts(drawn))
+    print_document(text)
+    return {_FILES[output_format]: utf8(text)} if output_format in _FILES else {}
+
+
+def _write(
+    drawn: "Report", out: Path | None, default: Path, kinds: list[str], extra: dict[str, bytes]
+) -> None:
+    from profcollect.reports.errors import FolderError
+    from profcollect.reports.folder import PAGE, write_report
+    from profcollect.reports.streams import tell, warn
+    from profcollect.reports.writer import refuse_link
+
+    try:
+        if out is None:
+            refuse_link(default)
+        written = write_report(drawn, out or default, kinds, extra)
+    except FolderError as error:
+        if out or extra:
+            raise
+        warn(str(error))  # the tables are out, and nobody asked for this folder by name
+        return
+    for line in written.warnings:
+        warn(line)
+    main_file = written.paths[next(iter(extra), PAGE)]
+    tell(f"Wrote the report to {main_file.parent}; open {main_file}")

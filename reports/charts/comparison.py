@@ -1,16 +1,17 @@
 """The chart of a comparison: each case's change and its interval, about a line at no change."""
 
 import math
-import textwrap
 from typing import Any
 
 import altair as alt
 
-from profcollect.reports.charts.draw import _THEME, GRID, MUTED, WIDTH
 from profcollect.reports.charts.scales import literal
-from profcollect.reports.comparison import Comparison
-from profcollect.reports.tables.comparison import VERDICTS, most_telling, origins, percent, tally
-from profcollect.reports.text import one_line, shorten
+from profcollect.reports.charts.theme import GRID, MUTED, THEME, WIDTH, wrapped
+from profcollect.reports.comparison import VERDICTS, Comparison, most_telling
+from profcollect.reports.comparison_text import tally, title
+from profcollect.reports.numbers import format_change
+from profcollect.reports.tables.comparison import origins
+from profcollect.reports.text import shorten
 
 MAX_CASES = 60
 ROW_HEIGHT = 18
@@ -28,7 +29,7 @@ _STYLES = {
 _FACTORS = (1.01, 1.02, 1.05, 1.1, 1.2, 1.5, 2, 3, 5, 10, 100, 1000)
 
 
-def draw_comparison(comparison: Comparison, title: str) -> alt.LayerChart | None:
+def draw_comparison(comparison: Comparison) -> alt.LayerChart | None:
     """On a log axis, so that twice and half are equally far from the line. None if no case has a ratio."""
     drawable = [pair for pair in comparison.pairs if pair.change is not None and -1 < pair.change < math.inf]
     if not (pairs := most_telling(drawable, MAX_CASES)):
@@ -44,7 +45,7 @@ def draw_comparison(comparison: Comparison, title: str) -> alt.LayerChart | None
         change = pair.change or 0
         left, right = pair.interval or (change, change)
         rows.append({
-            "place": place, "case": pair.name, "verdict": pair.verdict, "change": percent(change),
+            "place": place, "case": pair.name, "verdict": pair.verdict, "change": format_change(change),
             "x": 1 + change, "left": max(1 + left, low), "right": min(1 + right, high),
         })  # fmt: skip
     labels = ", ".join(dict.fromkeys(pair.metric.label for pair in comparison.pairs))
@@ -75,14 +76,13 @@ def draw_comparison(comparison: Comparison, title: str) -> alt.LayerChart | None
         ),
     )
     notes = [
-        tally(comparison) + f"; {len(pairs):,} are drawn" * (len(pairs) < len(comparison.pairs)),
+        tally(comparison) + (f"; {len(pairs):,} are drawn" if len(pairs) < len(comparison.pairs) else ""),
         origins(pairs),
         f"Lines are 95% intervals; the band is ±{100 * comparison.tolerance:g}%",
     ]
-    subtitle = [line for note in notes for line in textwrap.wrap(one_line(note), WIDTH // 4)]
-    heading = alt.Title(textwrap.wrap(title, WIDTH // 5), subtitle=subtitle)
+    heading = alt.Title(wrapped([title(comparison)], WIDTH // 5), subtitle=wrapped(notes, WIDTH // 4))
     height = ROW_HEIGHT * max(len(pairs), 2)
-    return alt.LayerChart(layer=chart.layer, width=WIDTH, height=height, title=heading, config=_THEME)
+    return alt.LayerChart(layer=chart.layer, width=WIDTH, height=height, title=heading, config=THEME)
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -1,7 +1,6 @@
 """Lines, bars and heat maps in Altair."""
 
 import math
-import textwrap
 from typing import Any
 
 import altair as alt
@@ -11,13 +10,15 @@ from profcollect.reports import axes
 from profcollect.reports.charts.palette import Palette
 from profcollect.reports.charts.plan import ChartPlan
 from profcollect.reports.charts.points import Points, Row, points
+from profcollect.reports.charts.roofline import draw_roofline
 from profcollect.reports.charts.scales import extent, literal, metric_axis, size_axis
-from profcollect.reports.text import one_line, shorten
+from profcollect.reports.charts.theme import HEIGHT, INK, THEME, WIDTH, wrapped
+from profcollect.reports.roofline import RooflinePlan
+from profcollect.reports.text import shorten
 
 Chart = alt.LayerChart | alt.FacetChart
 Layers = list[alt.Chart]
 
-WIDTH, HEIGHT = 410, 240
 PANEL_WIDTH, PANEL_HEIGHT = 280, 180
 MAX_WIDTH = 900
 LABEL_HEIGHT = 13
@@ -26,32 +27,12 @@ BAR_STEP = 30
 MAX_MARKERS = 40
 MAX_FIGURES = 200
 
-INK, MUTED, GRID = "#1f2328", "#59636e", "#e6e8eb"
 _DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3]]
-_TEXT = {
-    "labelColor": INK,
-    "labelFontSize": 11,
-    "titleColor": INK,
-    "titleFontSize": 12,
-    "titleFontWeight": 400,
-}
-_THEME = {
-    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
-    "background": "white",
-    "padding": 12,
-    "view": {"stroke": None},
-    "axis": _TEXT | {"gridColor": GRID, "domainColor": MUTED, "tickColor": MUTED, "titlePadding": 8},
-    "axisY": {"domain": False, "ticks": False, "labelPadding": 6},
-    "legend": _TEXT | {"labelLimit": 260, "titleLimit": 260, "symbolLimit": 42},
-    "header": {"labelColor": INK, "labelFontSize": 12},
-    "title": {
-        "anchor": "start", "color": INK, "fontSize": 14, "offset": 12,
-        "subtitleColor": MUTED, "subtitleFontSize": 11, "subtitlePadding": 5, "subtitleLineHeight": 14,
-    },
-}  # fmt: skip
 
 
-def draw(plan: ChartPlan, palette: Palette) -> Chart:
+def draw(plan: ChartPlan | RooflinePlan, palette: Palette) -> Chart:
+    if isinstance(plan, RooflinePlan):
+        return draw_roofline(plan, palette)
     found = points(plan)
     width, height = _size(plan, found)
     # Altair checks each object against the schema as it is made, and the whole chart again when saved.
@@ -69,11 +50,9 @@ def draw(plan: ChartPlan, palette: Palette) -> Chart:
         chart: Chart = layered.facet(**facets) if facets else layered
         across = len({row.get("column") for row in found.rows}) or 1
         room = max(width * across + 110, WIDTH) // 6
-        subtitle = [line for note in found.notes for line in textwrap.wrap(one_line(note), room)]
-        chart.title = alt.Title(
-            textwrap.wrap(one_line(plan.title), room * 3 // 4), subtitle=subtitle or alt.Undefined
-        )
-        chart.config = _THEME
+        subtitle = wrapped(found.notes, room) or alt.Undefined
+        chart.title = alt.Title(wrapped([plan.title], room * 3 // 4), subtitle=subtitle)
+        chart.config = THEME
     return chart
 
 

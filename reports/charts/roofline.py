@@ -1,17 +1,15 @@
 """The roofline chart: each case's rate against its FLOPs per byte, under the device's peaks."""
 
-import textwrap
 from typing import Any
 
 import altair as alt
 
 from profcollect.reports import axes
-from profcollect.reports.charts.draw import _THEME, HEIGHT, INK, MUTED, WIDTH
 from profcollect.reports.charts.palette import Palette
 from profcollect.reports.charts.scales import literal
+from profcollect.reports.charts.theme import HEIGHT, INK, MUTED, THEME, WIDTH, wrapped
 from profcollect.reports.numbers import format_number
 from profcollect.reports.roofline import RooflinePlan
-from profcollect.reports.text import one_line
 
 # Room around the points and the ridge, as a factor on both log axes.
 _MARGIN = 4
@@ -61,9 +59,8 @@ def draw_roofline(plan: RooflinePlan, palette: Palette) -> alt.LayerChart:
             tooltip=[alt.Tooltip(f"{field}:N", title=title) for field, title in titles.items()],
         ),
     )  # fmt: skip
-    subtitle = [line for note in plan.notes for line in textwrap.wrap(one_line(note), WIDTH // 5)]
-    title = alt.Title("Roofline", subtitle=subtitle)
-    return alt.LayerChart(layer=chart.layer, width=WIDTH, height=HEIGHT, title=title, config=_THEME)
+    title = alt.Title("Roofline", subtitle=wrapped(plan.notes, WIDTH // 5))
+    return alt.LayerChart(layer=chart.layer, width=WIDTH, height=HEIGHT, title=title, config=THEME)
 
 
 def _points(plan: RooflinePlan) -> list[dict[str, Any]]:

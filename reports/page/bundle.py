@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import vl_convert
 
-from profcollect.reports.charts.files import VEGA_LITE
+from profcollect.reports.charts.files import VEGA_LITE_VERSION
+from profcollect.reports.writer import replace_files
 
 
 def vega_bundle() -> str:
@@ -17,16 +17,13 @@ def vega_bundle() -> str:
         digest, _, script = path.read_bytes().partition(b"\n") if path else (b"", b"", b"")
         if digest == _digest(script):
             return script.decode()
+    bundle = vl_convert.javascript_bundle(vl_version=VEGA_LITE_VERSION)  # type: ignore[call-arg]
     # Inside a <script> element, these two sequences are markup even within a string.
-    bundle = vl_convert.javascript_bundle(vl_version=VEGA_LITE)  # type: ignore[call-arg]
     bundle = bundle.replace("</script", r"<\/script").replace("<!--", r"\x3c!--")
     if path:
         # Without a cache the page is only slower.
         with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-                file.write(_digest(bundle.encode()) + b"\n" + bundle.encode())
-            Path(file.name).replace(path)
+            replace_files({path: _digest(bundle.encode()) + b"\n" + bundle.encode()})
     return bundle
 
 
@@ -41,5 +38,5 @@ def _cache_file() -> Path | None:
         )
     except RuntimeError:
         return None
-    versions = f"{VEGA_LITE}-{vl_convert.get_vega_version()}-{vl_convert.get_vega_embed_version()}"
+    versions = f"{VEGA_LITE_VERSION}-{vl_convert.get_vega_version()}-{vl_convert.get_vega_embed_version()}"
     return root / "profcollect" / f"vega-lite-{versions}.js"

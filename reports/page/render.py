@@ -5,7 +5,9 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from profcollect.reports.charts.files import Spec
+from profcollect.reports.charts.draw import draw
+from profcollect.reports.charts.files import VegaLite
+from profcollect.reports.charts.palette import Palette
 from profcollect.reports.charts.plan import ChartPlan
 from profcollect.reports.doubts import doubt_lines
 from profcollect.reports.facts import case_warnings, facts
@@ -32,8 +34,14 @@ def page_sections(report: Report) -> list[Section]:
     return kept + [replace(section, items=section.items[:MAX_ITEMS]) for section in report.sections[-2:]]
 
 
-def render_page(report: Report, specs: dict[str, Spec]) -> str:
-    """`specs` holds the charts of `page_sections`."""
+def page_charts(report: Report) -> dict[str, VegaLite]:
+    plans = [item.chart for section in page_sections(report) for item in section.items if item.chart]
+    palette = Palette(report.data, report.settings)
+    return {plan.name: draw(plan, palette).to_dict(validate=False) for plan in plans}
+
+
+def render_page(report: Report, charts: dict[str, VegaLite]) -> str:
+    """`charts` is from `page_charts`."""
     folder = files(__package__)
     environment = Environment(
         autoescape=True,
@@ -55,17 +63,17 @@ def render_page(report: Report, specs: dict[str, Spec]) -> str:
         runs={name: facts(run) for name, run in (data.parts or {"": data}).items()},
         statuses=status_counts(data.cases),
         warnings=[*report.warnings, *doubt_lines(data), *case_warnings(data, 5)],
-        specs=specs,
+        charts=charts,
         cases=case_list(report),
         style=(folder / "page.css").read_text("utf-8"),
         script=(folder / "page.js").read_text("utf-8"),
-        bundle=vega_bundle() if specs else "",
+        bundle=vega_bundle() if charts else "",
     )
 
 
-def _is_wide(item: Item, specs: dict[str, Spec]) -> bool:
+def _is_wide(item: Item, charts: dict[str, VegaLite]) -> bool:
     if isinstance(item.chart, ChartPlan) and (
-        item.chart.column or specs[item.chart.name].get("width", 0) > HALF_CHART
+        item.chart.column or charts[item.chart.name].get("width", 0) > HALF_CHART
     ):
         return True
     if not item.table:

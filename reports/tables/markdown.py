@@ -1,18 +1,27 @@
 """Tables in GitHub's Markdown."""
 
 import re
+from collections.abc import Iterable
 
 from profcollect.reports.tables.model import Cell, Table
 from profcollect.reports.text import one_line
 
 # An underscore within a word is plain text. `@`, `#` and `://` would mention, cite and link.
-_SPECIAL = re.compile(
-    r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )"
-)
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)(?=[.)]( |$))")
 
 
 def escape(text: str) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", one_line(text))
+    # Leading blanks would make a block of code.
+    return _LIST_NUMBER.sub(r"\1\\", _SPECIAL.sub(r"\\\g<0>", one_line(text).lstrip()))
+
+
+def bullets(points: Iterable[str]) -> str:
+    return "\n".join(f"- {escape(point)}" for point in points)
+
+
+def paragraphs(blocks: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, blocks))
 
 
 def markdown_table(table: Table) -> str:
@@ -28,7 +37,7 @@ def markdown_table(table: Table) -> str:
         "\n".join(f"| {' | '.join(row)} |" for row in rows),
         escape("; ".join([*table.notes, *table.legend_in_bold()])),
     ]
-    return "\n\n".join(filter(None, blocks))
+    return paragraphs(blocks)
 
 
 def _cell(cell: Cell) -> str:

@@ -9,6 +9,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from profcollect.reports.tables.model import BEST, Cell, Table
+from profcollect.reports.text import one_line
 
 GAP = 2
 # Text wraps down to this width before figures are moved to a further part.
@@ -16,13 +17,21 @@ MIN_LABEL = 12
 _RULE = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 
+def _text(text: str, style: str = "") -> Text:
+    """Rich reads no markup in a `Text`, but passes escape codes on."""
+    return Text(one_line(text), style)
+
+
+def print_line(console: Console, line: str, style: str = "") -> None:
+    console.print(_text(line, style))
+
+
 def print_table(console: Console, table: Table) -> None:
-    """Everything goes out as `Text`, in which Rich reads no markup."""
-    console.print(Text(table.title, "bold"))
+    print_line(console, table.title, "bold")
     if table.subtitle:
-        console.print(Text(table.subtitle, "dim"))
+        print_line(console, table.subtitle, "dim")
     cells = list(zip(*table.rows, strict=True))
-    columns = [[Text(cell.text) for cell in column] for column in cells[: table.labels]]
+    columns = [[_text(cell.text) for cell in column] for column in cells[: table.labels]]
     columns += [_aligned(column) for column in cells[table.labels :]]
     for part in _parts(table, columns, console.width):
         grid = RichTable(
@@ -30,7 +39,7 @@ def print_table(console: Console, table: Table) -> None:
         )
         for index, width in part.items():
             justify: JustifyMethod = "left" if index < table.labels else "right"
-            grid.add_column(Text(table.headers[index]), justify=justify, width=width, overflow="fold")
+            grid.add_column(_text(table.headers[index]), justify=justify, width=width, overflow="fold")
             if index >= table.labels:
                 # Rich would drop a figure's trailing blanks before aligning it.
                 for text in columns[index]:
@@ -40,7 +49,7 @@ def print_table(console: Console, table: Table) -> None:
             grid.add_row(*row)
         console.print(grid)
     for note in table.notes:
-        console.print(Text(note, "dim"))
+        print_line(console, note, "dim")
 
 
 def _aligned(cells: tuple[Cell, ...]) -> list[Text]:

@@ -1,6 +1,7 @@
 """`compare` on runs whose times and counts are synthetic, and on Oclgrind's real counts."""
 
 import json
+import os
 from dataclasses import replace
 
 import pytest
@@ -9,8 +10,8 @@ from profcollect import ProfcollectError
 from profcollect.analysis.comparing import Side, compare_runs
 from profcollect.reports.charts.comparison import draw_comparison
 from profcollect.reports.comparison_formats import comparison_json, comparison_markdown
+from profcollect.reports.comparison_text import findings, gate_lines
 from profcollect.reports.data import CaseData, DeviceData, RunData
-from profcollect.reports.tables.comparison import findings, gate_lines
 
 WOBBLE = (1, 1.004, 0.996, 1.002, 0.998)
 GPU = DeviceData("Synthetic GPU", "gpu", "cuda", "550")
@@ -53,6 +54,47 @@ def test_the_command_gives_each_verdict_lists_strays_and_gates(timed, project):
     assert [each["verdict"] for each in exported["cases"]] == ["slower", "faster", "same", "cannot tell"]
     assert exported["cases"][0]["change"] == pytest.approx(0.18)
     assert exported["gate"] is None
+
+
+def test_a_gate_that_can_judge_no_case_does_not_pass(timed, project):
+    timed({"a": "10"}, label="old")
+    timed({"a": "100"}, label="now")
+    gate = ["--fail-on-slowdown", "5", "--format", "json"]
+    done = project.cli("compare", "old", "now", *gate, status=2)
+    assert "it could judge no case: one sample shows nothing of the noise" in done.stderr
+    assert [json.loads(done.stdout)["gate"][key] for key in ("tripped", "judged")] == [False, 0]
+    assert "+900%" in project.cli("compare", "old", "now").stdout
+
+
+def test_a_gate_is_not_blind_where_noise_hides_a_change_or_some_case_is_judged():
+    wild = (1, 1.5, 0.6)
+    noisy = compared(case(10, wobble=wild), case(12, wobble=wild), limit=0)
+    assert (noisy.pairs[0].verdict, noisy.tripped, noisy.is_blind) == ("cannot tell", False, False)
+    cases = [case(k="a"), case(k="b", wobble=[1])]
+    assert gate_lines(compared(cases, cases, limit=0)) == [
+        "Gate passed: no case is shown to be over 0% worse.",
+        "The gate could not judge 1 case of 2.",
+    ]
+
+
+@pytest.mark.parametrize("output_format", ["table", "md"])
+def test_a_closed_pipe_leaves_the_gates_status_as_it_is(timed, project, output_format):
+    timed({"a": times(10)}, label="old")
+    timed({"a": times(20)}, label="now")
+    reader, writer = os.pipe()
+    os.close(reader)
+    gate = ["--fail-on-slowdown", "5", "--format", output_format]
+    statuses = [
+        project.start("compare", *sides, *gate, stdout=writer, stderr=writer).wait()
+        for sides in (("old", "now"), ("now", "old"))
+    ]
+    os.close(writer)
+    assert statuses == [1, 0]
+
+
+def test_a_label_is_found_beside_a_program_of_its_name(timed, project):
+    timed({"a": times(10)}, label="timer")
+    assert "1 case: 1 same" in project.cli("compare", "timer", "timer").stdout
 
 
 def test_two_builds_are_compared_as_interleaved_targets_of_one_run(timed, project):
@@ -123,10 +165,10 @@ def test_times_from_different_clocks_are_not_compared_and_a_changed_device_is_li
     new = replace(case(20), timing="trace", device=replace(GPU, name="Other GPU", driver="560"))
     found = compared(case(10), new, limit=0)
     assert (found.pairs[0].change, found.tripped) == (None, False)
-    assert gate_lines(found) == [
-        "Gate not tripped, but it could judge no case: "
+    assert gate_lines(found)[0] == (
+        "Gate undecided, since it could judge no case: "
         "base is timed by the program and new is timed by a trace."
-    ]
+    )
     assert found.differences == [
         "The device differs: Synthetic GPU -> Other GPU.",
         "The driver differs: 550 -> 560.",
@@ -201,7 +243,7 @@ def test_a_gate_on_a_metric_that_a_run_lacks_is_an_error_and_never_a_pass():
 
 
 def test_a_comparison_without_any_change_has_no_chart():
-    assert draw_comparison(compared(case(), []), "title") is None
+    assert draw_comparison(compared(case(), [])) is None
 
 
 def test_a_parameters_text_stays_text_in_markdown():

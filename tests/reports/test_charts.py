@@ -8,7 +8,7 @@ import vl_convert
 
 from profcollect import reports
 from profcollect.parsers.catalogue import Metric
-from profcollect.reports.charts.files import VEGA_LITE, chart_file
+from profcollect.reports.charts.files import VEGA_LITE_VERSION, chart_file
 from profcollect.reports.errors import ReportError
 from profcollect.reports.settings import ReportSettings
 
@@ -31,7 +31,7 @@ def marks(chart, kind, role="mark"):
             for child in node.get("items", ()):
                 yield from walk(child)
 
-    return list(walk(vl_convert.vegalite_to_scenegraph(chart.to_dict(), VEGA_LITE)["scenegraph"]))
+    return list(walk(vl_convert.vegalite_to_scenegraph(chart.to_dict(), VEGA_LITE_VERSION)["scenegraph"]))
 
 
 def words(chart, role="mark"):

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -24,11 +25,11 @@ report: {x: n, series: k}
 """
 
 
-def profcollect(folder, *arguments, python=()):
+def profcollect(folder, *arguments, python=(), **options):
     command = [sys.executable, *python, "-c", "from profcollect.cli.app import main; main()", *arguments]
-    return subprocess.run(
-        command, cwd=folder, capture_output=True, encoding="utf-8", env=os.environ | {"COLUMNS": "80"}
-    )
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    env = os.environ | {"COLUMNS": "80"}
+    return subprocess.run(command, cwd=folder, encoding="utf-8", env=env, **options)
 
 
 def files(folder):
@@ -86,6 +87,64 @@ def test_a_folder_that_cannot_be_written_is_an_error_only_where_it_was_asked_for
     assert (done.returncode, "Time (ms)" in done.stdout, "--out" in done.stderr) == (0, True, True)
     done = profcollect(folder, "report", "--charts", "none", "--out", "demo.yaml")
     assert (done.returncode, "cannot write the report: demo.yaml" in done.stderr) == (2, True)
+
+
+def test_a_full_disk_leaves_the_earlier_report_whole(folder):
+    def contents():
+        return {path: path.read_bytes() for path in files(folder / "out")}
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    options = ["--out", "out", "--charts", "none"]
+    profcollect(folder, "report", *options)
+    before = contents()
+    done = profcollect(folder, "report", "first", "first", *options, preexec_fn=limit_file_size)
+    assert done.returncode == 2
+    assert "cannot write the report: out/index.html: File too large" in done.stderr
+    assert contents() == before
+
+
+def test_a_link_in_the_run_folder_does_not_lead_the_report_elsewhere(folder):
+    (folder / "elsewhere").mkdir()
+    (run_folder(folder) / "report").symlink_to(folder / "elsewhere")
+    done = profcollect(folder, "report", "--charts", "none")
+    assert (done.returncode, "report is a link" in done.stderr) == (0, True)
+    assert files(folder / "elsewhere") == []
+
+
+@pytest.mark.parametrize("output_format", ["table", "json"])
+def test_the_folder_is_written_though_nobody_reads_the_output(folder, output_format):
+    reader, writer = os.pipe()
+    os.close(reader)
+    options = ["--format", output_format, "--out", "out", "--charts", "none"]
+    done = profcollect(folder, "report", *options, stdout=writer)
+    os.close(writer)
+    assert (done.returncode, done.stderr.startswith("Wrote the report")) == (0, True)
+    assert (folder / "out/index.html").is_file()
+
+
+def test_reading_a_run_starts_none_of_its_programs_and_imports_none_of_its_code(tmp_path, cached_bundle):
+    (tmp_path / "work.py").write_text("open('ran', 'w')\ndef make():\n    return lambda: None\n")
+    (tmp_path / "demo.yaml").write_text(
+        """
+        repeats: 1
+        profilers: []
+        device: cpu
+        setup: [touch, ran]
+        build: [touch, ran]
+        targets:
+          program: {command: [touch, ran], validate: {command: [touch, ran]}, requires: {modules: work}}
+          function: {function: "work.py:make"}
+        """
+    )
+    assert profcollect(tmp_path, "run", "demo.yaml", "--label", "a").returncode == 0
+    (tmp_path / "ran").unlink()
+    before = files(tmp_path)
+    for command in (["report", "--out", "out", "--charts", "none"], ["compare", "a", "a"]):
+        assert profcollect(tmp_path, *command, "--spec", "demo.yaml").returncode == 0
+        assert profcollect(tmp_path, *command).returncode == 0
+    assert sorted([*before, *files(tmp_path / "out")]) == files(tmp_path)
 
 
 def test_an_edited_spec_redraws_overlaid_runs_with_a_new_formula(folder):

@@ -85,6 +85,21 @@ def test_nothing_is_written_through_a_link(tmp_path):
         write_files(tmp_path / "out", {"tables/a.csv": b"1"})
 
 
+def test_a_file_that_cannot_be_written_leaves_the_others_as_they_were(tmp_path):
+    write_files(tmp_path, {"index.html": b"old"})
+    (tmp_path / "charts").write_bytes(b"in the way")
+    with pytest.raises(FolderError, match="charts: File exists"):
+        write_files(tmp_path, {"index.html": b"new", "charts/a.svg": b"new"})
+    assert contents(tmp_path) == {"index.html": b"old", "charts": b"in the way"}
+
+
+def test_a_redraw_leaves_a_hard_linked_copy_alone(tmp_path):
+    write_files(tmp_path / "out", {"index.html": b"old"})
+    (tmp_path / "copy.html").hardlink_to(tmp_path / "out/index.html")
+    write_files(tmp_path / "out", {"index.html": b"new"})
+    assert contents(tmp_path) == {"copy.html": b"old", "out/index.html": b"new"}
+
+
 def test_the_bundle_is_built_once_and_again_if_its_cache_is_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     builds = iter(["first('</script>')", "second()"])

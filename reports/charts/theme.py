@@ -1,0 +1,35 @@
+"""The size, colours and type that all charts share."""
+
+import textwrap
+from collections.abc import Iterable
+
+from profcollect.reports.text import one_line
+
+WIDTH, HEIGHT = 410, 240
+INK, MUTED, GRID = "#1f2328", "#59636e", "#e6e8eb"
+_TEXT = {
+    "labelColor": INK,
+    "labelFontSize": 11,
+    "titleColor": INK,
+    "titleFontSize": 12,
+    "titleFontWeight": 400,
+}
+THEME = {
+    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
+    "background": "white",
+    "padding": 12,
+    "view": {"stroke": None},
+    "axis": _TEXT | {"gridColor": GRID, "domainColor": MUTED, "tickColor": MUTED, "titlePadding": 8},
+    "axisY": {"domain": False, "ticks": False, "labelPadding": 6},
+    "legend": _TEXT | {"labelLimit": 260, "titleLimit": 260, "symbolLimit": 42},
+    "header": {"labelColor": INK, "labelFontSize": 12},
+    "title": {
+        "anchor": "start", "color": INK, "fontSize": 14, "offset": 12,
+        "subtitleColor": MUTED, "subtitleFontSize": 11, "subtitlePadding": 5, "subtitleLineHeight": 14,
+    },
+}  # fmt: skip
+
+
+def wrapped(lines: Iterable[str], length: int) -> list[str]:
+    """Vega does not break the lines of a title."""
+    return [part for line in lines for part in textwrap.wrap(one_line(line), length)]
