@@ -78,7 +78,8 @@ class Cuda(StreamRuntime):
         facts = _call(runtime.getDeviceProperties, int(selector))
         self._capability = 10 * facts["major"] + facts["minor"]
         flush_bytes = max(2 * facts["l2CacheSize"], _LEAST_FLUSH_BYTES)
-        limits = Limits(facts["maxGridSize"], facts["maxThreadsDim"], flush_bytes)
+        shared_bytes = max(facts["sharedMemPerBlock"], facts["sharedMemPerBlockOptin"])
+        limits = Limits(facts["maxGridSize"], facts["maxThreadsDim"], shared_bytes, flush_bytes)
         super().__init__(limits, {f"sm_{number}" for number in range(30, self._capability + 1)})
 
     @staticmethod
@@ -116,8 +117,17 @@ class Cuda(StreamRuntime):
     def _most_threads(self, function: Any) -> int:
         return int(_call(driver.funcGetAttribute, driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function))
 
-    def _enqueue(self, function: Any, shape: tuple[int, ...], parameters: int) -> None:
-        _call(driver.launchKernel, function, *shape, 0, _DEFAULT_STREAM, parameters, 0)
+    def _static_shared_bytes(self, function: Any) -> int:
+        return int(_call(driver.funcGetAttribute, driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+
+    def _allow_shared_bytes(self, function: Any, size: int) -> None:
+        # Only beyond the default, which older GPUs cannot raise.
+        attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        if size > _call(driver.funcGetAttribute, attribute, function):
+            _call(driver.funcSetAttribute, function, attribute, size)
+
+    def _enqueue(self, function: Any, sizes: tuple[int, ...], parameters: int) -> None:
+        _call(driver.launchKernel, function, *sizes, _DEFAULT_STREAM, parameters, 0)
 
     def _event(self) -> Any:
         return _call(runtime.eventCreate)

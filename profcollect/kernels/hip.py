@@ -93,7 +93,9 @@ class Hip(StreamRuntime):
 
         flush_bytes = min(_FLUSH_BYTES, facts.totalGlobalMem // _FLUSH_SHARE_OF_MEMORY)
         features = {self._arch.partition(":")[0], f"wave{facts.warpSize}"}
-        super().__init__(Limits(limit("Grid"), limit("Block"), flush_bytes), features)
+        super().__init__(
+            Limits(limit("Grid"), limit("Block"), facts.sharedMemPerBlock, flush_bytes), features
+        )
 
     @staticmethod
     def devices() -> list[dict[str, Any]]:
@@ -132,8 +134,15 @@ class Hip(StreamRuntime):
         attribute = hip.hipFunction_attribute.HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
         return int(_call(hip.hipFuncGetAttribute, attribute, function))
 
-    def _enqueue(self, function: Any, shape: tuple[int, ...], parameters: int) -> None:
-        _call(hip.hipModuleLaunchKernel, function, *shape, 0, _DEFAULT_STREAM, parameters, None)
+    def _static_shared_bytes(self, function: Any) -> int:
+        attribute = hip.hipFunction_attribute.HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+        return int(_call(hip.hipFuncGetAttribute, attribute, function))
+
+    def _allow_shared_bytes(self, function: Any, size: int) -> None:
+        """An AMD GPU gives all that it has unasked."""
+
+    def _enqueue(self, function: Any, sizes: tuple[int, ...], parameters: int) -> None:
+        _call(hip.hipModuleLaunchKernel, function, *sizes, _DEFAULT_STREAM, parameters, None)
 
     def _event(self) -> Any:
         return _call(hip.hipEventCreateWithFlags, _NO_SYSTEM_FENCE)

@@ -15,6 +15,8 @@ from profcollect.kernels.runtime import (
     Launch,
     Program,
     Unsupported,
+    check_shared_memory,
+    dynamic_shared_bytes,
     mismatched_arguments,
 )
 from profcollect.kernels.sources import C_TYPES, prelude
@@ -103,8 +105,14 @@ class OpenCL:
                 f"the source has no kernel '{name}'; it has {', '.join(self._kernels) or 'none'}"
             )
         kernel = self._kernels[name]
-        if kernel.num_args != len(arguments):
-            raise KernelError(f"{name} takes {kernel.num_args} arguments, and `args` gives {len(arguments)}")
+        has_local = "dynamic_shared_bytes" in launch
+        if kernel.num_args != len(arguments) + has_local:
+            count = f"{len(arguments)}, and `dynamic_shared_bytes` one more" if has_local else len(arguments)
+            raise KernelError(f"{name} takes {kernel.num_args} arguments, and `args` gives {count}")
+        if has_local:
+            # Before any argument is set, this is what the kernel itself declares.
+            static = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._device)
+            check_shared_memory(static + dynamic_shared_bytes(launch), self._device.local_mem_size)
         for index, argument in enumerate(arguments):
             try:
                 declared = kernel.get_arg_info(index, cl.kernel_arg_info.TYPE_NAME)
@@ -136,14 +144,15 @@ class OpenCL:
         return [float(event.profile.end - event.profile.start) for event in events]
 
     def _enqueue(self, launch: Launch) -> Any:
-        kernel, threads, arguments = self._kernels[launch["name"]], launch["threads"], launch["args"]
-        for index, argument in enumerate(arguments):
-            buffer = argument.get("buffer")
-            value = self._buffers[buffer] if buffer else np.dtype(argument["dtype"]).type(argument["value"])
-            try:
+        kernel, threads = self._kernels[launch["name"]], launch["threads"]
+        values = [self._value(argument) for argument in launch["args"]]
+        if "dynamic_shared_bytes" in launch:
+            values.append(cl.LocalMemory(max(dynamic_shared_bytes(launch), 1)))  # OpenCL refuses a size of 0
+        try:
+            for index, value in enumerate(values):
                 kernel.set_arg(index, value)
-            except cl.Error:
-                raise KernelError(mismatched_arguments(launch)) from None
+        except cl.Error:
+            raise KernelError(mismatched_arguments(launch)) from None
         size = tuple(blocks * count for blocks, count in zip(launch["blocks"], threads, strict=True))
         try:
             return cl.enqueue_nd_range_kernel(self._queue, kernel, size, threads)
@@ -155,6 +164,11 @@ class OpenCL:
                     f"{math.prod(threads)} threads per block, and the device allows {limit}"
                 ) from None
             raise
+
+    def _value(self, argument: dict[str, Any]) -> Any:
+        if "buffer" in argument:
+            return self._buffers[argument["buffer"]]
+        return np.dtype(argument["dtype"]).type(argument["value"])
 
     def flush_cache(self) -> None:
         size = min(

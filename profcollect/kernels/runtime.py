@@ -8,7 +8,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Launch = dict[str, Any]
-"""`name`, `blocks` and `threads` (three numbers each), and `args`: {buffer} or {value, dtype}."""
+"""`name`, `blocks` and `threads` (three numbers each), and `args`: {buffer} or {value, dtype}.
+
+It may also hold `dynamic_shared_bytes`.
+"""
 
 
 class Unsupported(Exception):
@@ -109,6 +112,15 @@ class Runtime(Protocol):
         """
 
     def flush_cache(self) -> None: ...
+
+
+def dynamic_shared_bytes(launch: Launch) -> int:
+    return int(launch.get("dynamic_shared_bytes", 0))
+
+
+def check_shared_memory(needed: int, limit: int) -> None:
+    if needed > limit:
+        raise Unsupported(f"{needed:,} bytes of shared memory per block, and the device allows {limit:,}")
 
 
 def mismatched_arguments(launch: Launch) -> str:

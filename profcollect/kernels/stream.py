@@ -11,24 +11,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profcollect.kernels.cxx import HOLD
-from profcollect.kernels.runtime import Launch, Program, Unsupported
+from profcollect.kernels.runtime import (
+    Launch,
+    Program,
+    Unsupported,
+    check_shared_memory,
+    dynamic_shared_bytes,
+)
 
 # With more launches queued than this, the driver's queue could fill behind the hold and stall the host.
 _BATCH = 100
 # From about 0.2 ms to 30 ms of one GPU thread.
 _LEAST_STEPS, _MOST_STEPS = 2**16, 2**23
 _HOLD_MARGIN = 3
+_ONE_THREAD = (1, 1, 1, 1, 1, 1, 0)
 
 
 class Limits(NamedTuple):
     blocks: Sequence[int]
     threads: Sequence[int]
+    shared_bytes: int
     flush_bytes: int
 
 
-class _Call(NamedTuple):
+class _Packed(NamedTuple):
+    """A launch as the driver takes it."""
+
     function: Any
-    shape: tuple[int, ...]
+    sizes: tuple[int, ...]
+    """Three of blocks, three of threads, and the bytes of dynamic shared memory."""
     values: list[NDArray[Any]]
     """Kept alive for `pointers`, which holds their addresses."""
     pointers: NDArray[np.uintp]
@@ -63,7 +74,14 @@ class StreamRuntime(ABC):
     def _most_threads(self, function: Any) -> int: ...
 
     @abstractmethod
-    def _enqueue(self, function: Any, shape: tuple[int, ...], parameters: int) -> None: ...
+    def _static_shared_bytes(self, function: Any) -> int: ...
+
+    @abstractmethod
+    def _allow_shared_bytes(self, function: Any, size: int) -> None:
+        """Let its launches ask for this much dynamic shared memory."""
+
+    @abstractmethod
+    def _enqueue(self, function: Any, sizes: tuple[int, ...], parameters: int) -> None: ...
 
     @abstractmethod
     def _event(self) -> Any: ...
@@ -89,6 +107,11 @@ class StreamRuntime(ABC):
             for key, limits in (("blocks", self._limits.blocks), ("threads", self._limits.threads)):
                 if any(size > most for size, most in zip(launch[key], limits, strict=True)):
                     raise Unsupported(f"{key} is {launch[key]}, and the device allows {list(limits)}")
+        for name, function in self._functions.items():
+            own = [launch for launch in program.launches if launch["name"] == name]
+            if size := max(map(dynamic_shared_bytes, own), default=0):
+                check_shared_memory(self._static_shared_bytes(function) + size, self._limits.shared_bytes)
+                self._allow_shared_bytes(function, size)
 
     def write(self, name: str, array: NDArray[Any]) -> None:
         if name not in self._buffers:
@@ -108,17 +131,17 @@ class StreamRuntime(ABC):
         batches = (calls[start : start + _BATCH] for start in range(0, len(calls), _BATCH))
         return [duration for batch in batches for duration in self._run(batch, held)]
 
-    def _run(self, calls: list[_Call], held: bool) -> list[float]:
+    def _run(self, calls: list[_Packed], held: bool) -> list[float]:
         before_hold, *events = self._events[: len(calls) + 2]
         addresses = [call.pointers.ctypes.data for call in calls]
         if held:
-            hold = _call(self._functions[HOLD], (1,) * 6, [np.uintp(self._sink), np.int32(self._steps)])
+            hold = _pack(self._functions[HOLD], _ONE_THREAD, [np.uintp(self._sink), np.int32(self._steps)])
             self._record(before_hold)
-            self._enqueue(hold.function, hold.shape, hold.pointers.ctypes.data)
+            self._enqueue(hold.function, hold.sizes, hold.pointers.ctypes.data)
         start = time.perf_counter_ns()
         self._record(events[0])
         for call, address, event in zip(calls, addresses, events[1:], strict=True):
-            self._enqueue(call.function, call.shape, address)
+            self._enqueue(call.function, call.sizes, address)
             self._record(event)
         queueing_ns = time.perf_counter_ns() - start
         self._wait()
@@ -138,10 +161,12 @@ class StreamRuntime(ABC):
         return [self._event() for _ in range(min(len(self._launches), _BATCH) + 2)]
 
     @cached_property
-    def _calls(self) -> list[_Call]:
+    def _calls(self) -> list[_Packed]:
         return [
-            _call(
-                self._functions[launch["name"]], (*launch["blocks"], *launch["threads"]), self._values(launch)
+            _pack(
+                self._functions[launch["name"]],
+                (*launch["blocks"], *launch["threads"], dynamic_shared_bytes(launch)),
+                self._values(launch),
             )
             for launch in self._launches
         ]
@@ -155,6 +180,6 @@ class StreamRuntime(ABC):
         ]
 
 
-def _call(function: Any, shape: tuple[int, ...], scalars: list[Any]) -> _Call:
+def _pack(function: Any, sizes: tuple[int, ...], scalars: list[Any]) -> _Packed:
     values = [np.array(scalar) for scalar in scalars]
-    return _Call(function, shape, values, np.array([value.ctypes.data for value in values], np.uintp))
+    return _Packed(function, sizes, values, np.array([value.ctypes.data for value in values], np.uintp))

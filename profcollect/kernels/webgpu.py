@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 from wgpu.backends.wgpu_native import extras
 
 from profcollect.kernels import wgsl
-from profcollect.kernels.runtime import PCI_VENDORS, KernelError, Launch, Program, Unsupported
+from profcollect.kernels.runtime import (
+    PCI_VENDORS,
+    KernelError,
+    Launch,
+    Program,
+    Unsupported,
+    dynamic_shared_bytes,
+)
 
 _TIMESTAMPS = "timestamp-query"
 _PREFERENCE = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
@@ -91,6 +98,8 @@ class WebGPU:
     def compile(self, program: Program) -> None:
         if program.options:
             raise KernelError("WebGPU's compiler takes no `options`")
+        if any(map(dynamic_shared_bytes, program.launches)):
+            raise KernelError("WGSL has no dynamic shared memory; size workgroup arrays with `defines`")
         own = self._adapter.features
         wanted = {
             "subgroup" if name == "subgroups" and name not in own else name for name in program.features

@@ -96,6 +96,9 @@ class Launch(Model):
     args: Arguments | None = doc("Buffer names and numbers, in order. By default, all the buffers.")
     blocks: _Sizes | None = doc("Blocks (work-groups) along one to three dimensions.")
     threads: _Sizes | None = doc("Threads (work-items) per block along each dimension.")
+    dynamic_shared_bytes: Formula | None = doc(
+        "Shared memory per block for an `extern __shared__` array, or for OpenCL's last, `__local` parameter."
+    )
 
 
 class RepeatedLaunch(Launch):
@@ -171,6 +174,7 @@ class Kernel(Launch):
         if grid.count(launch.each, scope) > MAX_LAUNCHES:
             raise LineError(name.line, f"more than {MAX_LAUNCHES:,} launches per iteration")
         arguments = self.args if launch.args is None else launch.args
+        shared = launch.dynamic_shared_bytes or self.dynamic_shared_bytes
         return [
             {
                 "name": name(point),
@@ -179,6 +183,7 @@ class Kernel(Launch):
                 else [argument.resolve(point, self.buffers) for argument in arguments],
                 "blocks": _three(blocks, point),
                 "threads": _three(threads, point),
+                **({"dynamic_shared_bytes": shared.count(point, least=0)} if shared else {}),
             }
             for point in grid.points(launch.each, scope)
         ]

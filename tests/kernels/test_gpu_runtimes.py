@@ -70,6 +70,15 @@ def test_a_mistake_or_a_limit_is_named(launch, old, new, status, cause):
     assert cause in result["cause"]
 
 
+@pytest.mark.parametrize("launch", GPUS[::2], indirect=True)
+def test_each_launch_gets_its_dynamic_shared_memory_up_to_the_devices_limit(launch, project):
+    project.write("k.cu", SOURCE.replace("STEP * amount", 'atoi(getenv("STANDIN_DYNAMIC_SHARED"))'))
+    spec = SPEC.replace("data + 6", "data + 96768") + "  tolerance: 1e-9\n  dynamic_shared_bytes: %s\n"
+    assert "status" not in launch(spec % "64512 // amount")
+    cause = "65,537 bytes of shared memory per block, and the device allows 65,536"
+    assert launch(spec % "64513") == {"status": "unsupported", "cause": cause}
+
+
 @pytest.mark.parametrize("launch", GPUS[:1], indirect=True)
 def test_more_launches_than_one_batch_are_all_timed(launch):
     result = launch(SPEC.replace("[1, 2]", "{from: 1, to: 205}"), "time")

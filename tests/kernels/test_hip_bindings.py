@@ -17,7 +17,7 @@ int hipSetDevice(int device) { return device; }
 int hipRuntimeGetVersion(int *version) { return !(*version = 60342134); }
 int hipGetDevicePropertiesR0600(char *facts, int device) {
     strcpy(facts, "Synthetic"), strcpy(facts + 1160, "gfx90a:xnack-");
-    *(size_t *)(facts + 288) = 1 << 20, *(int *)(facts + 308) = 64;
+    *(size_t *)(facts + 288) = 1 << 20, *(size_t *)(facts + 296) = 65536, *(int *)(facts + 308) = 64;
     return device;
 }
 int hipDeviceGetAttribute(int *to, int which, int device) { return *to = 1024, which < 26 || which > 31; }
@@ -27,7 +27,7 @@ int hipMemsetAsync(void *to, int value, size_t size, void *stream) { return stre
 int hipDeviceSynchronize(void) { return 0; }
 int hipModuleLoadData(void **module, void *image) { return !!memcmp(*module = image, "code", 4); }
 int hipModuleGetFunction(char **to, void *module, char *name) { return !(*to = strdup(name)); }
-int hipFuncGetAttribute(int *to, int which, void *function) { return *to = 1024, which; }
+int hipFuncGetAttribute(int *to, int which, void *function) { return *to = 1024, which > 1; }
 int hipEventCreateWithFlags(float **to, int flags) { return *to = malloc(4), flags != 0x20000000; }
 int hipEventRecord(float *event, void *stream) { return *event = now, !!stream; }
 int hipEventElapsedTime(float *ms, float *start, float *end) { return *ms = *end - *start, 0; }
@@ -36,7 +36,7 @@ int hipModuleLaunchKernel(char *name, int g0, int g1, int g2, int b0, int b1, in
     now += 0.5;
     if (strcmp(name, "echo")) return !!strcmp(name, "profcollect_hold");
     double seen[] = {g0, g1, g2, b0, b1, b2, *(int *)values[1], *(double *)values[2]};
-    return shared || stream || extra || !memcpy(*(void **)values[0], seen, sizeof seen);
+    return shared != 64512 || stream || extra || !memcpy(*(void **)values[0], seen, sizeof seen);
 }
 """
 PROGRAM = """
@@ -50,7 +50,8 @@ assert (device["name"], device["arch"], device["driver"]) == ("Synthetic", "gfx9
 runtime, out = hip.Hip("0"), np.zeros(8)
 assert runtime.features() == {"gfx90a", "wave64"}
 args = [{"buffer": "out"}, {"value": -7, "dtype": "int32"}, {"value": 0.25, "dtype": "float64"}]
-runtime.compile(Program("", [{"name": "echo", "args": args, "blocks": [1, 2, 3], "threads": [4, 5, 6]}]))
+sizes = {"blocks": [1, 2, 3], "threads": [4, 5, 6], "dynamic_shared_bytes": 64512}
+runtime.compile(Program("", [{"name": "echo", "args": args, **sizes}]))
 runtime.write("out", out)
 runtime.flush_cache()
 times = runtime.launch(held=True)

@@ -87,6 +87,35 @@ def test_answers_are_judged_and_mistakes_named(kernel, project, old, new, status
     assert cause in result.get("cause", "")
 
 
+REVERSE = """
+__kernel void reverse(__global float *data, __local float *tile) {
+    int me = get_local_id(0);
+    tile[me] = data[me];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    data[me] = tile[get_local_size(0) - 1 - me];
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("size", "status", "cause"),
+    [
+        (", dynamic_shared_bytes: 4 * 8", None, ""),
+        (", dynamic_shared_bytes: 2**30", "unsupported", "bytes of shared memory per block"),
+        ("", "failed", "reverse takes 2 arguments, and `args` gives 1"),
+    ],
+)
+def test_dynamic_shared_memory_is_the_last_parameter(kernel, project, size, status, cause):
+    project.write("k.cl", REVERSE)
+    result = kernel(f"""
+        kernel:
+          {{source: k.cl, name: reverse, buffers: {{data: {{shape: 8, fill: arange}}}}, blocks: 1, threads: 8,
+           reference: {{data: 7 - data}}{size}}}
+    """)
+    assert result.get("status") == status
+    assert cause in result.get("cause", "")
+
+
 @pytest.mark.parametrize(
     ("result", "expected", "tolerance", "is_right"),
     [

@@ -75,6 +75,7 @@ def test_an_iterations_time_is_the_sum_of_its_dispatches(shade):
         ("64, step]", "64, -step]", "failed", "is u32, which cannot hold -1"),
         ("64, step]", "64]", "failed", "amount, at @binding(2) of add, gets nothing"),
         ("'max'", "'most'", "failed", "no definition in scope for identifier: `most`"),
+        ("  blocks: [2]", "  blocks: [2]\n  dynamic_shared_bytes: 4", "failed", "no dynamic shared memory"),
         ("blocks: [2]", "blocks: [70000]", "unsupported", "along each axis"),
         ("  blocks: [2]", "  blocks: [2]\n  features: [time-travel]", "unsupported", "lacks time-travel"),
     ],

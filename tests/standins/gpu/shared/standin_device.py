@@ -8,6 +8,8 @@ from pathlib import Path
 
 MEMORY = 2**32
 LATENCY_NS = 8000
+# Every kernel is taken to declare the first; NVIDIA's need leave to go beyond the second.
+STATIC_SHARED, DEFAULT_SHARED, MOST_SHARED = 1024, 48 * 1024, 64 * 1024
 _INCLUDE = Path(__file__).parents[1] / "include"
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype, _libc.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
@@ -92,8 +94,10 @@ def function(image, symbol):
     return len(functions)
 
 
-def launch(handle, shape, parameters):
+def launch(handle, shape, parameters, shared_bytes):
+    """Kernels can read the size of their dynamic shared memory from STANDIN_DYNAMIC_SHARED."""
     global now, idle
+    os.environ["STANDIN_DYNAMIC_SHARED"] = str(shared_bytes)
     duration = functions[handle - 1](parameters, *shape)
     now, idle = now + duration + LATENCY_NS * idle, False
     return duration > 0

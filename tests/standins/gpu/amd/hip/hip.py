@@ -13,7 +13,10 @@ hipError_t = IntEnum(
      "hipErrorNotReady": 600},
 )  # fmt: skip
 hipMemcpyKind = IntEnum("hipMemcpyKind", ["hipMemcpyHostToDevice", "hipMemcpyDeviceToHost"])
-hipFunction_attribute = IntEnum("hipFunction_attribute", {"HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK": 0})
+hipFunction_attribute = IntEnum(
+    "hipFunction_attribute",
+    {"HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK": 0, "HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES": 1},
+)
 hipDeviceAttribute_t = IntEnum(
     "hipDeviceAttribute_t",
     [f"hipDeviceAttributeMax{name}Dim{axis}" for name in ("Block", "Grid") for axis in "XYZ"],
@@ -41,7 +44,7 @@ def hipSetDevice(deviceId):
 def _describe(prop, deviceId):
     texts = (_machine.NAME, f"{_machine.ARCH}:sramecc+:xnack-")
     prop.name, prop.gcnArchName = (text.encode() if _IS_OLD else text for text in texts)
-    prop.totalGlobalMem, prop.warpSize = _device.MEMORY, 64
+    prop.totalGlobalMem, prop.warpSize, prop.sharedMemPerBlock = _device.MEMORY, 64, _device.MOST_SHARED
     return hipSetDevice(deviceId)
 
 
@@ -87,7 +90,7 @@ def hipModuleGetFunction(module, kname):
 
 
 def hipFuncGetAttribute(attrib, hfunc):
-    return _OK, {0: 1024}[attrib.value]
+    return _OK, {0: 1024, 1: _device.STATIC_SHARED}[attrib.value]
 
 
 def hipModuleLaunchKernel(
@@ -95,7 +98,7 @@ def hipModuleLaunchKernel(
     sharedMemBytes, stream, kernelParams, extra,
 ):  # fmt: skip
     shape = (gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ)
-    return (_status(extra is None and _device.launch(f, shape, kernelParams)),)
+    return (_status(extra is None and _device.launch(f, shape, kernelParams, sharedMemBytes)),)
 
 
 def hipEventCreateWithFlags(flags):

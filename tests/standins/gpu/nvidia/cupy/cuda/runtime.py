@@ -39,6 +39,8 @@ def getDeviceProperties(device):
         "major": int(_machine.ARCH[3:-1]),
         "minor": int(_machine.ARCH[-1]),
         "l2CacheSize": 50 * 2**20,
+        "sharedMemPerBlock": _device.DEFAULT_SHARED,
+        "sharedMemPerBlockOptin": _device.MOST_SHARED,
         "maxThreadsDim": (1024, 1024, 64),
         "maxGridSize": (2**31 - 1, 65535, 65535),
     }
