@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from profcollect.kernels.protocol import RESETS, print_result, profiled_iterations
-from profcollect.kernels.runtime import SIMULATOR, KernelError, Unsupported, WrongAnswer
+from profcollect.kernels.runtime import SIMULATOR, KernelError, Launch, Unsupported, WrongAnswer
 
 if TYPE_CHECKING:
     from profcollect.kernels.workloads import Iteration, Workload
@@ -46,9 +46,8 @@ def _series(workload: "Workload", count: int | None, *, held: bool) -> list["Ite
     start = time.monotonic()
     while len(iterations) < MOST_ITERATIONS:
         iterations.append(workload.iterate(held=held))
-        if time.monotonic() - start > (
-            TIMING_SECONDS if len(iterations) >= LEAST_ITERATIONS else PATIENCE_SECONDS
-        ):
+        allowed = TIMING_SECONDS if len(iterations) >= LEAST_ITERATIONS else PATIENCE_SECONDS
+        if time.monotonic() - start > allowed:
             break
     return iterations
 
@@ -71,7 +70,6 @@ def _kernels(job: dict[str, Any], iterations: list["Iteration"]) -> list[dict[st
     for iteration in iterations:
         for launch, duration in zip(job.get("launches", ()), iteration.launches_ns, strict=False):
             times[launch["name"]].append(duration)
-    shapes = {launch["name"]: launch for launch in reversed(job.get("launches", ()))}
     return [
         {
             "kernel": name,
@@ -79,11 +77,17 @@ def _kernels(job: dict[str, Any], iterations: list["Iteration"]) -> list[dict[st
             "metrics": {"duration_ns": statistics.fmean(durations), "calls": len(durations)},
             "min_duration_ns": min(durations),
             "max_duration_ns": max(durations),
-            "grid": shapes[name]["blocks"],
-            "block": shapes[name]["threads"],
+            "grid": _common(job["launches"], name, "blocks"),
+            "block": _common(job["launches"], name, "threads"),
         }
         for name, durations in times.items()
     ]
+
+
+def _common(launches: list[Launch], name: str, key: str) -> list[int] | None:
+    """A kernel's blocks or threads; None if its launches differ in them, as in a profiler's summary."""
+    first, *others = (launch[key] for launch in launches if launch["name"] == name)
+    return first if all(other == first for other in others) else None
 
 
 def _measure(job: dict[str, Any], mode: str, *, extra_warm_up: bool) -> dict[str, Any]:

@@ -24,7 +24,11 @@ def call(reference: str, folder: Path, values: Mapping[str, Any]) -> Any:
     function = getattr(module, name, None)
     if not callable(function):
         raise KernelError(f"{file} has no function '{name}'")
-    parameters = inspect.signature(function).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        values = {key: value for key, value in values.items() if key in parameters}
-    return function(**values)
+    signature = inspect.signature(function)
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+    given = {key: value for key, value in values.items() if takes_all or key in signature.parameters}
+    try:
+        signature.bind(**given)
+    except TypeError as error:
+        raise KernelError(f"{reference}: {error}; the case has {', '.join(values) or 'none'}") from None
+    return function(**given)

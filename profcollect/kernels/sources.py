@@ -2,10 +2,12 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)".*$', re.MULTILINE)
+_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
 C_SUFFIXES = frozenset(
     (".c", ".cc", ".cpp", ".cxx", ".cl", ".cu", ".cuh", ".h", ".hip", ".hpp", ".inc", ".wgsl")
 )
@@ -41,7 +43,7 @@ def included_files(path: Path, folders: Sequence[Path] = (), seen: set[Path] | N
 
 def inlined(path: Path, marks_lines: bool = True, parents: tuple[Path, ...] = ()) -> str:
     """The source with those headers pasted in, so that no compiler's cache can miss an edit to one."""
-    text = _text(path)
+    text, is_once = _ONCE.subn("", _text(path))
 
     def mark(line: int) -> str:
         return f'#line {line} "{path.name}"\n' if marks_lines else ""
@@ -55,4 +57,9 @@ def inlined(path: Path, marks_lines: bool = True, parents: tuple[Path, ...] = ()
         line = text.count("\n", 0, match.start()) + 1
         return f"{inlined(header, marks_lines, (*parents, path.resolve()))}\n{mark(line)}"
 
-    return mark(1) + _INCLUDE.sub(paste, text)
+    pasted = mark(1) + _INCLUDE.sub(paste, text)
+    if not is_once:
+        return pasted
+    # The pragma means nothing in pasted text.
+    guard = f"PROFCOLLECT_ONCE_{zlib.crc32(os.fsencode(path.resolve()))}"
+    return f"#ifndef {guard}\n#define {guard}\n{pasted}\n#endif\n"

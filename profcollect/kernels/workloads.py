@@ -1,9 +1,10 @@
 """The two things that the harness can run, a kernel and a Python function, behind one interface."""
 
+import inspect
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -13,6 +14,8 @@ from profcollect.kernels import arrays, python_code
 from profcollect.kernels.protocol import NVTX_RANGE
 from profcollect.kernels.runtime import KernelError, Program, Unsupported, WrongAnswer, load_runtime
 from profcollect.kernels.sources import inlined
+
+_PARTS = {"run", "reset", "sync", "check"}
 
 
 class Iteration(NamedTuple):
@@ -49,7 +52,10 @@ class KernelWorkload:
             Program(source, job["launches"], job["defines"], job["options"], job["features"])
         )
         self.needs_holding = self._runtime.times_include_latency
-        self._inputs = {name: arrays.make(name, buffer) for name, buffer in job["buffers"].items()}
+        try:
+            self._inputs = {name: arrays.make(name, buffer) for name, buffer in job["buffers"].items()}
+        except MemoryError:
+            raise Unsupported("the host has too little memory for the buffers") from None
         for name, array in self._inputs.items():
             self._runtime.write(name, array)
         self._has_run = False
@@ -91,20 +97,25 @@ class KernelWorkload:
         return {}
 
     def _expected(self) -> Mapping[str, Any]:
-        reference = self._job["reference"] or {}
-        values = self._job["params"] | {name: arrays.widened(array) for name, array in self._inputs.items()}
+        reference, params = self._job["reference"] or {}, self._job["params"]
+        inputs = {name: arrays.widened(array) for name, array in self._inputs.items()}
         if isinstance(reference, str):
-            expected = python_code.call(reference, self._folder, values)
+            expected = python_code.call(reference, self._folder, params | inputs)
             if not (isinstance(expected, Mapping) and expected):
                 raise KernelError(f"{reference} must return a dict of buffer names to their right contents")
             return expected
-        from profcollect.spec.expressions import ARRAY_FUNCTIONS, Expression  # only a validation needs it
+        values = params | {name: arrays.promoted(array) for name, array in inputs.items()}
+        return {name: _evaluated(formula, values) for name, formula in reference.items()}
 
-        functions = {name: getattr(np, name) for name in ARRAY_FUNCTIONS}
-        return {
-            name: Expression(text, functions=functions).evaluate_with(values, functions)
-            for name, text in reference.items()
-        }
+
+def _evaluated(formula: str, values: Mapping[str, Any]) -> Any:
+    from profcollect.spec.expressions import ARRAY_FUNCTIONS, Expression  # only a validation needs it
+
+    functions = {name: getattr(np, name) for name in ARRAY_FUNCTIONS}
+    try:
+        return Expression(formula, functions=functions).evaluate_with(values, functions)
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise KernelError(f"the reference '{formula}' cannot be worked out: {error}") from None
 
 
 class FunctionWorkload:
@@ -116,15 +127,17 @@ class FunctionWorkload:
         self._marked = marked
         made = python_code.call(job["function"], folder, job["params"])
         self._parts: Mapping[str, Callable[[], Any]] = made if isinstance(made, Mapping) else {"run": made}
-        parts = self._parts
-        if not (
-            parts.keys() & {"run", "check"} and parts.keys() <= {"run", "reset", "sync", "check"}
-        ) or not all(map(callable, parts.values())):
+        names, parts = self._parts.keys(), self._parts.values()
+        if not (names & {"run", "check"} and names <= _PARTS and all(map(callable, parts))):
             raise KernelError(
                 f"{job['function']} must return the callable to time, "
                 "or a dict of callables named run, reset, sync or check"
             )
-        self.timed, self.resets = "run" in parts, "reset" in parts
+        if any(inspect.iscoroutinefunction(part) or inspect.isgeneratorfunction(part) for part in parts):
+            raise KernelError(
+                f"{job['function']} gave an `async def` or a generator, whose call does no work"
+            )
+        self.timed, self.resets = "run" in names, "reset" in names
 
     def iterate(self, *, held: bool = False) -> Iteration:
         if self.resets:
@@ -146,7 +159,8 @@ class FunctionWorkload:
                 " ".join(str(error).split())[:500] or "an assertion in its check failed"
             ) from None
         if isinstance(verdict, Mapping):
-            return {str(name): float(value) for name, value in verdict.items()}
+            with suppress(TypeError, ValueError):
+                return {str(name): float(value) for name, value in verdict.items()}
         if verdict is not None and not isinstance(verdict, bool | np.bool_):
             raise KernelError("`check` must return True, False, nothing, or a dict of named numbers")
         if verdict is not None and not verdict:

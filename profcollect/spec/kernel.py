@@ -35,6 +35,11 @@ FILLS = ("random", "zeros", "ones", "arange", "poison")
 MAX_LAUNCHES = 10_000
 
 
+def _whole_numbers(dtype: str) -> range:
+    bits = int(dtype.rpartition("int")[2])
+    return range(2**bits) if dtype.startswith("u") else range(-(2 ** (bits - 1)), 2 ** (bits - 1))
+
+
 class Argument:
     """A buffer's name, or a formula with an optional type: `a`, `n // 2`, `uint64(n)`."""
 
@@ -55,11 +60,8 @@ class Argument:
         if not isinstance(result, int | float):
             raise self.value.error("an argument is a buffer's name or a number", scope)
         dtype = self.dtype or ("float32" if isinstance(result, float) else "int32")
-        if "int" in dtype:
-            bits = int(dtype.rpartition("t")[2])
-            low = 0 if dtype.startswith("u") else -(2 ** (bits - 1))
-            if not low <= result < low + 2**bits or result != int(result):
-                raise self.value.error(f"{result} does not fit {dtype}; name the type, as in int64(n)", scope)
+        if "int" in dtype and not (result % 1 == 0 and int(result) in _whole_numbers(dtype)):
+            raise self.value.error(f"{result} does not fit {dtype}; name the type, as in int64(n)", scope)
         return {"value": result, "dtype": dtype}
 
 
@@ -216,9 +218,20 @@ def _choice(template: Template, scope: Scope, kind: str, choices: tuple[str, ...
 
 
 def _buffer(buffer: Buffer, scope: Scope) -> dict[str, Any]:
+    dtype, fill = _choice(buffer.dtype, scope, "dtype", DTYPES), _choice(buffer.fill, scope, "fill", FILLS)
+    ends = [end.number(scope) for end in buffer.range] if buffer.range else None
+    if buffer.range and ends and fill == "random" and not _can_be_drawn(ends[0], ends[1], dtype):
+        raise buffer.range[1].error(f"[{show(ends[0])}, {show(ends[1])}) is no range of {dtype}", scope)
     return {
         "shape": [size.count(scope) for size in buffer.shape],
-        "dtype": _choice(buffer.dtype, scope, "dtype", DTYPES),
-        "fill": _choice(buffer.fill, scope, "fill", FILLS),
-        "range": [end.number(scope) for end in buffer.range] if buffer.range else None,
+        "dtype": dtype,
+        "fill": fill,
+        "range": ends,
     }
+
+
+def _can_be_drawn(low: float, high: float, dtype: str) -> bool:
+    if "int" not in dtype:
+        return low <= high
+    numbers = _whole_numbers(dtype)
+    return numbers.start <= low and high <= numbers.stop and int(low) < int(high)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from profcollect import ProfcollectError
 from profcollect.kernels import arrays
 from profcollect.kernels.workloads import KernelWorkload
 
@@ -68,6 +69,9 @@ def test_the_launches_of_an_iteration_are_added_up_and_kept_by_kernel(kernel):
         ("{name: copy}", "{name: copy, blocks: [1]}", "invalid", "out[4] is nan"),
         ("{out: data + 6}", "right.py:expected", None, ""),
         ("{out: data + 6}", "right.py:short", "failed", "has shape (4,), and the buffer (8,)"),
+        ("data + 6}", "data @ 2}", "failed", "the reference 'data @ 2' cannot be worked out"),
+        ("{out: data + 6}", "right.py:needy", "failed", "argument: 'size'; the case has type, data, out"),
+        ("out: {shape: [8]", "out: {shape: [2**50]", "unsupported", "the host has too little memory"),
         ("name: copy", "name: move", "failed", "no kernel 'move'"),
         ("[data, amount]", "[data, int64(amount)]", "failed", "add does not take (buffer, int64)"),
         ("[data, amount]", "[data, amount / 1]", "failed", "add does not take (buffer, float32)"),
@@ -79,12 +83,44 @@ def test_answers_are_judged_and_mistakes_named(kernel, project, old, new, status
         "right.py",
         """
         def expected(data, type): return {"out": data + 6}
+        def needy(size): return {}
         def short(data): return {"out": data[:4]}
         """,
     )
     result = kernel(SPEC.replace(old, new))
     assert result.get("status") == status
     assert cause in result.get("cause", "")
+
+
+def test_a_kernel_launched_in_several_shapes_claims_none(kernel):
+    result = kernel(SPEC.replace("args: [data, amount]", "args: [data, amount], blocks: amount"), "time")
+    shapes = [(one["grid"], one["block"]) for one in result["kernels"]]
+    assert shapes == [(None, [4, 1, 1]), ([2, 1, 1], [4, 1, 1])]
+
+
+def test_a_header_marked_once_is_pasted_once(kernel, project):
+    project.write("step.h", '#include "twice.h"\n#include "twice.h"\n#define STEP twice(1)\n')
+    project.write("twice.h", "#pragma once\nint twice(int value) { return 2 * value; }")
+    assert "status" not in kernel()
+
+
+def test_a_formula_promotes_bytes_as_the_kernel_does(kernel, project):
+    project.write("k.cl", "__kernel void square(__global char *a, __global int *b) { *b = *a * *a / 3; }")
+    assert "status" not in kernel("""
+        kernel:
+          {source: k.cl, name: square, blocks: 1, threads: 1, reference: {b: a * a // 3},
+           buffers: {a: {shape: 1, dtype: int8, range: [90, 128]}, b: {shape: 1, dtype: int32}}}
+    """)
+
+
+@pytest.mark.parametrize(("dtype", "ends"), [("uint8", "0, 257"), ("uint8", "-1, 5"), ("float32", "3, 0")])
+def test_an_impossible_range_is_a_mistake_in_the_spec(project, harness, dtype, ends):
+    project.write("k.cl", SOURCE)
+    spec = SPEC.replace(
+        'data: {shape: [8], dtype: "{type}"', f"data: {{shape: 8, dtype: {dtype}, range: [{ends}]"
+    )
+    with pytest.raises(ProfcollectError, match=rf"spec.yaml:6.*\[{ends}\) is no range of {dtype}"):
+        harness(spec)
 
 
 REVERSE = """
@@ -126,6 +162,8 @@ def test_dynamic_shared_memory_is_the_last_parameter(kernel, project, size, stat
         (np.float64([1 + 1e-7]), [1], None, False),
         (np.uint32([1]), np.uint64([2**32 + 1]), None, True),
         (np.int64([2**60]), [2**60 + 1], None, False),
+        (np.int64([2**60]), [2**60 + 1], 0, False),
+        (np.uint32([1]), np.uint64([2**32 + 1]), 0, True),
         (np.complex64([1j]), [-1j], None, False),
     ],
 )
@@ -155,6 +193,10 @@ def accuracy(n): return {"check": lambda: {"error": 1 / n}}
 def declined(): raise NotImplementedError("no such variant")
 def nothing(): return 3
 def crashes(): return lambda: 1 / 0
+def generator(): return lambda: (yield)
+async def wait(): pass
+def coroutine(): return wait
+def wordy(): return {"check": lambda: {"error": "small"}}
 """
 
 
@@ -162,6 +204,16 @@ def test_a_function_is_reset_and_synchronised_around_its_run_and_then_checked(pr
     project.write("f.py", FUNCTIONS)
     harness("grid: {n: [4]}\nfunction: f.py:parts\n")
     assert project.lines("f.py.log") == ["reset", "sync", "run", "sync", "check"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("generator", "does no work"), ("coroutine", "does no work"), ("wordy", "a dict of named numbers")],
+)
+def test_a_function_that_cannot_be_timed_or_judged_says_why(project, harness, name, cause):
+    project.write("f.py", FUNCTIONS)
+    result = harness(f"function: f.py:{name}\n")
+    assert (result["status"], cause in result["cause"]) == ("failed", True)
 
 
 def test_each_way_that_a_function_can_end_has_its_status(project):
