@@ -193,7 +193,7 @@ class Profiler(ABC, Generic[S]):
         return str((self.context.folder / os.path.expanduser(program)).absolute())  # noqa: PTH111 (never raises)
 
     def suits(self) -> bool:
-        """Whether `auto` should try it on this target and device."""
+        """Whether `auto` and `doctor` should try it on this target and device."""
         return False
 
     def objection(self) -> str | None:

@@ -23,18 +23,21 @@ BUILT_IN = {
 def _others() -> dict[str, str]:
     from importlib.metadata import entry_points  # slow, and most runs name none
 
-    return {point.name: point.value for point in entry_points(group=ENTRY_POINT)}
+    return {point.name: f"{point.module}:{point.attr or ''}" for point in entry_points(group=ENTRY_POINT)}
 
 
 class _Registry(Mapping[str, type[Profiler[Any]]]):
     def __getitem__(self, name: str) -> type[Profiler[Any]]:
         reference = BUILT_IN.get(name) or _others()[name]
+        failure = f"the profiler {name} cannot be loaded from {reference}"
         try:
-            found: type[Profiler[Any]] = resolve_name(reference)
-        except (ImportError, AttributeError) as error:
-            raise ProfcollectError(
-                f"the profiler {name} cannot be loaded from {reference}: {error}"
-            ) from None
+            found = resolve_name(reference)
+        except Exception as error:  # another package's import may raise anything
+            raise ProfcollectError(f"{failure}: {error}") from None
+        if not (isinstance(found, type) and issubclass(found, Profiler)):
+            raise ProfcollectError(f"{failure}: it is no subclass of profcollect.profilers.base.Profiler")
+        if missing := sorted({*found.__abstractmethods__, *({"name", "roles"} - set(dir(found)))}):
+            raise ProfcollectError(f"{failure}: it lacks {', '.join(missing)}")
         return found
 
     def __contains__(self, name: object) -> bool:

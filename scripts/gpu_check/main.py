@@ -85,9 +85,7 @@ def _check(rig: Rig, options: argparse.Namespace) -> None:
     def attempt(check: Callable[..., None], *arguments: Any) -> None:
         try:
             check(rig, *arguments)
-        except (
-            Exception
-        ) as error:  # a surprise in one tool's files must not cost the rest of a scarce GPU's time
+        except Exception as error:  # one surprise must not cost the rest of a scarce GPU's time
             rig.note(check.__name__.strip("_").replace("_", " "), "FAIL", repr(error))
 
     seconds = {part: share * options.seconds for part, share in _SHARES.items()}
@@ -95,7 +93,7 @@ def _check(rig: Rig, options: argparse.Namespace) -> None:
     selection = ["--only", "block=16", "--set", f"width={options.width}"] if options.width else _SLICE
     for name in matmul.STUDIES:
         # The native study keeps its repeats, since its wall time is compared.
-        repeats = ["--repeats", "1"] * (name == "matmul")
+        repeats = ["--repeats", "1"] if name == "matmul" else []
         run, took = matmul.sweep(rig, name, [*selection, *repeats], seconds[name])
         if run is None:
             continue

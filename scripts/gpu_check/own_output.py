@@ -59,15 +59,8 @@ def _nsys(rig: Rig, folder: Path) -> tuple[Launches, str]:
 
 
 def _ncu(rig: Rig, folder: Path) -> Launches:
-    options = [
-        "--import",
-        str(next(folder.rglob("*.ncu-rep"))),
-        "--csv",
-        "--page",
-        "raw",
-        "--print-units",
-        "base",
-    ]
+    report = next(folder.rglob("*.ncu-rep"))
+    options = ["--import", str(report), "--csv", "--page", "raw", "--print-units", "base"]
     page = rig.work / "page.csv"
     page.write_text("")
     rig.command(["env", "LC_ALL=C", str(find_tool("ncu")), *options, "--log-file", str(page)], 30)

@@ -73,6 +73,43 @@ def test_on_amd_the_counters_come_from_rocprof(project, machine):
     assert all(metric["by"] or metric["unlock"] for metric in metrics.values())
 
 
+PLUG_INS = """
+from profcollect.profilers.base import Profiler
+from profcollect.spec.profiling import ProfilerSettings
+
+class Unfinished(Profiler):
+    name = "unfinished"
+    probe = commands = str
+
+class Needy(Unfinished):
+    name, roles, read = "needy", ("trace",), str
+    class Settings(ProfilerSettings):
+        licence: str
+"""
+
+
+def test_another_packages_broken_profiler_is_a_finding_and_stops_nothing(project):
+    points = "unfinished = mine:Unfinished\nneedy = mine:Needy [extra]\nmodule = mine\nraising = raising:Tool"
+    project.write("site/mine-1.dist-info/METADATA", "Name: mine\nVersion: 1\n")
+    project.write("site/mine-1.dist-info/entry_points.txt", f"[profcollect.profilers]\n{points}")
+    project.write("site/mine.py", PLUG_INS)
+    for module in ("raising", "pyopencl", "wgpu"):
+        project.write(f"site/{module}.py", "raise RuntimeError('no licence server')")
+    project.env |= NO_GPU | {"PYTHONPATH": str(project.folder / "site")}
+    _, tools, _ = examined(project)
+    found = {name: (tool["state"], tool["detail"].rpartition(": ")[2]) for name, tool in tools.items()}
+    assert found["unfinished"] == ("fails", "it lacks read, roles")
+    assert found["needy"] == ("untried", "it needs settings, which only a spec can give")
+    assert found["module"] == ("fails", "it is no subclass of profcollect.profilers.base.Profiler")
+    assert found["raising"] == ("fails", "no licence server")
+
+
+def test_a_system_that_cannot_run_specs_is_told_so(project):
+    project.write("site/sitecustomize.py", "import subprocess, sys\nsys.modules['fcntl'] = None")
+    project.env["PYTHONPATH"] = str(project.folder / "site")
+    assert "POSIX" in project.cli("doctor", status=2).stderr
+
+
 def test_gpu_check_says_that_there_is_no_gpu(project):
     project.env |= NO_GPU
     done = gpu_check(project)
