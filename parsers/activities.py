@@ -1,30 +1,36 @@
 """Copies, API calls and NVTX ranges from several tables and files as totals, with none counted twice."""
 
 import math
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from .contents import ActivityKind, Contents, Tally
-from .grouping import grouped, run_of
+from .contents import DATABASE, ActivityKind, Contents, Tally
+from .grouping import grouped, run_of, stem_of
 from .record import Activity
+
+_COPY_ENDS = re.compile(r"\b([HDAP])[a-z]+-to-([HDAP])[a-z]+")
+_MOST_EXACT = {DATABASE: 0, "trace": 1}
+
+
+class _Entry(NamedTuple):
+    file: str
+    tally: Tally
 
 
 def merge_tallies(files: Sequence[Contents], kind: ActivityKind) -> list[Activity]:
-    """Activities by name. A run's layouts repeat or complete each other; its trace is believed first."""
-    entries = [
-        (run_of(found.name), tally) for found in files for tally in found.tallies if tally.kind == kind
-    ]
+    """Activities by name, the longest first. Separate runs add up."""
+    entries = [_Entry(found.name, tally) for found in files for tally in found.tallies if tally.kind == kind]
+    runs = {found.name: run_of(found.name) for found in files}
     activities = []
-    for named in grouped(entries, lambda entry: entry[1].name):
-        calls, time, size = np.sum(
-            [_of_one_run([tally for _, tally in run]) for run in grouped(named, lambda entry: entry[0])],
-            axis=0,
-        ).tolist()
-        name = named[0][1].name
+    for named in grouped(entries, lambda entry: _key(entry.tally)):
+        of_runs = [_of_one_run(run) for run in grouped(named, lambda entry: runs[entry.file])]
+        calls, time, size = np.sum(of_runs, axis=0).tolist()
         activities.append(
             Activity(
-                name=name.removeprefix(":") if kind == "nvtx_ranges" else name,
+                name=_name(named[0].tally),
                 calls=int(calls) if math.isfinite(calls) else 0,
                 total_ns=time if math.isfinite(time) else None,
                 total_bytes=size if math.isfinite(size) else None,
@@ -33,7 +39,27 @@ def merge_tallies(files: Sequence[Contents], kind: ActivityKind) -> list[Activit
     return sorted(activities, key=lambda activity: -(activity.total_ns or 0))
 
 
-def _of_one_run(tallies: list[Tally]) -> list[float]:
-    layouts = grouped(sorted(tallies, key=lambda tally: tally.layout != "trace"), lambda tally: tally.layout)
-    sums = np.array([np.sum([tally[3:] for tally in layout], axis=0) for layout in layouts]).T.tolist()
-    return [next((value for value in values if not math.isnan(value)), math.nan) for values in sums]
+def _name(tally: Tally) -> str:
+    """nsys's reports put a colon before a range of the default domain."""
+    return tally.name.removeprefix(":") if tally.kind == "nvtx_ranges" else tally.name
+
+
+def _key(tally: Tally) -> str:
+    """The same for `HtoD` and `Host-to-Device`, as different versions of nsys call one copy."""
+    return _COPY_ENDS.sub(r"\1to\2", tally.name) if tally.kind == "copies" else _name(tally)
+
+
+def _of_one_run(entries: list[_Entry]) -> list[float]:
+    """Calls, time and size, each from the most exact of the run's views that has it."""
+    entries = sorted(entries, key=lambda entry: _MOST_EXACT.get(entry.tally.layout, len(_MOST_EXACT)))
+    views = []
+    for of_layout in grouped(entries, lambda entry: entry.tally.layout):
+        # Of files that differ only in format, one is enough.
+        firsts = {stem_of(file): file for file in dict.fromkeys(entry.file for entry in reversed(of_layout))}
+        files = set(firsts.values())
+        rows = [(t.calls, t.total_ns, t.total_bytes) for file, t in of_layout if file in files]
+        views.append(np.sum(rows, axis=0).tolist())
+    return [
+        next((value for value in values if not math.isnan(value)), math.nan)
+        for values in zip(*views, strict=True)
+    ]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Number = int | float
 Direction = Literal["lower", "higher", "none"]
 # How the values of several launches become one: added, averaged by weight, the largest, or computed anew.
 Kind = Literal["count", "ratio", "resource", "derived"]

@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from .table import Table
 
 ActivityKind = Literal["copies", "api_calls", "nvtx_ranges"]
+DATABASE = "database"
+"""The layout of what comes from SQLite, which is exact and whole."""
 
 
 class Tally(NamedTuple):
@@ -34,7 +38,21 @@ class Contents:
     def add(self, table: Table) -> None:
         table.file = self.name
         if len(table):
+            self._forget_negative_times(table)
             self.tables.append(table)
+
+    def _forget_negative_times(self, table: Table) -> None:
+        """A launch that was still running when the capture stopped can have 0 for its end."""
+        if "duration_ns" not in table.metrics or not (negative := table.metrics["duration_ns"] < 0).any():
+            return
+        self.warn(f"{table.calls()[negative].sum():.0f} launches end before they begin, so have no duration")
+        for columns, name in (
+            (table.metrics, "duration_ns"),
+            (table.extras, "min_ns"),
+            (table.extras, "max_ns"),
+        ):
+            if name in columns:
+                columns[name] = np.where(negative, np.nan, columns[name])
 
     def warn(self, message: str, line: int | None = None) -> None:
         self.warnings.append(f"{self.name}{f', line {line}' if line else ''}: {message}")

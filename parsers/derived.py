@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-Number = int | float
+from .catalogue import Number
 
 FLOPS = ("flops_fp16", "flops_fp32", "flops_fp64", "flops_tensor")
 _TIME = ("duration_ns",)
+_NO_INPUTS: tuple[str, ...] = ()
 _ACCESSES = ("global_loads", "global_stores")
-_DRAM = ("dram_read_bytes", "dram_write_bytes")
+DRAM_BYTES = ("dram_read_bytes", "dram_write_bytes")
 
 
 class Derived(NamedTuple):
@@ -40,7 +41,7 @@ QUOTIENTS = {
     "mips": Quotient("instructions", _TIME, 1e3),
     "cgma": Quotient("instructions", ("global_load_transactions",)),
     "cgma_flops": Quotient("FLOPs", _ACCESSES),
-    "arithmetic_intensity": Quotient("FLOPs", _DRAM),
+    "arithmetic_intensity": Quotient("FLOPs", DRAM_BYTES),
 }
 _STEPS = [(name, *quotient, quotient.tail) for name, quotient in QUOTIENTS.items()]
 
@@ -75,9 +76,6 @@ def derive(
             value, text, inputs = numerators[over]
             found[name] = Derived(value * scale / denominator, text + tail, inputs + under)
     return found
-
-
-_NO_INPUTS: tuple[str, ...] = ()
 
 
 def inputs_of(metric: str) -> tuple[str, ...]:

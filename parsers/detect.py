@@ -6,12 +6,7 @@ from typing import IO, Any
 
 from .contents import Contents
 from .errors import ParseError, UnknownFormatError
-from .readers import (
-    database,
-    native,
-    nsys_sqlite,
-    rocpd,
-)
+from .readers import database, native, nsys_sqlite, rocpd
 from .source import head, on_disk, opened
 from .text import read_text
 

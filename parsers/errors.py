@@ -18,7 +18,7 @@ class DeviceFileError(UnknownFormatError):
 
 
 class ProfilerError(ParseError):
-    """A file holds a profiler's complaint in place of data. `cause` is a key of `failures.FAILURES`."""
+    """A file holds a profiler's complaint in place of data. `cause` is a key of `FAILURES`, or `unknown`."""
 
     def __init__(self, message: str, cause: str = "unknown") -> None:
         super().__init__(message)

@@ -11,12 +11,12 @@ _NAMED_FILES = 5
 
 
 def read_folder(folder: Path, decimal: str | None) -> tuple[list[Contents], list[str]]:
-    paths = [path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".")]
-    paths.sort(key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), str(path)))
+    try:
+        paths = _files_in(folder)
+    except OSError as error:
+        raise ParseError(f"{error.filename or folder}: {error.strerror}") from None
     files, failures, foreign = [], [], []
     for path in paths:
-        if _exported(path):
-            continue
         try:
             files.append(read_file(path, str(path), decimal, summary=False))
         except DeviceFileError:
@@ -40,6 +40,21 @@ def read_folder(folder: Path, decimal: str | None) -> tuple[list[Contents], list
             f"{folder}: not read, being no profiler's table: {', '.join(foreign[:_NAMED_FILES])}{more}"
         )
     return files, warnings
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """In natural order, and each once: hidden folders hold editors' copies, and links repeat a file."""
+    paths = [
+        path
+        for path in folder.rglob("*")
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts) and path.is_file()
+    ]
+    distinct = {path.resolve(): path for path in sorted(paths, key=Path.is_symlink, reverse=True)}
+    return sorted((path for path in distinct.values() if not _exported(path)), key=_natural)
+
+
+def _natural(path: Path) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path))
 
 
 def _exported(path: Path) -> bool:

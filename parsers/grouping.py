@@ -7,9 +7,10 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_FORMAT = re.compile(r"(?:\.(?:csv|tsv|txt|log|out|db|sqlite|nsys-rep|qdrep|ncu-rep))?(?:\.gz)?$")
 _REPORT = re.compile(
-    r"(?:[._](?:cuda_(?:gpu|api|kern)_\w+|gpu\w*(?:sum|trace)|nvtx_?\w*sum|\w{0,10}stats|kernel_trace|\w+_(?:api|copy)_trace|results))?"
-    r"\.[\w-]+(?:\.gz)?$"
+    r"[._](?:cuda_(?:gpu|api|kern)_\w+|(?:gpu|cudaapi|kernexec|nvtx|osrt)[a-z_]*(?:sum|trace)"  # nsys
+    r"|(?:kernel|domain|(?:memory_)?copy|hip|hsa|roctx|[a-z]+_api)_(?:stats|trace)|stats|results)$"  # rocprof
 )
 
 
@@ -20,6 +21,11 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
+def stem_of(file: str) -> str:
+    """A file's name less its format: the same for a report and its export, or a file and its archive."""
+    return _FORMAT.sub("", file, count=1)
+
+
 def run_of(file: str) -> str:
     """A file's name less what tells one report of a run from another."""
-    return _REPORT.sub("", file)
+    return _REPORT.sub("", stem_of(file))

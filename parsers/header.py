@@ -9,8 +9,10 @@ _DELIMITERS = ",;\t|"
 _WIDE_GAP = re.compile(r"\s{2,}")
 _UNIT = re.compile(r"\(([^()]{1,12})\)$|\[([^\[\]]{0,40})\]$")
 _NOT_KEY = re.compile(r"[^a-z0-9%]")
+_ONE_LAUNCH = re.compile(r'"?ID"?[,;\t]"?\d+"?\s*', re.IGNORECASE)  # The only header of two columns.
 _DASHES = re.compile(r"-+")
-RULE = re.compile(r"\s*-{2,}[- ]*$")
+RULE = re.compile(r"\s*--[- ]*$")
+_MAX_COLUMNS = 200_000  # The UI's export has one for each launch; no other layout has ten thousand.
 
 
 def split(line: str, delimiter: str) -> list[str] | None:
@@ -50,8 +52,11 @@ class Header:
     def of(cls, line: str) -> "Header":
         line = line.lstrip("\ufeff")
         delimiter = max(_DELIMITERS, key=line.count)
-        if line.count(delimiter) < 2:
-            return cls(_WIDE_GAP.split(line.strip()), "", line)
+        marks = line.count(delimiter)
+        if marks >= _MAX_COLUMNS:
+            return cls([], delimiter, line)
+        if marks < 2 and not _ONE_LAUNCH.fullmatch(line):
+            return cls(_WIDE_GAP.split(line.strip(), _MAX_COLUMNS), "", line)
         names = [name.strip() for name in split(line, delimiter) or []]
         while names and not names[-1]:
             names.pop()

@@ -9,11 +9,12 @@ from typing import IO
 
 from .block import Block
 from .errors import ParseError
-from .source import head
+from .source import head, is_zipped
 
 MAX_LINE = 16 * 1024 * 1024
 """Bytes. The widest real rows, ncu's raw page with instance values, stay under a megabyte."""
 _CHUNK = 1 << 22  # Large enough to pay for the NumPy calls made on each block.
+_MAX_BLOCK_LINE = 1 << 20  # Blocks are searched a few bytes of each line at a time, so longer ones go alone.
 _COLOUR = re.compile(rb"\x1b\[[0-9;]{0,20}[A-Za-z]")
 
 
@@ -61,7 +62,7 @@ class Lines:
         while self.buffered or self._fill():
             if not self.buffered and not self.unfinished:
                 block = Block(self._block)
-                if take(block):
+                if (block.ends - block.starts).max() <= _MAX_BLOCK_LINE and take(block):
                     self._block = b""
                     self.number += len(block)
                     continue
@@ -77,35 +78,42 @@ class Lines:
         return True
 
     def _fill(self) -> bool:
+        """Have a block of whole lines in hand, unless the file has ended."""
         while not self._block:
             # The first block holds the header and so goes line by line: keep it short.
-            data = self._file.read(_CHUNK if self.number else _CHUNK // 64)
+            data = self._file.read(_CHUNK if self.number or self._rest else _CHUNK // 64)
             if not data:
-                last, self._rest = self._rest.rstrip(b"\0\x1a"), b""
-                if last:
-                    self._block, self.unfinished = last.removesuffix(b"\r") + b"\n", not last.endswith(b"\r")
-                return bool(last)
-            plain = isinstance(self._file, io.BufferedReader | io.BufferedRandom) and not self._recoder
-            if self._recoder:
-                data = self._recoder.decode(data).encode()
-            if b"\r" in data or self._rest.endswith(b"\r"):
-                # A CR at the very end may be half of a CRLF, so it waits for the next chunk.
-                data, self._rest = (self._rest + data).replace(b"\r\n", b"\n"), b""
-                data, plain = data[:-1].replace(b"\r", b"\n") + data[-1:], False
-            end = data.rfind(b"\n") + 1
-            if len(self._rest) + (data.find(b"\n") if end else len(data)) > MAX_LINE:
+                return self._take_last_line()
+            as_is = not self._recoder and b"\r" not in data and not self._rest.endswith(b"\r")
+            text = data if as_is else self._as_utf8_lines(data)
+            end = text.rfind(b"\n") + 1
+            if len(self._rest) + (text.find(b"\n") if end else len(text)) > MAX_LINE:
                 raise ParseError(
                     f"{self._name}, line {self.number + 1}: longer than the limit of {MAX_LINE >> 20} MiB, "
                     "so this is not a profiler's table"
                 )
-            if end and plain and not self._rest:
+            if not end:
+                self._rest += text
+            elif as_is and not self._rest and not is_zipped(self._file):
                 # Reading the last part of a line again costs less than copying the block without it.
                 self._file.seek(end - len(data), io.SEEK_CUR)
                 self._block = data
-            elif end:
-                self._block, self._rest = self._rest + memoryview(data)[:end], data[end:]
             else:
-                self._rest += data
+                self._block, self._rest = self._rest + memoryview(text)[:end], text[end:]
             if b"\x1b" in self._block:
                 self._block = _COLOUR.sub(b"", self._block)
         return True
+
+    def _as_utf8_lines(self, data: bytes) -> bytes:
+        """The chunk in UTF-8 with LF line ends."""
+        if self._recoder:
+            data = self._recoder.decode(data).encode()
+        # A CR at the very end may be half of a CRLF, so it waits for the next chunk.
+        data, self._rest = (self._rest + data).replace(b"\r\n", b"\n"), b""
+        return data[:-1].replace(b"\r", b"\n") + data[-1:]
+
+    def _take_last_line(self) -> bool:
+        last, self._rest = self._rest.rstrip(b"\0\x1a"), b""  # Less padding, and DOS's end-of-file mark.
+        if last:
+            self._block, self.unfinished = last.removesuffix(b"\r") + b"\n", not last.endswith(b"\r")
+        return bool(last)

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from .activities import merge_tallies
-from .contents import Contents
+from .contents import DATABASE, Contents
 from .detect import read_file
 from .errors import ParseError
 from .folder import read_folder
@@ -51,6 +51,8 @@ def parse(source: Source, *, summary: bool = False, decimal: str | None = None) 
 def _read(source: Source, decimal: str | None, summary: bool) -> tuple[str, list[Contents], list[str]]:
     file: Path | IO[Any]
     if source == "-":
+        if sys.stdin is None:
+            raise ParseError("stdin: it is closed")
         name, file = "stdin", getattr(sys.stdin, "buffer", sys.stdin)
     elif isinstance(source, str | os.PathLike):
         name, file = os.fspath(source), Path(source)
@@ -69,7 +71,7 @@ def _doubts(name: str, table: Table, files: list[Contents]) -> list[str]:
     if not len(table) and "no CUDA kernel" not in said:
         doubts.append("there is no kernel here, only copies, API calls or ranges")
     graphs = any(re.match(r"cu(da)?GraphLaunch", tally.name) for found in files for tally in found.tallies)
-    if graphs and "nsys" in files[0].profilers and table.layout != "database":
+    if graphs and "nsys" in files[0].profilers and table.layout != DATABASE:
         doubts.append(
             "the program launches CUDA graphs, whose kernels are hidden without --cuda-graph-trace=node"
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from .counters import ncu, nvprof, rocprof
 from .counters.formula import Formula, evaluate, names_in
+from .derived import DRAM_BYTES
 from .table import Column, Table
 
 
@@ -23,7 +24,6 @@ _VENDORS = {
     "nvprof": _Vendor(nvprof.FORMULAS, str, nvprof.TENSOR_ACTIVITY),
     "rocprof": _Vendor(rocprof.FORMULAS, str, rocprof.TENSOR_ACTIVITY),
 }
-_DRAM = ("dram_read_bytes", "dram_write_bytes")
 
 
 @cache
@@ -89,12 +89,12 @@ def _apply(table: Table, formula: Formula, columns: dict[str, Column], crosses: 
 
 def _add_bandwidth(table: Table, joined: bool) -> None:
     """Bytes over the time of the pass that counted them, which a timing pass's may not replace."""
-    if not joined and "duration_ns" in table.metrics and _DRAM[0] in table.metrics:
+    if not joined and "duration_ns" in table.metrics and DRAM_BYTES[0] in table.metrics:
         table.extras["counting_ns"] = table.metrics["duration_ns"]
-    if "counting_ns" in table.extras and all(name in table.metrics for name in _DRAM):
+    if "counting_ns" in table.extras and all(name in table.metrics for name in DRAM_BYTES):
         time = table.extras["counting_ns"]
-        values = (table.metrics[_DRAM[0]] + table.metrics[_DRAM[1]]) / time
-        source = f"({' + '.join(_DRAM)}) / duration of the counting pass"
+        values = (table.metrics[DRAM_BYTES[0]] + table.metrics[DRAM_BYTES[1]]) / time
+        source = f"({' + '.join(DRAM_BYTES)}) / duration of the counting pass"
         _fill(table, "dram_bandwidth_gbs", values, source, False, time)
 
 

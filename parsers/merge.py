@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from .grouping import grouped, run_of
+from .grouping import grouped, run_of, stem_of
 from .mapping import add_metrics
 from .summarise import summarise
 from .table import GROUPS, Column, Table, blank, concat, ordinals, present
@@ -49,9 +49,14 @@ def _totals(table: Table) -> tuple[float, float]:
     return float(calls.sum()), float(np.nansum(table.metrics.get("duration_ns", np.nan) * calls))
 
 
+def _are_twins(one: Table, other: Table) -> bool:
+    return one.file != other.file and stem_of(one.file) == stem_of(other.file)
+
+
 def _without_repeats(tables: list[Table], warnings: list[str]) -> list[Table]:
-    """Drop each table that shows, in another layout, the launches of a more detailed one."""
-    if len({table.layout for table in tables}) < 2:
+    """Drop each table that shows, in another layout or format, the launches of a more detailed one."""
+    files = {table.file for table in tables}
+    if len({table.layout for table in tables}) < 2 and len(set(map(stem_of, files))) == len(files):
         return tables
     kept: list[Table] = []
     totals = {id(table): _totals(table) for table in tables}
@@ -59,7 +64,7 @@ def _without_repeats(tables: list[Table], warnings: list[str]) -> list[Table]:
         tables, key=lambda t: (t.summarised, "nvtx" in t.layout, -len(t.raw), -len(t.metrics))
     ):
         calls, time = totals[id(table)]
-        others = [other for other in kept if other.layout != table.layout]
+        others = [other for other in kept if other.layout != table.layout or _are_twins(other, table)]
         equal = [
             other
             for other in others

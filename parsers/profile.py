@@ -164,10 +164,13 @@ class Profile:
 
 
 def _compiled(patterns: Sequence[str]) -> list[re.Pattern[str]]:
-    try:
-        return [re.compile(pattern) for pattern in ([patterns] if isinstance(patterns, str) else patterns)]
-    except re.error as error:
-        raise SelectionError(f"{error.pattern!r} is not a regular expression: {error}") from None
+    compiled = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        try:
+            compiled.append(re.compile(pattern))
+        except (re.error, OverflowError, RecursionError) as error:
+            raise SelectionError(f"{pattern!r} is not a regular expression: {error}") from None
+    return compiled
 
 
 def _rows(columns: dict[str, Column], size: int) -> list[dict[str, Any]]:

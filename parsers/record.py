@@ -2,7 +2,9 @@
 
 from pydantic import BaseModel, ConfigDict
 
-Number = int | float
+from .catalogue import Number
+
+__all__ = ["Activity", "Number", "Record"]
 
 
 class Record(BaseModel):

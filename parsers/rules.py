@@ -51,6 +51,8 @@ def _capped(possible_occupancy: float, waves: float) -> float:
 
 
 _COALESCE = "make neighbouring threads touch neighbouring addresses, as with a structure of arrays"
+_PAD = "pad the shared array's rows by one element, or change its indexing"
+_MORE_BLOCKS = "launch more and smaller blocks, or give each launch more work"
 _LESS_TRAFFIC = "move fewer bytes: reuse data on the chip, fuse kernels, or use narrower types"
 _LESS_WORK = "do fewer or cheaper operations, or use lower precision or tensor cores"
 
@@ -74,13 +76,13 @@ FAULTS = (
         "bank_conflicts", "shared memory bank conflicts",
         lambda conflict_time: conflict_time,
         "they take about {conflict_time:.0%} of the cycles",
-        "pad the shared array's rows by one element, or change its indexing",
+        _PAD,
     ),
     Rule(
         "bank_conflicts", "shared memory bank conflicts",
         lambda conflict_share: conflict_share * _UNKNOWN,
         "{conflict_share:.0%} of shared memory's work is wasted",
-        "pad the shared array's rows by one element, or change its indexing",
+        _PAD,
     ),
     Rule(
         "fp64", "FP64 on a device weak at it",
@@ -94,14 +96,14 @@ FAULTS = (
         "small_grid", "too small a grid",
         lambda blocks, multiprocessors: 1 - blocks / max(multiprocessors, 1),
         "a grid of {blocks:,.0f} for {multiprocessors:.0f} multiprocessors leaves some of them idle",
-        "launch more and smaller blocks, or give each launch more work",
+        _MORE_BLOCKS,
     ),
     Rule(
         "small_grid", "too small a grid",
         lambda blocks, waves, blocks_per_multiprocessor: 1 - blocks_per_multiprocessor,
         "a grid of {blocks:,.0f} is {waves:.2f} of what the device holds at once, and leaves "
         "multiprocessors idle",
-        "launch more and smaller blocks, or give each launch more work",
+        _MORE_BLOCKS,
     ),
     _occupancy_limit(
         "registers", "registers",

@@ -27,7 +27,7 @@ _TITLE = re.compile(
 )
 _FILLER = ' \t,;|"\0'
 _MAX_QUOTED = 20  # Complaints repeated in the warnings; a simulator can print one per work-item.
-_COUNT = re.compile(r"\s*\d[\d.,' \u00a0\u202f\u2019\ufffd]*(?:[eE][-+]?\d+)?\s*$")
+_COUNT = re.compile(r"\s*\d[\d.,' \u00a0\u202f\u2019\ufffd]*+(?:[eE][-+]?\d+)?\s*$")
 
 
 def is_count(cell: str) -> bool:

@@ -26,7 +26,8 @@ from .table import Column
 _MAX_MIDDLES = 20_000  # Copies differ in size and speed, so their middles never stop coming.
 _RECENT_ROWS = 8
 _TIMESTAMP = re.compile(
-    r"(?P<whole>\d{1,3}(?P<group>\D)\d{2,3}(?:(?P=group)\d{2,3}){1,9}|\d{4,24})(?:[.,](?P<fraction>\d{1,9}))?"
+    r"(?P<whole>\d{1,3}(?P<group>\D)\d{2,3}(?:(?P=group)\d{2,3}){1,9}|\d{4,24})(?:[.,](?P<fraction>\d{1,9}))?",
+    re.ASCII,
 )
 
 

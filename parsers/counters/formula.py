@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ..catalogue import CATALOGUE
-from ..derived import inputs_of
+from ..derived import DRAM_BYTES, inputs_of
 from ..errors import ProfcollectError
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
@@ -18,6 +18,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Div: operator.truediv,
 }
 
+FULL_WARPS = "32 threads are assumed in each warp"
 KNOWN_WITHOUT_ASKING = frozenset({"duration_ns", "Cu_Count", "Max_Waves_Per_Cu", "Num_Xcc", "Wave_Size"})
 """Names in formulas that are no counters: the launch's time, and facts from rocprof's agent file."""
 
@@ -78,7 +79,7 @@ def measured(wanted: Iterable[str] | None) -> list[str]:
         if name not in CATALOGUE:
             raise ProfcollectError(f"unknown metric {name!r}; the metrics are {', '.join(CATALOGUE)}")
         if name == "dram_bandwidth_gbs":
-            names += ["dram_read_bytes", "dram_write_bytes"]
+            names += DRAM_BYTES
         else:
             names += inputs_of(name) or [name]
     return list(dict.fromkeys(names))

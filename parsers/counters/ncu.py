@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from .formula import Formula, choose, measured, names_in
+from .formula import FULL_WARPS, Formula, choose, measured, names_in
 
 CHIPS = ("gv100", "tu102", "ga100", "ga102", "ga10b", "ad102", "gh100", "gb100", "gb202")
 _BY_CAPABILITY = {"7.0": "gv100", "7.5": "tu102", "8.0": "ga100", "8.6": "ga102", "8.7": "ga10b"}
@@ -42,7 +42,6 @@ def _tensor(chips: tuple[str, ...], *paths: str) -> Formula:
     return Formula("flops_tensor", total, chips, only_there=True)
 
 
-_WARPS = "32 threads are assumed in each warp"
 _AMPERE = ("fp16_dst_fp16", "fp16_dst_fp32", "bf16_dst_fp32", "tf32_dst_fp32", "fp64")
 _SECTORS = "l1tex__t_sectors_pipe_lsu_mem_global_op"
 _CONFLICTS = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared"
@@ -70,12 +69,12 @@ FORMULAS = (
     Formula("global_store_transactions", f"{_SECTORS}_st.sum"),
     Formula("transaction_bytes", "32", needs="global_load_transactions"),
     Formula("transaction_bytes", "32", (), needs="global_store_transactions"),
-    Formula("global_loads", "32 * smsp__sass_inst_executed_op_global_ld.sum", estimate=_WARPS),
-    Formula("global_loads", "32 * smsp__inst_executed_op_global_ld.sum", (), estimate=_WARPS),
-    Formula("global_loads", "32 * l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum", (), estimate=_WARPS),
-    Formula("global_stores", "32 * smsp__sass_inst_executed_op_global_st.sum", estimate=_WARPS),
-    Formula("global_stores", "32 * smsp__inst_executed_op_global_st.sum", (), estimate=_WARPS),
-    Formula("global_stores", "32 * l1tex__t_requests_pipe_lsu_mem_global_op_st.sum", (), estimate=_WARPS),
+    Formula("global_loads", "32 * smsp__sass_inst_executed_op_global_ld.sum", estimate=FULL_WARPS),
+    Formula("global_loads", "32 * smsp__inst_executed_op_global_ld.sum", (), estimate=FULL_WARPS),
+    Formula("global_loads", "32 * l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum", (), estimate=FULL_WARPS),
+    Formula("global_stores", "32 * smsp__sass_inst_executed_op_global_st.sum", estimate=FULL_WARPS),
+    Formula("global_stores", "32 * smsp__inst_executed_op_global_st.sum", (), estimate=FULL_WARPS),
+    Formula("global_stores", "32 * l1tex__t_requests_pipe_lsu_mem_global_op_st.sum", (), estimate=FULL_WARPS),
     *(
         formula
         for way in ("read", "write")

@@ -4,12 +4,11 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from .formula import Formula, choose, measured
+from .formula import FULL_WARPS, Formula, choose, measured
 
 CHIPS = ("kepler", "maxwell", "pascal", "volta")
 _LATER = CHIPS[1:]
 _WIDTHS = (8, 16, 32, 64, 128)
-_WARPS = "32 threads are assumed in each warp"
 
 
 def chip_of(compute_capability: str) -> str | None:
@@ -39,8 +38,8 @@ FORMULAS = (
             Formula(f"global_{way}s", _by_width(op, _WIDTHS), ("kepler",)),
             Formula(f"global_{way}s", _by_width(op, _WIDTHS[2:]), (),
                     estimate="narrow accesses are left out"),
-            Formula(f"global_{way}s", f"32 * inst_executed_global_{way}s", _LATER, estimate=_WARPS),
-            Formula(f"global_{way}s", f"32 * {op}_request", (), estimate=_WARPS),
+            Formula(f"global_{way}s", f"32 * inst_executed_global_{way}s", _LATER, estimate=FULL_WARPS),
+            Formula(f"global_{way}s", f"32 * {op}_request", (), estimate=FULL_WARPS),
         )
     ),
     Formula("dram_read_bytes", "dram_read_bytes", ("pascal", "volta")),

@@ -1,6 +1,7 @@
-"""SQLite files, opened so that reading changes nothing and runs nothing."""
+"""SQLite files, opened so that reading changes nothing, and ends."""
 
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -9,18 +10,23 @@ from typing import Any
 import numpy as np
 
 from ..errors import ParseError
+from ..lines import MAX_LINE
 from ..table import Column
 
 MAGIC = b"SQLite format 3\0"
 _BATCH_ROWS = 8192
-_STEPS_PER_CHECK = 100_000
-_STEPS_PER_BYTE = 1000  # Far above any honest query; a view can be written never to end.
+# The readers query a file's views, which can be written never to end or to make data out of nothing.
+_CPU_S, _CPU_S_PER_MB = 2.0, 2.0  # An honest file takes a small fraction of this.
+_STEPS_PER_CHECK = 2000
+_LEAST_LAUNCH_BYTES = 8
+_LONGEST_SQL = 1 << 16  # No value is longer than its file, but the limit on values holds for our queries too.
 
 
 class Database:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, size: int) -> None:
         self.query, self.insert = connection.execute, connection.executemany
         self.tables = {name for (name,) in self.query("SELECT name FROM sqlite_master")}
+        self._most_launches = size // _LEAST_LAUNCH_BYTES
 
     def columns(self, table: str) -> set[str]:
         """Empty for a table that is not there, as nsys leaves out those without rows."""
@@ -37,6 +43,8 @@ class Database:
         seen: dict[Sequence[Any], int] = {}
         values, codes = [np.zeros((0, numbers))], [np.zeros(0, dtype=np.int32)]
         while rows := cursor.fetchmany(_BATCH_ROWS):
+            if (len(values) - 1) * _BATCH_ROWS > self._most_launches:
+                raise ValueError("its views list more launches than it has room for")
             values.append(np.array([row[:numbers] for row in rows], dtype=float))
             codes.append(
                 np.array([seen.setdefault(row[numbers:], len(seen)) for row in rows], dtype=np.int32)
@@ -44,16 +52,28 @@ class Database:
         return np.concatenate(values).T, np.concatenate(codes), list(seen)
 
 
+def _authorise(action: int, *_: str | None) -> int:
+    return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_RECURSIVE else sqlite3.SQLITE_OK
+
+
 @contextmanager
 def open_database(path: Path, name: str) -> Iterator[Database]:
     # Immutable needs no lock and leaves no side files, but would miss what a write-ahead log holds.
-    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
-    checks = iter(range(1000 + path.stat().st_size * _STEPS_PER_BYTE // _STEPS_PER_CHECK))
+    log = Path(f"{path}-wal")
+    mode, logged = ("mode=ro", log.stat().st_size) if log.exists() else ("immutable=1", 0)
+    size = path.stat().st_size + logged
+    deadline = time.thread_time() + _CPU_S + _CPU_S_PER_MB * size / 1e6
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as connection:
             connection.text_factory = lambda data: data.decode(errors="replace")
-            connection.set_progress_handler(lambda: next(checks, None) is None, _STEPS_PER_CHECK)
-            yield Database(connection)
-    except (sqlite3.Error, ValueError, TypeError, OverflowError) as error:
+            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(size, _LONGEST_SQL), MAX_LINE))
+            connection.set_authorizer(_authorise)
+            connection.set_progress_handler(lambda: time.thread_time() > deadline, _STEPS_PER_CHECK)
+            yield Database(connection, size)
+    except (sqlite3.Error, ValueError, TypeError, OverflowError, RecursionError) as error:
         # SQLite lets any column hold any type, so a damaged file shows up as a failed conversion too.
-        raise ParseError(f"{name}: the database is truncated or damaged ({error}); export it again") from None
+        if time.thread_time() > deadline or str(error).startswith("not authorized"):
+            cause = "holds a view that may never end, which no profiler writes"
+        else:
+            cause = f"is truncated or damaged ({error})"
+        raise ParseError(f"{name}: the database {cause}; export it again") from None

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from ..block import Block
 from ..counters.ncu import chip_of
 from ..scan import Scan
-from ..table import Column, Label, Shape, Table, encode
+from ..table import Column, Label, Shape, Table, encode, present
 from ..units import nanoseconds, scaled, to_base
 
-_INSTANCES = re.compile(r"\s*(?:\{\d+\}|(?<=\d) \(.*[);])\s*$")
+_INSTANCES = re.compile(r"(?:\{\d+\}|(?<=\d) \(.*[);])$")
 _NAMED = re.compile(r".* \((\w+__[\w.]+)\)")
 # A range is `domain:name` and six more fields; the name may hold colons itself.
 _RANGE = re.compile(r'"([^":]*):([^"]*?)(?::[^":]*){6}"')
@@ -81,15 +81,25 @@ def finish(scan: Scan, table: Table, capabilities: set[str]) -> None:
         ]
     table.codes, table.labels = encode(labels)
 
+    _warn_of_gaps(scan, table)
+    scan.found.add(table)
+
+
+def _warn_of_gaps(scan: Scan, table: Table) -> None:
+    for name, texts in table.text.items():
+        text = next(filter(None, texts), "")
+        # A spreadsheet writes #### or #VALUE! for what it cannot show.
+        meant_as_number = text.startswith(tuple("#0123456789")) or present(table.raw[name]).any()
+        if text and meant_as_number and "__attribute" not in name:
+            scan.unreadable(name, text)
     measured = np.zeros(len(table), dtype=bool)
-    for name, values in raw.items():
-        if not name.startswith(("launch__", "device__")) and not measured.all():
+    for name, values in table.raw.items():
+        if not name.lower().startswith(("launch__", "device__")) and not measured.all():
             measured |= ~np.isnan(values)
     if measured.any() and not measured.all():
-        first = labels[int(np.argmin(measured))].kernel[:60]
+        first = table.labels[table.codes[np.argmin(measured)]].kernel[:60]
         count = np.count_nonzero(~measured)
         scan.found.warn(f"no counter has a value for {count} of {len(table)} launches, the first of {first}")
-    scan.found.add(table)
 
 
 def _fill_gaps(grid: Column, places: Column, values: Column) -> Column:
@@ -203,16 +213,9 @@ class Launches:
             self.scan.found.warn(f"{name} has two different values for one launch; the first is kept")
         table.raw = dict(zip(names, grid, strict=True))
         for row, slot, text in self._texts:
-            name = self._slot_names[slot]
-            put_text(table, name, row, text)
-            if text[:1].isdigit() and "__attribute" not in name:
-                self.scan.unreadable(name, text)
+            put_text(table, self._slot_names[slot], row, text)
         if self.invocations:
             table.put("calls", self.invocations, "Invocations")
             bounds = np.array([self.bounds.get(row, (np.nan, np.nan)) for row in range(len(table))])
             table.extras = {"min_ns": bounds[:, 0], "max_ns": bounds[:, 1]}
-        finish(
-            self.scan,
-            self.scan.without_cut_launch(table, cells),
-            self.capabilities,
-        )
+        finish(self.scan, self.scan.without_cut_launch(table, cells), self.capabilities)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..contents import Contents, Tally
+from ..contents import DATABASE, Contents, Tally
 from ..errors import ProfilerError
 from ..table import Label, Table
 from .database import Database
@@ -82,11 +82,11 @@ def _tally(database: Database, found: Contents, ranges: str | None) -> None:
         sql = f"SELECT copyKind, {totals}, TOTAL(bytes) FROM CUPTI_ACTIVITY_KIND_MEMCPY GROUP BY 1"
         for kind, *figures in database.query(sql):
             found.tallies.append(
-                Tally("copies", "trace", f"[CUDA memcpy {_COPY_KINDS.get(kind, kind)}]", *figures)
+                Tally("copies", DATABASE, f"[CUDA memcpy {_COPY_KINDS.get(kind, kind)}]", *figures)
             )
     if "CUPTI_ACTIVITY_KIND_MEMSET" in database.tables:
         figures = database.query(f"SELECT {totals}, TOTAL(bytes) FROM CUPTI_ACTIVITY_KIND_MEMSET").fetchone()
-        found.tallies.append(Tally("copies", "trace", "[CUDA memset]", *figures))
+        found.tallies.append(Tally("copies", DATABASE, "[CUDA memset]", *figures))
     if "nameId" in database.columns(_CALLS):
         sql = (
             f"SELECT (SELECT value FROM StringIds WHERE id = nameId), {totals} FROM {_CALLS} GROUP BY nameId"
@@ -95,11 +95,11 @@ def _tally(database: Database, found: Contents, ranges: str | None) -> None:
             # nsys's own reports drop the version, as in cudaMalloc_v3020.
             bare, _, version = str(name).rpartition("_v")
             versioned = version.isdigit() and len(version) > 3
-            found.tallies.append(Tally("api_calls", "trace", bare if versioned else str(name), *figures))
+            found.tallies.append(Tally("api_calls", DATABASE, bare if versioned else str(name), *figures))
     if ranges:
         sql = f"SELECT name, COUNT(*), TOTAL(stop - start) FROM ({ranges}) WHERE stop IS NOT NULL GROUP BY 1"
         found.tallies += [
-            Tally("nvtx_ranges", "trace", str(name), *row) for name, *row in database.query(sql)
+            Tally("nvtx_ranges", DATABASE, str(name), *row) for name, *row in database.query(sql)
         ]
 
 
@@ -119,7 +119,8 @@ def _kernels(database: Database, ranges: str | None, summary: bool) -> Table:
         )
     if summary:
         figures = f"AVG({time}), COUNT(*), MIN({time}), MAX({time})"
-        sql = f"SELECT {figures}, {described} FROM {source} GROUP BY {described} ORDER BY MIN(start)"
+        groups = f"{described}, {time} >= 0"  # Launches with no true time stay apart, and out of the mean.
+        sql = f"SELECT {figures}, {described} FROM {source} GROUP BY {groups} ORDER BY MIN(start)"
     else:
         sql = f"SELECT {time}, {described} FROM {source} ORDER BY start"
     values, codes, distinct = database.launches(sql, 4 if summary else 1)
@@ -142,7 +143,7 @@ def _kernels(database: Database, ranges: str | None, summary: bool) -> Table:
                 stacks[started or 0] + stacks[pushed or 0],
             )
         )
-    table = Table(labels, codes, "database")
+    table = Table(labels, codes, DATABASE)
     table.put("duration_ns", values[0], "end - start")
     if summary:
         table.put("calls", values[1], "launches counted")

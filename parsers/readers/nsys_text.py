@@ -1,6 +1,5 @@
 """The reports of `nsys stats`, as CSV or as aligned columns."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import Literal
@@ -14,10 +13,13 @@ from ..scan import Scan, is_count
 from ..sheet import Plan, read_sheet
 from ..table import Column, Label, Table
 from ..units import nanoseconds, scaled, to_base
-from .traces import Trace, add_trace, is_copy, tally
+from .traces import Trace, is_copy, read_kernels, tally
 
 _CALLS = ("instances", "numcalls", "calls", "count", "operations", "kerninst")
 _NAME = ("kernelname", "name", "operation", "range")
+_MEAN = ("kavg", "avg", "average")
+_PRINTED_STEP = 1e-4  # nsys rounds milliseconds and seconds to four decimals.
+_FEW_STEPS = 50  # In a time of fewer steps, rounding can make over 1%.
 _TITLE_UNIT = re.compile(r"\((?:by size in )?(\w+)\)")
 
 
@@ -64,23 +66,11 @@ def _time_factor(scan: Scan, header: Header, column: int, default: str = "ns") -
 
 
 def read_trace(scan: Scan, header: Header) -> None:
-    index = header.index
-    _prepare(scan, header, index["name"])
-    trace = Trace(
-        name=index["name"],
-        start=index["start"],
-        duration=index["duration"],
-        shape=[index.get(part + axis) for part in ("grd", "blk") for axis in "xyz"],
-        registers=index.get("regtrd"),
-        shared=[index[key] for key in ("stcsmem", "dymsmem") if key in index],
-        size=index.get("bytes"),
-        device=index.get("device"),
-        varying=[index[key] for key in ("corrid",) if key in index],
-    )
+    _prepare(scan, header, header.index["name"])
+    trace = Trace.of(header, ("grd", "blk"), "regtrd", ("stcsmem", "dymsmem"), "bytes")
     factors = {at: to_base(header.unit(at))[0] for at in range(len(header.names))}
     factors[trace.duration] = _time_factor(scan, header, trace.duration)
-    add_trace(scan, header, trace, factors)
-    _warn_of_cut_names(scan, header)
+    _add(scan, header, read_kernels(scan, header, trace, factors), factors[trace.duration])
 
 
 def read_launch_trace(scan: Scan, header: Header) -> None:
@@ -95,8 +85,7 @@ def read_launch_trace(scan: Scan, header: Header) -> None:
     codes, distinct = sheet.groups["label"]
     table = Table([_label(scan, *cells) for cells in distinct], codes, "launch trace")
     table.put("duration_ns", scaled(sheet.numbers[duration], factor), header.names[duration])
-    scan.found.add(table.sorted_by(sheet.numbers[start]))
-    _warn_of_cut_names(scan, header)
+    _add(scan, header, table.sorted_by(sheet.numbers[start]), factor)
 
 
 def read_host_trace(scan: Scan, header: Header) -> None:
@@ -116,69 +105,99 @@ def _label(scan: Scan, name: str, grid: str = "", block: str = "") -> Label:
     return Label(name.strip(), scan.shape(grid.split()), scan.shape(block.split()))
 
 
+class _Summary:
+    """The rows of one summary, by column."""
+
+    def __init__(self, scan: Scan, header: Header) -> None:
+        self.scan, self.header = scan, header
+        name, calls = header.find(*_NAME), header.find("kerninst", *_CALLS)
+        assert name is not None and calls is not None
+        _prepare(scan, header, name)
+        self.title, width = scan.take_title(), len(header.names)
+        self.rows = list(
+            scan.rows(header, lambda row: len(row) == width and is_count(row[calls]) and bool(row[name]))
+        )
+        self.names = [row[name].strip() for row in self.rows]
+        self.calls_column = header.names[calls]
+        self.calls = scan.numbers([row[calls] for row in self.rows], self.calls_column, whole=True)
+        titled = _TITLE_UNIT.search(self.title)
+        self.title_unit = titled[1] if titled else ""
+
+    def cells(self, *keys: str) -> list[str]:
+        at = self.header.find(*keys)
+        return ["" if at is None else row[at].strip() for row in self.rows]
+
+    def unit_ns(self, column: int) -> float:
+        """Old versions give the unit only for the total, or only in the title."""
+        total = self.header.find("totaltime")
+        default = "" if total is None else self.header.unit(total)
+        default = default or (self.title_unit if nanoseconds(self.title_unit) else "ns")
+        return _time_factor(self.scan, self.header, column, default)
+
+    def times(self, *keys: str, whole: bool = False) -> Column:
+        if (at := self.header.find(*keys)) is None:
+            return np.full(len(self.rows), np.nan)
+        factor = self.unit_ns(at)
+        return scaled(
+            self.scan.numbers(self.cells(*keys), self.header.names[at], whole and factor == 1), factor
+        )
+
+
 def read_summary(scan: Scan, header: Header) -> None:
-    name, calls = header.find(*_NAME), header.find("kerninst", *_CALLS)
-    assert name is not None and calls is not None
-    _prepare(scan, header, name)
-    title, width = scan.take_title(), len(header.names)
-    rows = list(scan.rows(header, lambda row: len(row) == width and is_count(row[calls]) and bool(row[name])))
-    titled = _TITLE_UNIT.search(title)
-
-    def cells(*keys: str) -> list[str]:
-        at = header.find(*keys)
-        return ["" if at is None else row[at].strip() for row in rows]
-
-    total_at = header.find("totaltime")
-    default = header.unit(total_at) if total_at is not None else ""
-    default = default or (titled[1] if titled and nanoseconds(titled[1]) else "ns")
-
-    def times(*keys: str, whole: bool = False) -> Column:
-        if (at := header.find(*keys)) is None:
-            return np.full(len(rows), np.nan)
-        factor = _time_factor(scan, header, at, default)
-        return scaled(scan.numbers(cells(*keys), header.names[at], whole and factor == 1), factor)
-
-    names = [row[name].strip() for row in rows]
-    counts = scan.numbers([row[calls] for row in rows], header.names[calls], whole=True)
+    summary = _Summary(scan, header)
+    names, counts = summary.names, summary.calls.tolist()
     if header.has("total"):
-        unit = header.unit(header.index["total"]) or (titled[1] if titled else "KiB")
-        sizes = scaled(scan.numbers(cells("total"), "Total"), to_base(unit)[0])
-        for row in zip(names, counts.tolist(), sizes.tolist(), strict=True):
-            scan.found.tallies.append(Tally("copies", "sizes", row[0], row[1], math.nan, row[2]))
+        unit = header.unit(header.index["total"]) or summary.title_unit or "KiB"
+        sizes = scaled(scan.numbers(summary.cells("total"), "Total"), to_base(unit)[0])
+        for name, count, size in zip(names, counts, sizes.tolist(), strict=True):
+            scan.found.tallies.append(Tally("copies", "sizes", name, count, total_bytes=size))
         return
 
-    totals = times("totaltime", whole=True)
-    kinds = [_kind(header, title, *row) for row in zip(names, cells("category"), strict=True)]
+    totals = summary.times("totaltime", whole=True)
+    kinds = [_kind(header, summary.title, *row) for row in zip(names, summary.cells("category"), strict=True)]
     layout = "summary of " + ",".join(header.index)
-    for kind, text, count, total in zip(kinds, names, counts.tolist(), totals.tolist(), strict=True):
+    for kind, name, count, total in zip(kinds, names, counts, totals.tolist(), strict=True):
         if kind != "kernels":
-            scan.found.tallies.append(Tally(kind, layout, text, count, total))
-    if "kernels" not in kinds:
-        return
-    labels = [_label(scan, *row) for row in zip(names, cells("gridxyz"), cells("blockxyz"), strict=True)]
-    table = Table.of(_in_ranges(labels, cells("nvtxrange")), layout)
-    mean_at = header.find("kavg", "avg", "average")
-    if mean_at is None or _time_factor(scan, header, mean_at, default) > 1e3:
-        # Three decimals of a millisecond are too few for one launch.
-        table.put("duration_ns", totals / np.where(counts > 0, counts, np.nan), "Total Time / Instances")
+            scan.found.tallies.append(Tally(kind, layout, name, count, total))
+    if "kernels" in kinds:
+        table, unit_ns = _kernels_of(summary, totals, layout)
+        kernels = np.array([kind == "kernels" for kind in kinds])
+        _add(scan, header, table.take(kernels), unit_ns[kernels])
+
+
+def _kernels_of(summary: _Summary, totals: Column, layout: str) -> tuple[Table, Column]:
+    """Every row as a kernel, and the unit in which each one's mean time was in effect printed."""
+    scan, header = summary.scan, summary.header
+    shapes = zip(summary.names, summary.cells("gridxyz"), summary.cells("blockxyz"), strict=True)
+    table = Table.of(_in_ranges([_label(scan, *row) for row in shapes], summary.cells("nvtxrange")), layout)
+    mean, total = header.find(*_MEAN), header.find("totaltime")
+    if mean is not None and (total is None or summary.unit_ns(mean) <= 1e3):
+        table.put("duration_ns", summary.times(*_MEAN), header.names[mean])
+        unit_ns = np.full(len(table), summary.unit_ns(mean))
     else:
-        table.put("duration_ns", times("kavg", "avg", "average"), header.names[mean_at])
-    table.put("calls", counts, header.names[calls])
-    table.extras["min_ns"] = times("kmin", "min", "minimum", whole=True)
-    table.extras["max_ns"] = times("kmax", "max", "maximum", whole=True)
+        # Four decimals of a millisecond are too few for one launch.
+        launches = np.where(summary.calls > 0, summary.calls, np.nan)
+        table.put("duration_ns", totals / launches, "Total Time / Instances")
+        unit_ns = summary.unit_ns(header.index["totaltime"]) / launches
+    table.put("calls", summary.calls, summary.calls_column)
+    table.extras["min_ns"] = summary.times("kmin", "min", "minimum", whole=True)
+    table.extras["max_ns"] = summary.times("kmax", "max", "maximum", whole=True)
     if header.has("nvtxrange"):
         scan.found.warn("nvtx_kern_sum lists a launch once for each range around it; select one range")
-    scan.found.add(table.take(np.array([kind == "kernels" for kind in kinds])))
-    _warn_of_cut_names(scan, header)
+    return table, unit_ns
 
 
-def _warn_of_cut_names(scan: Scan, header: Header) -> None:
-    if _is_for_reading(header) and scan.found.tables:
-        table = scan.found.tables[-1]
-        if any(name.endswith(("\u2026", "...")) for name in table.kernels()[1]):
-            scan.found.warn(
-                "nsys cut long kernel names, so different kernels can look alike; use --format csv"
-            )
+def _add(scan: Scan, header: Header, table: Table, unit_ns: Column | float) -> None:
+    """Hand in kernels whose times were printed in this unit, and say what the printing has lost."""
+    step_ns = unit_ns * _PRINTED_STEP
+    if np.any(step_ns > 1) and (rough := table.metrics["duration_ns"] < _FEW_STEPS * step_ns).any():
+        table.estimates["duration_ns"] = rough.astype(float)
+        scan.found.warn(
+            "nsys rounded some times by over 1%, which are marked as estimates; use --timeunit ns"
+        )
+    if _is_for_reading(header) and any(name.endswith(("\u2026", "...")) for name in table.kernels()[1]):
+        scan.found.warn("nsys cut long kernel names, so different kernels can look alike; use --format csv")
+    scan.found.add(table)
 
 
 def _is_for_reading(header: Header) -> bool:

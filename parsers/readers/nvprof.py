@@ -14,7 +14,7 @@ from ..names import clean_name
 from ..scan import Scan, is_count
 from ..table import Label, Table
 from ..units import nanoseconds, scaled, to_base
-from .traces import Trace, add_trace, is_copy
+from .traces import Trace, is_copy, read_kernels
 
 _KILO = 1024
 _QUANTITY = re.compile(r"(.*\d)\s?(%|[numµ]?s|[KMGT]?B(?:/s)?)", re.IGNORECASE)
@@ -24,8 +24,9 @@ _TEXT_SUMMARY = re.compile(
     rf"\s*(?:([A-Za-z][\w ()]*):\s+)?[\d.]+%\s+({_TIME})\s+(\d+)\s+({_TIME})\s+({_TIME})\s+({_TIME})\s+(\S.*)"
 )
 _VALUE = r"(\w+ \(\d+\)|<\w+>|[-\d]\S*)"
-_TEXT_COUNTER = re.compile(rf"\s*(\d+)\s+(\w+)\s.*?{_VALUE}\s+{_VALUE}\s+{_VALUE}\s*$")
+_TEXT_COUNTER = re.compile(rf"\s*(\d+)\s+(\w+)\s.*?(?<=\s){_VALUE}\s+{_VALUE}\s+{_VALUE}\s*$")
 _TEXT_EVENT = re.compile(rf"\s*(\d+)\s+(\w+)\s+{_VALUE}\s+{_VALUE}\s+{_VALUE}(?:\s+{_VALUE})?\s*$")
+_TIMED = ("time", "avg", "min", "max", "duration")
 _CUT_NAME = 15  # nvprof cuts names in the text of per-launch counters, to no fewer characters than this.
 _API_NAME = re.compile(r"cu(?:da)?[A-Z]\w+")
 
@@ -68,7 +69,13 @@ def _units(scan: Scan, header: Header, timed: bool = True) -> list[str]:
     for line in scan.lines:
         cells = [cell.strip() for cell in header.split(line) or []]
         if any(map(nanoseconds, cells)) or (not timed and line.strip() and not any(cells[:4])):
-            return cells + [""] * (len(header.names) - len(cells))
+            units = cells + [""] * (len(header.names) - len(cells))
+            for key in _TIMED if timed else ():
+                if (at := header.find(key)) is not None and nanoseconds(units[at]) is None:
+                    raise scan.error(
+                        f"{header.names[at]} has the unit {units[at]!r}, which is no unit of time"
+                    )
+            return units
         if len(cells) == len(header.names) and any(cells):
             if timed:
                 raise scan.error("the table has lost its row of units, so its times cannot be read")
@@ -104,7 +111,8 @@ def read_summary(scan: Scan, header: Header) -> None:
         units = [""] * len(keys)
         rows = [list(match.groups("")) for match in _text_rows(scan, header, _TEXT_SUMMARY)]
     if re.search('nvtx result| range "', title) or any(row[0].lower().startswith("range") for row in rows):
-        return _tally_ranges(scan, rows, units)
+        _tally_ranges(scan, rows, units)
+        return
 
     # Without a Type column or its banner, the table of API calls is known by its names.
     all_api = all(_API_NAME.fullmatch(row[-1].strip()) for row in rows)
@@ -125,7 +133,7 @@ def read_summary(scan: Scan, header: Header) -> None:
     means, counts, table.extras["min_ns"], table.extras["max_ns"] = np.array(figures).reshape(-1, 4).T
     table.put("duration_ns", means, "Avg")
     table.put("calls", counts, "Calls")
-    return scan.found.add(table)
+    scan.found.add(table)
 
 
 def _tally_ranges(scan: Scan, rows: list[list[str]], units: list[str]) -> None:
@@ -138,21 +146,11 @@ def _tally_ranges(scan: Scan, rows: list[list[str]], units: list[str]) -> None:
 
 def read_trace(scan: Scan, header: Header) -> None:
     if not header.delimiter:
-        return _read_text_trace(scan, header)
-    index = header.index
-    trace = Trace(
-        name=index["name"],
-        start=index["start"],
-        duration=index["duration"],
-        shape=[index.get(part + axis) for part in ("grid", "block") for axis in "xyz"],
-        registers=index.get("registersperthread"),
-        shared=[index[key] for key in ("staticsmem", "dynamicsmem") if key in index],
-        size=index.get("size"),
-        device=index.get("device"),
-        varying=[index[key] for key in ("correlationid",) if key in index],
-    )
+        _read_text_trace(scan, header)
+        return
+    trace = Trace.of(header, ("grid", "block"), "registersperthread", ("staticsmem", "dynamicsmem"), "size")
     factors = {at: to_base(unit, _KILO)[0] for at, unit in enumerate(_units(scan, header))}
-    return add_trace(scan, header, trace, factors)
+    scan.found.add(read_kernels(scan, header, trace, factors))
 
 
 def _read_text_trace(scan: Scan, header: Header) -> None:
@@ -228,9 +226,10 @@ def read_launch_counters(scan: Scan, header: Header) -> None:
         )
     else:
         units = [""] * width
-        values = rf"\s+{_VALUE}" * (width - kernel - 1)
-        pattern = re.compile(rf"\s*(\S.*?)\s+(\d+)\s+(\d+)\s+(\S.*?){values}\s*$")
-        rows = [list(match.groups()) for match in _text_rows(scan, header, pattern)] if kernel == 3 else []
+        values = rf"((?:\s++{_VALUE}){{{width - kernel - 1}}})"
+        pattern = re.compile(rf"(?>\s*(\S.*?(?<=\S))\s+(\d+)\s+(\d+)\s+)(\S.*?(?<=\S)){values}\s*$")
+        matches = _text_rows(scan, header, pattern) if kernel == 3 else ()
+        rows = [[*match.groups()[:4], *re.findall(_VALUE, match[5])] for match in matches]
         if any(len(row[kernel]) >= _CUT_NAME and not row[kernel].endswith((")", "]")) for row in rows):
             scan.found.warn("nvprof cut long kernel names, so different kernels can look alike; use --csv")
     table = Table.of((Label(clean_name(row[kernel]), device=row[device]) for row in rows), "launch counters")

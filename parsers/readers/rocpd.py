@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 
-from ..contents import ActivityKind, Contents, Tally
+from ..contents import DATABASE, ActivityKind, Contents, Tally
 from ..counters.kinds import kind_of
+from ..errors import ProfilerError
 from ..names import clean_name
 from ..table import Label, Table
 from .database import Database
@@ -35,8 +36,9 @@ def read(database: Database, found: Contents, summary: bool) -> None:
     if summary:
         figures = [f"AVG({_TIME})", "COUNT(*)", f"MIN({_TIME})", f"MAX({_TIME})"]
         figures += [_REDUCED[kind_of(name)].format(column) for column, name in counters.items()]
-        # Launches with other counters stay apart, so that a ratio's two sides cover the same launches.
-        groups = ", ".join([described, *(f"{column} IS NULL" for column in counters)])
+        # Launches with other counters stay apart, so that a ratio's two sides cover the same launches,
+        # and so do those with no true time.
+        groups = ", ".join([described, f"{_TIME} >= 0", *(f"{column} IS NULL" for column in counters)])
         order = f"GROUP BY {groups} ORDER BY MIN((pid << 40) + dispatch_id)"
     else:
         figures, order = [_TIME, "dispatch_id", *counters], "ORDER BY pid, dispatch_id"
@@ -46,7 +48,7 @@ def read(database: Database, found: Contents, summary: bool) -> None:
     for name, agent, *sizes, _, _ in distinct:
         x, y, z, i, j, k = (int(size or 1) for size in sizes)
         labels.append(Label(clean_name(str(name)), blocks((x, y, z), (i, j, k)), (i, j, k), str(agent)))
-    table = Table(labels, codes, "database")
+    table = Table(labels, codes, DATABASE)
     table.put("duration_ns", values[0], "end - start")
     registers, shared = np.array([row[-2:] for row in distinct], dtype=float).reshape(-1, 2).T
     table.put("registers_per_thread", registers[codes], "vgpr_count")
@@ -60,6 +62,9 @@ def read(database: Database, found: Contents, summary: bool) -> None:
     describe_devices(table, _agents(database))
     found.add(table)
     _tally(database, found)
+    if not found.tables and not found.tallies:
+        message = "rocprof traced no kernel. Check that the program launches one, with --kernel-trace."
+        raise ProfilerError(f"{found.name}: {message}", "no_kernels")
 
 
 def _launch_key(database: Database) -> str:
@@ -103,7 +108,7 @@ def _agents(database: Database) -> dict[str, Agent]:
 def _tally(database: Database, found: Contents) -> None:
     if "memory_copies" in database.tables:
         sql = "SELECT name, COUNT(*), TOTAL(duration), TOTAL(size) FROM memory_copies GROUP BY 1"
-        found.tallies += [Tally("copies", "trace", str(name), *row) for name, *row in database.query(sql)]
+        found.tallies += [Tally("copies", DATABASE, str(name), *row) for name, *row in database.query(sql)]
     if "regions" in database.tables:
         # A ROCTx range is named after its API call, with the user's text in its extra data.
         text = "json_extract(extdata, '$.message')"
@@ -112,4 +117,4 @@ def _tally(database: Database, found: Contents) -> None:
         sql = f"SELECT category LIKE 'MARKER%', {name}, COUNT(*), TOTAL(duration) FROM regions GROUP BY 1, 2"
         for marker, name, *row in database.query(sql):
             kind: ActivityKind = "nvtx_ranges" if marker else "api_calls"
-            found.tallies.append(Tally(kind, "trace", str(name), *row))
+            found.tallies.append(Tally(kind, DATABASE, str(name), *row))

@@ -31,13 +31,31 @@ class Trace(NamedTuple):
     device: int | None
     varying: Sequence[int]
 
+    @classmethod
+    def of(
+        cls, header: Header, shape: Sequence[str], registers: str, shared: Sequence[str], size: str
+    ) -> "Trace":
+        """Given the keys of the columns that nsys and nvprof name differently."""
+        index = header.index
+        return cls(
+            name=index["name"],
+            start=index["start"],
+            duration=index["duration"],
+            shape=[index.get(part + axis) for part in shape for axis in "xyz"],
+            registers=index.get(registers),
+            shared=[index[key] for key in shared if key in index],
+            size=index.get(size),
+            device=index.get("device"),
+            varying=[index[key] for key in ("corrid", "correlationid") if key in index],
+        )
+
 
 def is_copy(name: str) -> bool:
     return _COPY.match(name) is not None
 
 
-def add_trace(scan: Scan, header: Header, trace: Trace, factors: Mapping[int, float]) -> None:
-    """Read the rows; `factors` take each column to its base unit."""
+def read_kernels(scan: Scan, header: Header, trace: Trace, factors: Mapping[int, float]) -> Table:
+    """The kernels, with the other rows tallied. `factors` take each column to its base unit."""
     described = [*trace.shape, trace.registers, trace.device, *trace.shared]
     columns = [trace.name, *(at for at in described if at is not None)]
     # nsys prints whole nanoseconds, so a mark in them can only group digits.
@@ -90,7 +108,7 @@ def add_trace(scan: Scan, header: Header, trace: Trace, factors: Mapping[int, fl
         if any(factors[at] == 1e6 for at in trace.shared):
             # nsys prints megabytes with three decimals.
             table.estimates["shared_memory_bytes"] = np.broadcast_to(1.0, len(table))
-    scan.found.add(table)
+    return table
 
 
 def tally(

@@ -62,8 +62,8 @@ def parse(
         if found and not len(profile):
             warnings.append(f"{path}: none of its {found} records is selected")
         profile = profile.summary() if summary else profile
-    for warning in warnings:
-        typer.echo(f"warning: {_printable(warning)}", err=True)
+    if warnings:
+        _print_warnings(warnings)
     # With some kernels left out, copies and launches would seem to take more of the time than they do.
     kernels, process = diagnosis.explain(profile) if explain else ([], [])
     process = [] if selected else process
@@ -109,21 +109,18 @@ def _csv(profile: "Profile") -> Iterator[str]:
             *(" ".join(record.estimates), *map(record.raw.get, counters)),
         ]
 
-    header: list[object] = [
-        "kernel",
-        "short_name",
-        *metrics,
-        *_DESCRIBED,
-        *(f"raw:{name}" for name in counters),
-    ]
+    header: list[object] = ["kernel", "short_name", *metrics, *_DESCRIBED]
+    header += [f"raw:{name}" for name in counters]
     rows = chain([header], map(row, profile))
     while block := list(islice(rows, 1024)):
         yield csv_text(block)
 
 
-def _printable(text: str) -> str:
-    """A file's text must not steer the terminal."""
-    return "".join(char if char.isprintable() else " " for char in text)
+def _print_warnings(warnings: list[str]) -> None:
+    from profcollect.reports.text import one_line
+
+    for warning in warnings:
+        typer.echo(f"warning: {one_line(warning)}", err=True)
 
 
 def _print_tables(profile: "Profile") -> None:
@@ -157,10 +154,11 @@ def _distinct_names(records: list["Record"]) -> list[str]:
     for record in records:
         namesakes = kernels.setdefault(record.short_name, {})
         namesakes.setdefault(record.kernel, len(namesakes) + 1)
-    return [
-        r.short_name + (f" #{kernels[r.short_name][r.kernel]}" if len(kernels[r.short_name]) > 1 else "")
-        for r in records
-    ]
+    names = []
+    for record in records:
+        namesakes = kernels[record.short_name]
+        names.append(record.short_name + (f" #{namesakes[record.kernel]}" if len(namesakes) > 1 else ""))
+    return names
 
 
 def _print_activities(title: str, activities: list["Activity"]) -> None:
@@ -189,9 +187,11 @@ def _print_table(title: str, names: list[str], columns: list[tuple[str, list[str
     from rich.table import Table
     from rich.text import Text
 
+    from profcollect.reports.text import one_line
+
     console = Console(highlight=False)
     most = max(console.width * 2 // 5, 12)
-    names = [_printable(name if len(name) <= most else f"{name[: most - 9]}...{name[-6:]}") for name in names]
+    names = [one_line(name if len(name) <= most else f"{name[: most - 9]}...{name[-6:]}") for name in names]
     name_width = max(4, *map(len, names))
     pages: list[list[tuple[str, list[str], int]]] = [[]]
     for header, cells in columns:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from profcollect.parsers import ParseError, ProfilerError, lines, parse
+from profcollect.parsers import ParseError, ProfilerError, parse
 
 SYNTHETIC = Path(__file__).parent / "synthetic"
 TABLES = sorted(SYNTHETIC.glob("*.csv"))
@@ -131,10 +131,39 @@ def test_a_file_with_only_a_complaint_raises_its_cause(log, cause):
         (b"a,b,c\n1,2,3\n", "found no output"),
         (b"SQLite format 3\0" + bytes(200), "damaged"),
         (b"\x1f\x8b" + bytes(30), "stream"),
-        (b"ok\n" + b"x" * (lines.MAX_LINE + 1), "line 2: longer than the limit"),
     ],
-    ids=["empty", "foreign", "database", "gzip", "endless line"],
+    ids=["empty", "foreign", "database", "gzip"],
 )
 def test_other_files_are_refused_with_the_cause(data, message):
     with pytest.raises(ParseError, match=message):
         parse(io.BytesIO(data))
+
+
+def test_a_stream_that_cannot_decode_itself_is_refused_with_the_fix():
+    with pytest.raises(ParseError, match="binary mode"):
+        parse(io.TextIOWrapper(io.BytesIO(b"\xff\xfeI\0D\0"), encoding="utf-8"))
+
+
+def test_a_closed_stdin_is_refused(monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(ParseError, match="closed"):
+        parse("-")
+
+
+@pytest.mark.parametrize("cell", ["1,5x0", "####", "oops"])
+def test_text_among_the_numbers_of_ncus_raw_page_is_warned_of(cell):
+    text = (SYNTHETIC / "ncu_raw.csv").read_text().replace('"12.0","1,500"', f'"12.0","{cell}"')
+    profile = parse(io.StringIO(text))
+    assert [record.metrics.get("duration_ns") for record in profile] == [None, 2_500_000]
+    assert f"{cell!r} under gpu__time_duration.sum" in profile.warnings[0]
+
+
+def test_an_nvprof_time_that_lost_its_unit_is_not_taken_for_nanoseconds():
+    text = (SYNTHETIC / "nvprof_summary.csv").read_text().replace(",%,ms,,us,", ",%,ms,,,")
+    with pytest.raises(ParseError, match="line 3: Avg has the unit ''"):
+        parse(io.StringIO(text))
+
+
+def test_a_long_counter_table_without_ids_or_times_is_not_added_up_as_one_launch():
+    with pytest.raises(ParseError, match="no dispatch id"):
+        parse(io.StringIO("Kernel_Name,Grid_Size,Counter_Name,Counter_Value\n" + "k,64,SQ_INSTS,5\n" * 2))

@@ -4,53 +4,16 @@ import gzip
 import io
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from profcollect.parsers import ParseError, ProfilerError, parse
 
-PROCESS = 7 << 24
-NSYS = f"""
-CREATE TABLE StringIds(id INTEGER PRIMARY KEY, value);
-INSERT INTO StringIds VALUES (1, 'k(int)'), (2, 'cudaLaunchKernel_v7000'), (3, 'inner');
-CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL(start, "end", deviceId, globalPid, correlationId, demangledName,
-    gridX, gridY, gridZ, blockX, blockY, blockZ, registersPerThread, staticSharedMemory, dynamicSharedMemory);
-INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES
-    (900, 1200, 0, {PROCESS}, 3, 1, 8, 1, 1, 64, 1, 1, 20, 16, 32),
-    (500, 600, 0, {PROCESS}, 1, 1, 4, 1, 1, 64, 1, 1, 20, 16, 32),
-    (700, 900, 0, {PROCESS}, 2, 1, 4, 1, 1, 64, 1, 1, 20, 16, 32);
-CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME(start, "end", globalTid, correlationId, nameId);
-INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES
-    (15, 16, {PROCESS + 1}, 1, 2), (25, 26, {PROCESS + 1}, 2, 2), (27, 28, {PROCESS + 2}, 3, 2);
-CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY(start, "end", bytes, copyKind);
-INSERT INTO CUPTI_ACTIVITY_KIND_MEMCPY VALUES (1, 5, 100, 1), (6, 9, 50, 1);
-"""
-NVTX = f"""
-CREATE TABLE NVTX_EVENTS(start, "end", eventType, text, textId, globalTid, domainId);
-INSERT INTO NVTX_EVENTS VALUES (10, NULL, 59, 'outer', NULL, {PROCESS + 1}, 0),
-    (20, 30, 59, NULL, 3, {PROCESS + 1}, 1), (0, NULL, 75, 'lib', NULL, {PROCESS + 1}, 1);
-"""
-STARTED = f"""
-INSERT INTO NVTX_EVENTS VALUES (5, 27, 60, 'phase', NULL, {PROCESS + 1}, 0),
-    (1, 14, 60, 'over', NULL, {PROCESS + 1}, 0), (1, 99, 60, 'elsewhere', NULL, {2 * PROCESS + 1}, 0);
-"""
-ROCPD = """
-CREATE TABLE rocpd_kernel_dispatch(id);
-CREATE TABLE rocpd_pmc_event(id); INSERT INTO rocpd_pmc_event VALUES (1);
-CREATE TABLE kernels(name, pid, dispatch_id, start, "end", agent_abs_index,
-    grid_x, grid_y, grid_z, workgroup_x, workgroup_y, workgroup_z, lds_size);
-INSERT INTO kernels VALUES ('k', 7, 1, 9100000000000001, 9100000000000004, 2, 1000, 1, 1, 256, 1, 1, 64);
-CREATE TABLE counters_collection(pid, dispatch_id, counter_name, value);
-INSERT INTO counters_collection VALUES (7, 1, 'SQ_WAVE_CYCLES', 4000), (7, 1, 'GRBM_GUI_ACTIVE', 100);
-CREATE TABLE rocpd_info_agent(type, absolute_index, name, product_name, extdata);
-INSERT INTO rocpd_info_agent VALUES ('GPU', 2, 'gfx90a', 'Demo', '{"cu_count": 10, "max_waves_per_cu": 32}');
-"""
-MORE_LAUNCHES = """
-INSERT INTO kernels VALUES ('k', 7, 2, 10, 40, 2, 1000, 1, 1, 256, 1, 1, 64),
-    ('k', 7, 3, 50, 57, 2, 1000, 1, 1, 256, 1, 1, 64), ('k', 7, 4, 60, 90, 2, 1000, 1, 1, 256, 1, 1, 64);
-INSERT INTO counters_collection VALUES (7, 1, 'L2CacheHit', 20), (7, 2, 'L2CacheHit', 90),
-    (7, 2, 'SQ_WAVE_CYCLES', 900), (7, 2, 'GRBM_GUI_ACTIVE', 300), (7, 3, 'GRBM_GUI_ACTIVE', 7000);
-"""
+NSYS, NVTX, STARTED, ROCPD, MORE_LAUNCHES, ACTIVITIES = (
+    (Path(__file__).parent / "sql" / f"{name}.sql").read_text()
+    for name in ("nsys", "nsys_nvtx", "nsys_started", "rocpd", "rocpd_more_launches", "rocpd_activities")
+)
 
 
 @pytest.fixture
@@ -99,9 +62,12 @@ def test_time_hidden_in_cuda_graphs_is_warned_of(database):
     assert "hide 5.000 ms" in parse(database(NSYS + graphs)).warnings[0]
 
 
-def test_an_export_with_nothing_in_it_says_so(database):
-    with pytest.raises(ProfilerError, match="no CUDA kernel"):
-        parse(database("CREATE TABLE StringIds(id, value);"))
+@pytest.mark.parametrize(
+    "script", ["CREATE TABLE StringIds(id, value);", ROCPD + "DELETE FROM kernels;"], ids=["nsys", "rocpd"]
+)
+def test_a_database_with_nothing_in_it_says_so(database, script):
+    with pytest.raises(ProfilerError, match=r"no (CUDA )?kernel"):
+        parse(database(script))
 
 
 def test_a_database_can_come_gzipped_from_a_stream(database):
@@ -117,3 +83,41 @@ def test_rocpd_gives_exact_times_blocks_and_counters(database):
     (record,) = parse(database(ROCPD))
     assert (record.metrics["duration_ns"], record.metrics["achieved_occupancy"]) == (3, 0.5)
     assert (record.grid, record.device) == ((4, 1, 1), "Demo (2)")
+
+
+def test_rocpd_gives_copies_calls_and_ranges_by_the_users_names(database):
+    profile = parse(database(ROCPD + ACTIVITIES))
+    assert [(copy.calls, copy.total_ns, copy.total_bytes) for copy in profile.copies] == [(2, 7, 150)]
+    assert [each.name for each in profile.api_calls + profile.nvtx_ranges] == ["hipFree", "solve"]
+
+
+@pytest.mark.parametrize("summary", [False, True])
+@pytest.mark.parametrize(
+    ("script", "calls", "mean", "shortest"),
+    [
+        (NSYS + 'UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET "end" = 0 WHERE start = 500;', 3, 250, 200),
+        (ROCPD + MORE_LAUNCHES + 'UPDATE kernels SET "end" = 0 WHERE dispatch_id IN (1, 3);', 4, 30, 30),
+    ],
+    ids=["nsys", "rocpd"],
+)
+def test_a_launch_that_never_ended_has_no_part_in_the_mean(database, summary, script, calls, mean, shortest):
+    profile = parse(database(script), summary=summary)
+    (record,) = profile.summary()
+    assert (record.metrics["calls"], record.metrics["duration_ns"]) == (calls, mean)
+    assert record.min_duration_ns == shortest
+    assert "end before they begin" in profile.warnings[0]
+
+
+def test_an_export_beside_its_own_reports_counts_copies_and_ranges_once(database):
+    path = database(NSYS + NVTX)
+    reports = {
+        "cuda_gpu_trace": "Start (ns),Duration (ns),GrdX,Name\n" + "1,4,,[CUDA memcpy HtoD]\n" * 2,
+        "nvtx_sum": "Total Time (ns),Instances,Range\n10,1,:outer\n",
+    }
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE NVTX_EVENTS SET \"end\" = 20 WHERE text = 'outer'")
+    for report, text in reports.items():
+        path.with_name(f"{path.stem}_{report}.csv").write_text(text)
+    profile = parse(path.parent)
+    assert [(copy.calls, copy.total_ns) for copy in profile.copies] == [(2, 7)]
+    assert sorted((span.name, span.calls) for span in profile.nvtx_ranges) == [("lib:inner", 1), ("outer", 1)]

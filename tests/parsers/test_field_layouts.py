@@ -181,3 +181,22 @@ def test_one_pass_with_a_row_for_each_cache_channel_is_not_taken_for_a_merge_of_
 def test_a_short_name_drops_a_templated_return_type():
     (record,) = read("Name,Calls,TotalDurationNs", '"std::enable_if<true, void>::type gemv<4>(int)",1,5')
     assert record.short_name == "gemv"
+
+
+def test_the_uis_export_of_a_single_launch_is_read():
+    assert times(read("ID,0", "Function Name,k", "gpu__time_duration.sum [us],1.50")) == [("k", 1500)]
+
+
+@pytest.mark.parametrize(
+    ("header", "rows"),
+    [
+        ("Start (sec),Duration (sec),GrdX,Name", ("1.0000,0.0001,1,a", "2.0000,0.5000,1,b")),
+        ("Total Time (sec),Instances,Avg (sec),Name", ("0.0004,4,0.0001,a", "0.5000,1,0.5000,b")),
+        ("Count,KAvg (sec),Kernel Name", ("4,0.0001,a", "1,0.5000,b")),
+    ],
+)
+def test_times_that_nsys_rounded_to_a_digit_are_estimates(header, rows):
+    profile = read(header, *rows)
+    assert times(profile) == [("a", 100_000), ("b", 500_000_000)]
+    assert [record.estimates for record in profile] == [("duration_ns",), ()]
+    assert "--timeunit ns" in profile.warnings[0]

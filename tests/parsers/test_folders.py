@@ -1,5 +1,6 @@
 """Several files of one run. All data is synthetic."""
 
+import gzip
 import shutil
 
 import pytest
@@ -105,3 +106,34 @@ def test_a_folder_names_the_files_it_skips_and_refuses_two_profilers(tmp_path, s
     shutil.copy(synthetic / "nsys_trace.csv", tmp_path)
     with pytest.raises(ParseError, match="ncu and nsys"):
         parse(tmp_path)
+
+
+@pytest.mark.parametrize("stem", ["out", "my_run", "run_1"])
+def test_rocprofs_copies_and_calls_count_once_beside_their_summaries(tmp_path, stem):
+    for domain, column, name in (
+        ("memory_copy", "Direction", "MEMORY_COPY_X"),
+        ("hip_api", "Function", "hipFree"),
+    ):
+        trace = f"{column},Start_Timestamp,End_Timestamp\n{name},1000,1030\n"
+        (tmp_path / f"{stem}_{domain}_trace.csv").write_text(trace)
+        (tmp_path / f"{stem}_{domain}_stats.csv").write_text(f"Name,Calls,TotalDurationNs\n{name},1,30\n")
+    profile = parse(tmp_path)
+    assert [(each.calls, each.total_ns) for each in profile.copies + profile.api_calls] == [(1, 30)] * 2
+
+
+@pytest.mark.parametrize("copy", ["run.csv.gz", "run.txt", ".ipynb_checkpoints/run-checkpoint.csv"])
+def test_another_format_or_a_hidden_copy_of_a_file_counts_once(tmp_path, synthetic, copy):
+    data = (synthetic / "nsys_trace.csv").read_bytes()
+    (tmp_path / copy).parent.mkdir(exist_ok=True)
+    (tmp_path / copy).write_bytes(gzip.compress(data) if copy.endswith(".gz") else data)
+    (tmp_path / "run.csv").write_bytes(data)
+    (tmp_path / "latest.csv").symlink_to("run.csv")
+    profile = parse(tmp_path)
+    assert (len(profile), profile.copies[0].calls, profile.warnings) == (2, 1, [])
+
+
+def test_logs_that_are_numbered_by_their_suffix_are_separate_runs(tmp_path, synthetic):
+    for number in (1, 2):
+        shutil.copy(synthetic / "nsys_trace.csv", tmp_path / f"out.{number}")
+    profile = parse(tmp_path)
+    assert (len(profile), profile.copies[0].calls) == (4, 2)

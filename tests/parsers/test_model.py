@@ -41,7 +41,12 @@ def test_selection_searches_names_and_skips_per_kernel(profile):
 
 @pytest.mark.parametrize(
     ("choice", "cause"),
-    [({"skip": 1}, "summary"), ({"nvtx": "x"}, "range"), ({"patterns": ["("]}, "regular")],
+    [
+        ({"skip": 1}, "summary"),
+        ({"nvtx": "x"}, "range"),
+        ({"patterns": ["("]}, "regular"),
+        ({"exclude": ["a{99999999999}"]}, "regular"),
+    ],
 )
 def test_a_selection_that_the_file_cannot_answer_is_an_error(profile, choice, cause):
     with pytest.raises(SelectionError, match=cause):
