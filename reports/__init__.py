@@ -45,7 +45,7 @@ def tables(data: "RunData", settings: "ReportSettings | None" = None) -> "dict[s
 
     frames = {}
     for table in Report(data, settings).tables():
-        header, *rows = table.records()
+        header, *rows = table.unrounded()
         frames[table.name] = pd.DataFrame(rows, columns=header)
         frames[table.name].attrs["title"] = table.title
     return frames

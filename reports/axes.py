@@ -1,6 +1,5 @@
 """Cases by their place in the grid: selecting, splitting, ordering and naming them."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from profcollect.reports.data import CaseData, RunData, Value
@@ -12,16 +11,18 @@ Key = tuple[Value | None, ...]
 TARGET = "target"
 # The axis of last resort, for cases whose parameters are all equal.
 CASE_ID = "case id"
+# Far beyond any real figure, and small enough that an axis can be worked out without overflow.
+LARGEST_DRAWN = 1e100
 
 
 def coordinate(case: CaseData, axis: str) -> Value | None:
     value = case.params.get(axis)
     if value is None:
         return case.target if axis == TARGET else case.id if axis == CASE_ID else None
+    if isinstance(value, str):
+        return value
     # As text, `true` stays apart from 1, and neither it nor `inf` is put on a number line.
-    if isinstance(value, bool) or (isinstance(value, float) and not math.isfinite(value)):
-        return format_value(value)
-    return value
+    return value if abs(value) < LARGEST_DRAWN and not isinstance(value, bool) else format_value(value)
 
 
 def key(case: CaseData, axes: Iterable[str]) -> Key:
@@ -116,7 +117,7 @@ def key_name(axes: Sequence[str], found: Key, *, bare: bool = False) -> str:
     parts = [
         format_value(value)
         if (bare and len(axes) == 1) or (isinstance(value, str) and value not in ("true", "false"))
-        else f"{axis}={format_value(value)}"
+        else assignments({axis: value})
         for axis, value in zip(axes, found, strict=True)
         if value is not None
     ]

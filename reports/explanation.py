@@ -11,7 +11,7 @@ from profcollect.reports.text import counted, one_line
 
 MAX_KERNELS = 20
 _SILENT = (
-    "No finding. A rule is silent without its counters, so this is no clean bill of health: most are in "
+    "A rule is silent without its counters, so this is no clean bill of health: most are in "
     "`ncu --set full`, and in rocprof's VALUBusy, MemUnitBusy, LDSBankConflict and OccupancyPercent."
 )
 
@@ -30,21 +30,21 @@ def explanation(
     if len(explained) > MAX_KERNELS:
         yield f"The {MAX_KERNELS} longest of {len(explained):,} kernels; --format json has them all."
     if not explained:
-        yield textwrap.fill(_SILENT.replace("finding", "finding about a kernel", bool(process)), width)
+        yield textwrap.fill(f"No finding{' about a kernel' if process else ''}. {_SILENT}", width)
     elif silent := len(kernels) - len(explained):
         yield f"No rule applies to {counted(silent, 'other kernel')}."
 
 
 def _heading(record: Record) -> str:
     calls, time = round(record.metrics.get("calls", 1)), total_time(record)
-    about = [f"{calls:,} launches"] * (calls > 1)
+    about = [f"{calls:,} launches"] if calls > 1 else []
     about += [format_quantity(time, CATALOGUE["duration_ns"])] if time else []
     return one_line(record.short_name or record.kernel) + (f" ({', '.join(about)})" if about else "")
 
 
 def _numbered(findings: list[Finding], width: int) -> Iterator[str]:
     def wrapped(lead: str, text: str) -> str:
-        return textwrap.fill(text, width, initial_indent=f"{lead:>5}", subsequent_indent=" " * 5)
+        return textwrap.fill(one_line(text), width, initial_indent=f"{lead:>5}", subsequent_indent=" " * 5)
 
     for number, finding in enumerate(findings, 1):
         yield wrapped(f"{number}. ", f"{finding.title[0].upper()}{finding.title[1:]}: {finding.evidence}.")

@@ -84,7 +84,7 @@ def tidy_columns(data: RunData, cases: Sequence[CaseData]) -> dict[str, list[Any
             samples = [case.samples.get(name, ()) for case in cases]
             metrics[free(f"{column}_samples", "_")] = [len(found) or None for found in samples]
             metrics[free(f"{column}_min", "_")] = [min(found, default=None) for found in samples]
-            metrics[free(f"{column}_mean", "_")] = [math.fsum(s) / len(s) if s else None for s in samples]
+            metrics[free(f"{column}_mean", "_")] = [sum(s) / len(s) if s else None for s in samples]
             metrics[free(f"{column}_max", "_")] = [max(found, default=None) for found in samples]
         if any(name in case.intervals for case in cases):
             bounds = [case.intervals.get(name, (None, None)) for case in cases]

@@ -42,6 +42,10 @@ def figure(case: CaseData, name: str) -> Number | None:
     return found if isinstance(found, int | float) and math.isfinite(found) else None
 
 
+def any_has(cases: Iterable[CaseData], name: str) -> bool:
+    return any(figure(case, name) is not None for case in cases)
+
+
 def spread(case: CaseData, name: str) -> Spread | None:
     value = figure(case, name)
     if value is None:

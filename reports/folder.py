@@ -24,7 +24,7 @@ def write_report(
         "cases.csv": utf8(tidy_csv(report.data, report.data.cases)),
     }
     for table in report.tables():
-        files[f"tables/{table.name}.csv"] = utf8(csv_text(table.records()))
+        files[f"tables/{table.name}.csv"] = utf8(csv_text(table.unrounded()))
     for kind in kinds:
         for name, chart in charts.items():
             file, content = chart_file(name, chart, kind)

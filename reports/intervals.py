@@ -29,7 +29,7 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float] | None:
         low, high = ordered[rank - 1], ordered[-rank]
         return low + inward * (ordered[rank] - low), high + inward * (ordered[-rank - 1] - high)
     if low > 0:
-        factor = _exp(_PADDING[count] * math.log(high / low))
+        factor = bounded_exp(_PADDING[count] * math.log(high / low))
         return low / factor, high * factor
     margin = _PADDING[count] * (high - low)
     return low - margin, high + margin
@@ -81,7 +81,7 @@ class Ratio(NamedTuple):
             # The tests share the risk, so the tighter one may be taken.
             margin = -float(stdtrit(freedom, tail / len(self.shifts))) * error
             low, high = max(low, size - margin), min(high, size + margin)
-        return min(_exp(min(low, high)), self.value), max(_exp(max(low, high)), self.value)
+        return min(bounded_exp(min(low, high)), self.value), max(bounded_exp(max(low, high)), self.value)
 
 
 def ratio(over: Sequence[float], under: Sequence[float], *, are_rates: bool = False) -> Ratio | None:
@@ -137,5 +137,5 @@ def _trimmed(ordered: list[float], cut: int) -> _Trimmed:
     return _Trimmed(sum(inner) / kept, squares / (kept * (kept - 1)), kept)
 
 
-def _exp(exponent: float) -> float:
+def bounded_exp(exponent: float) -> float:
     return math.exp(max(min(exponent, _LARGEST_EXPONENT), -_LARGEST_EXPONENT))

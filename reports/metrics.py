@@ -7,7 +7,7 @@ from profcollect.parsers.catalogue import CATALOGUE, Direction
 from profcollect.parsers.record import Number
 from profcollect.reports.data import CaseData, RunData
 from profcollect.reports.errors import ReportError
-from profcollect.reports.figures import figure
+from profcollect.reports.figures import any_has, figure
 from profcollect.reports.numbers import Unit, choose_unit, stored_unit
 from profcollect.reports.settings import MetricSettings, ReportSettings, Scale
 from profcollect.reports.text import one_line
@@ -55,7 +55,7 @@ class MetricChoice:
         self._declared = {metric.name: metric for metric in settings.metrics or ()}
 
     def has(self, name: str) -> bool:
-        return any(figure(case, name) is not None for case in self._cases)
+        return any_has(self._cases, name)
 
     def stored_unit(self, name: str) -> str:
         return stored_unit(self._data.metric(name))
@@ -82,7 +82,7 @@ class MetricChoice:
         if len(chosen) < 2:
             chosen += [metric for metric in others if self.has(metric.name)][:2]
         else:
-            chosen += [m for m in others if any(figure(case, m.name) is not None for case in untimed)][:1]
+            chosen += [m for m in others if any_has(untimed, m.name)][:1]
         if any(
             "wall_ns" in case.metrics and all(figure(case, metric.name) is None for metric in chosen)
             for case in untimed
@@ -122,7 +122,7 @@ class MetricChoice:
         for metric in metrics:
             shown = self.show(metric, cases)
             stored = self.stored_unit(metric.name)
-            if stored and any(figure(case, metric.name) is not None for case in cases):
+            if stored and any_has(cases, metric.name):
                 first = units.setdefault(stored, shown.unit)
                 if not (metric.unit or self._declared.get(metric.name, metric).unit or shown.range):
                     shown = replace(shown, unit=first)

@@ -7,19 +7,20 @@ from dataclasses import dataclass
 from profcollect.parsers.catalogue import Metric
 from profcollect.parsers.record import Number
 from profcollect.reports.errors import ReportError
+from profcollect.reports.text import one_line
 
 # Timings rarely repeat to better than a part in a thousand.
 DIGITS = 3
 # An interval of two samples can end this many times above its value, and the digits then say nothing.
 _BOUNDLESS = 100
 
-_TIMES = {"ns": 1.0, "µs": 1e3, "ms": 1e6, "s": 1e9}
+TIMES = {"ns": 1.0, "µs": 1e3, "ms": 1e6, "s": 1e9}
 _BYTES = {"B": 1.0, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 _BINARY_BYTES = {"KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30}
 _RATES = {"items/s": 1.0, "k items/s": 1e3, "M items/s": 1e6, "G items/s": 1e9}
 _MULTIPLES = {"thousands": 1e3, "millions": 1e6, "billions": 1e9}
 _CONVERTIBLE = (
-    _TIMES,
+    TIMES,
     _BYTES | _BINARY_BYTES,
     _RATES,
     {"MB/s": 1e6, "GB/s": 1e9, "TB/s": 1e12},
@@ -97,7 +98,7 @@ def choose_unit(metric: Metric, values: Iterable[Number], wanted: str | None = N
     if not sizes:
         return Unit(stored)
     middle = math.sqrt(min(sizes)) * math.sqrt(max(sizes))
-    for ladder in (_TIMES, _BYTES, _RATES):
+    for ladder in (TIMES, _BYTES, _RATES):
         if stored in ladder:
             # A little below 1 reads better than the thousands that the next unit down would give.
             floor = 1.0 if min(sizes) == max(sizes) else 0.5
@@ -113,9 +114,10 @@ def choose_unit(metric: Metric, values: Iterable[Number], wanted: str | None = N
 def stored_unit(metric: Metric) -> str:
     """A metric's own unit; a formula without one may state it in its name, as `overhead_ns` does."""
     if metric.unit:
-        return "µs" if metric.unit == "us" else metric.unit
-    stem, _, suffix = metric.name.rpartition("_")
-    return _SUFFIXES.get(suffix, "") if stem else ""
+        return "µs" if metric.unit == "us" else one_line(metric.unit)
+    *stem, suffix = metric.name.split("_")
+    # `items_per_ms` is no time.
+    return _SUFFIXES.get(suffix, "") if stem and stem[-1] != "per" else ""
 
 
 def _requested(name: str, stored: str, wanted: str) -> Unit:

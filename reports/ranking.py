@@ -21,7 +21,7 @@ class Ranking:
     origin: str
     cases: list[CaseData]
 
-    def judge(self) -> str:
+    def deciding_metric(self) -> str:
         """The metric whose spread tells the cases apart. A program may report one only for its rate."""
         name, best = self.metric.name, self.cases[0]
         if name == "duration_ns" and not spread(best, name) and same_work(self.cases):
@@ -30,7 +30,7 @@ class Ranking:
 
     def ties(self) -> list[CaseData]:
         """The cases that cannot be told apart from the best."""
-        name, best = self.judge(), self.cases[0]
+        name, best = self.deciding_metric(), self.cases[0]
         return [
             case for case in self.cases[1:] if _overlap(best, case, name) and not _differ(best, case, name)
         ]
@@ -75,12 +75,15 @@ def largest_shared(cases: Sequence[CaseData], layout: Layout, name: str) -> Valu
 
 
 def same_work(cases: Sequence[CaseData]) -> bool | None:
-    """Whether the cases all do the same amount of work; None where no rate tells."""
+    """Whether the timed cases all do the same amount of work; None where no rate tells."""
+    timed = [(case, time) for case in cases if (time := figure(case, "duration_ns"))]
     for rate in RATES:
-        pairs = [(figure(case, rate), figure(case, "duration_ns")) for case in cases]
-        if amounts := [speed * time for speed, time in pairs if speed and time]:
-            # A median rate times a median time is not exactly the work.
-            return math.isclose(min(amounts), max(amounts), rel_tol=0.02)
+        amounts = [speed * time for case, time in timed if (speed := figure(case, rate))]
+        # A median rate times a median time is not exactly the work.
+        if amounts and not math.isclose(min(amounts), max(amounts), rel_tol=0.02):
+            return False
+        if amounts and len(amounts) == len(timed):
+            return True
     return None
 
 

@@ -118,7 +118,10 @@ class Report:
     def _rooflines(self) -> Iterator[Item]:
         for table, plan in rooflines(self.cases, self.layout, self.choice, self._slugs):
             # Apart, since the table has a row for every case.
-            yield from [Item(chart=plan)] * bool(plan) + [Item(table)] * bool(table)
+            if plan:
+                yield Item(chart=plan)
+            if table:
+                yield Item(table)
 
     def _bars(self) -> Iterator[Item]:
         declared = self.settings.bars is not None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from profcollect.reports import axes
 from profcollect.reports.data import CaseData, Peak
-from profcollect.reports.figures import device_name, figure
+from profcollect.reports.figures import figure, origin
 from profcollect.reports.layout import Layout
 from profcollect.reports.metrics import MetricChoice
 from profcollect.reports.numbers import format_number
@@ -69,7 +69,7 @@ def _notes(cases: list[CaseData]) -> list[str]:
     peaks += [_peak(line.bandwidth, "GB/s") for line in lines[:1] if line.bandwidth]
     kinds = dict.fromkeys(BYTES[line.bytes] for line in lines if line.bytes)
     notes = ["; ".join([f"Peaks: {', '.join(dict.fromkeys(peaks))}", *kinds]) + "."]
-    return notes + [BUSY] * any(map(was_busy, cases))
+    return [*notes, BUSY] if any(map(was_busy, cases)) else notes
 
 
 def was_busy(case: CaseData) -> bool:
@@ -95,9 +95,10 @@ def _plan(name: str, cases: list[CaseData], layout: Layout, notes: list[str]) ->
     if bandwidth is None:
         return None
     drawn = drawn[:MAX_POINTS]
-    left_out = [f"{len(drawn):,} of {len(cases):,} cases are drawn."] * (len(drawn) < len(cases))
+    left_out = [f"{len(drawn):,} of {len(cases):,} cases are drawn."] if len(drawn) < len(cases) else []
     series = axes.varying(drawn, layout.group) or axes.varying(drawn, layout.series or ())
     names = axes.varying(drawn, layout.axes)
     series = series or (names if len(drawn) <= MAX_NAMED else [])
-    notes = [*filter(None, [device_name(cases[0].device)]), *notes, *left_out]
+    origins = dict.fromkeys(origin(case, "gflops") for case in drawn)
+    notes = [*filter(None, origins), *notes, *left_out]
     return RooflinePlan(name, notes, drawn, bandwidth, roofs, series, names)

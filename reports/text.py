@@ -44,7 +44,8 @@ def format_value(value: Value | None) -> str:
 
 def assignments(values: Mapping[str, Value | None]) -> str:
     """`algorithm=naive, block=8`, without the parameters that have no value."""
-    return ", ".join(f"{name}={format_value(value)}" for name, value in values.items() if value is not None)
+    pairs = (f"{name}={format_value(value)}" for name, value in values.items() if value is not None)
+    return one_line(", ".join(pairs))
 
 
 def listing(items: Sequence[str], limit: int, separator: str = ", ") -> str:

@@ -39,16 +39,21 @@ def compare_runs(
 ) -> Comparison:
     """`limit` is the gate's and `tolerance` what counts as the same, both as fractions."""
     chosen = _chosen(base, "--base"), _chosen(new, "--new")
+    if not any(case.status == "ok" for case in chosen[0]):
+        raise ProfcollectError(
+            f"{base.name or 'the base'}: no case is ok, so there is nothing to compare with"
+        )
     ignored = _ignored((base, new), chosen)
     before, after = _keyed(base, chosen[0], ignored), _keyed(new, chosen[1], ignored)
     wanted = _metric(metric, base.data, new.data, chosen) if metric else None
     keys = list(before | after)
     order = list(dict.fromkeys([axes.TARGET, *base.data.axes, *new.data.axes]))
     shared = ignored | {axis for axis, _ in set(keys[0]).intersection(*keys)}
+    naming = [axis for axis in order if axis not in shared]
     pairs, unpaired = [], []
     for key in keys:
         old, now = before.get(key), after.get(key)
-        name = _name([case for case in (old, now) if case], [axis for axis in order if axis not in shared])
+        name = _name([case for case in (old, now) if case], naming)
         if old and now and old.status == now.status == "ok":
             pairs.append(Pair(name, old, now, wanted or _time(old, now), moves=moves(old, now)))
         else:
@@ -72,10 +77,6 @@ def _chosen(side: Side, flag: str) -> list[CaseData]:
         cases = [case for case, values in zip(cases, described, strict=True) if only.keeps(values)]
         if not cases:
             raise ProfcollectError(f"no case matches all of {flag} {f' {flag} '.join(side.only)}")
-    if flag == "--base" and not any(case.status == "ok" for case in cases):
-        raise ProfcollectError(
-            f"{side.name or 'the base'}: no case is ok, so there is nothing to compare with"
-        )
     return cases
 
 
@@ -147,7 +148,7 @@ def _differences(pairs: Sequence[Pair]) -> Iterator[str]:
         changed = [(old or "not recorded", now or "not recorded") for old, now in found if old != now]
         if changed:
             changes = listing([f"{old} -> {now}" for old, now in dict.fromkeys(changed)], 3, "; ")
-            among = f" in {counted(len(changed), 'case')}" * (len(changed) < len(pairs))
+            among = f" in {counted(len(changed), 'case')}" if len(changed) < len(pairs) else ""
             yield one_line(f"The {what} differs{among}: {changes}.")
 
 

@@ -7,7 +7,7 @@ from statistics import median
 
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.reports.data import CaseData, Doubt
-from profcollect.reports.intervals import median_interval
+from profcollect.reports.intervals import bounded_exp, median_interval
 from profcollect.reports.numbers import format_quantity
 from profcollect.spec.model import Target
 
@@ -55,40 +55,55 @@ def _scatter(samples: Sequence[float], target: Target) -> Iterator[Doubt]:
     if len(samples) < 2 or max(samples) < min(samples) * (1 + OUTLIER_DISTANCE):
         return
     logs = [math.log(sample) for sample in samples]
+    if doubt := _slow_first(logs, target):
+        yield doubt
+        logs = logs[1:]
+    if far := _outliers(logs):
+        are = "is an outlier" if len(far) == 1 else "are outliers"
+        worst = max(far.values(), key=abs)
+        text = (
+            f"{len(far)} of {len(samples)} samples {are}, up to {bounded_exp(worst):.2f}x the median; "
+            "stop other work on the machine, or raise `repeats`"
+        )
+        yield Doubt("outliers", text, abs(worst))
+        logs = [value for index, value in enumerate(logs) if index not in far]
+    if doubt := _high_spread(logs, target):
+        yield doubt
+
+
+def _slow_first(logs: list[float], target: Target) -> Doubt | None:
     first, *rest = logs
-    slower = math.exp(first - median(rest))
-    apart = first - max(rest) > SLOW_FIRST_RANGES * (max(rest) - min(rest))
-    if len(rest) > 1 and slower >= SLOW_FIRST and apart:
-        step = "raise `warmup`" if target.warmup else "set `warmup: 1`"
-        text = f"the first sample took {slower:.1f}x as long as the rest, as with cold caches; {step}"
-        yield Doubt("slow_first", text, slower)
-        logs = rest
-    if len(logs) >= OUTLIER_SAMPLES:
-        middle = median(logs)
-        deviation = _SIGMAS_PER_MAD * median([abs(value - middle) for value in logs])
-        reach = max(OUTLIER_SCORE * deviation, math.log1p(OUTLIER_DISTANCE))
-        if far := [value - middle for value in logs if abs(value - middle) > reach]:
-            worst = max(far, key=abs)
-            yield Doubt(
-                "outliers",
-                f"{len(far)} of {len(samples)} samples {'is an outlier' if len(far) == 1 else 'are outliers'}"
-                f", up to {math.exp(worst):.2f}x the median; stop other work on the machine, "
-                "or raise `repeats`",
-                abs(worst),
-            )
-            logs = [value for value in logs if abs(value - middle) <= reach]
+    slower = bounded_exp(first - median(rest))
+    is_apart = first - max(rest) > SLOW_FIRST_RANGES * (max(rest) - min(rest))
+    if len(rest) < 2 or slower < SLOW_FIRST or not is_apart:
+        return None
+    step = "raise `warmup`" if target.warmup else "set `warmup: 1`"
+    text = f"the first sample took {slower:.1f}x as long as the rest, as with cold caches; {step}"
+    return Doubt("slow_first", text, slower)
+
+
+def _outliers(logs: list[float]) -> dict[int, float]:
+    """By its index, how far each outlier lies from the median."""
+    if len(logs) < OUTLIER_SAMPLES:
+        return {}
+    middle = median(logs)
+    deviation = _SIGMAS_PER_MAD * median([abs(value - middle) for value in logs])
+    reach = max(OUTLIER_SCORE * deviation, math.log1p(OUTLIER_DISTANCE))
+    return {index: value - middle for index, value in enumerate(logs) if abs(value - middle) > reach}
+
+
+def _high_spread(logs: list[float], target: Target) -> Doubt | None:
     values = [math.exp(value) for value in logs]
     mean = sum(values) / len(values)
     spread = math.sqrt(sum([(value - mean) ** 2 for value in values]) / (len(values) - 1)) / mean
-    if spread > HIGH_SPREAD:
-        has_precision = target.repeats and target.repeats.precision
-        step = "" if has_precision else ", or raise `repeats`"
-        yield Doubt(
-            "spread",
-            f"high spread: the samples' standard deviation is {spread:.0%} of their mean (limit "
-            f"{HIGH_SPREAD:.0%}); stop other work on the machine{step}",
-            spread,
-        )
+    if spread <= HIGH_SPREAD:
+        return None
+    step = "" if target.repeats and target.repeats.precision else ", or raise `repeats`"
+    text = (
+        f"high spread: the samples' standard deviation is {spread:.0%} of their mean (limit "
+        f"{HIGH_SPREAD:.0%}); stop other work on the machine{step}"
+    )
+    return Doubt("spread", text, spread)
 
 
 def _resolution(case: CaseData, samples: Sequence[float], target: Target) -> Iterator[Doubt]:

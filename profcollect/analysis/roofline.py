@@ -10,15 +10,16 @@ from profcollect.reports.numbers import format_number
 from profcollect.results.entries import Peaks
 from profcollect.spec.model import Target
 
-SHARES = ("percent_of_peak", "percent_of_peak_flops", "percent_of_peak_bandwidth")
+_NEAREST, _OF_FLOPS, _OF_BANDWIDTH = "percent_of_peak", "percent_of_peak_flops", "percent_of_peak_bandwidth"
+SHARES = (_NEAREST, _OF_FLOPS, _OF_BANDWIDTH)
 # A tuned kernel can beat our plain ones by a few percent, and boost clocks vary by as much.
 ABOVE_PEAK_PERCENT = 110
+# The highest peak first.
 _TYPES = {
     "fp16": ("float16", "fp16", "f16", "half", "bfloat16", "bf16"),
     "fp32": ("float32", "fp32", "f32", "float", "single", "complex64"),
     "fp64": ("float64", "fp64", "f64", "double", "complex128"),
 }
-_PRECISION_OF = {name: precision for precision, names in _TYPES.items() for name in names}
 
 
 def device_peaks(target: Target, measured: Peaks | None) -> dict[str, Peak]:
@@ -37,16 +38,16 @@ def add_roofline(case: CaseData, target: Target, peaks: Mapping[str, Peak], unco
     shares = []
     part = _part_in(precision, case)
     if gflops and compute:
-        shares.append(_add_share(case, SHARES[1], "gflops", compute, f"{precision.upper()} peak", part))
+        shares.append(_add_share(case, _OF_FLOPS, "gflops", compute, f"{precision.upper()} peak", part))
     if rate in metrics and bandwidth:
-        shares.append(_add_share(case, SHARES[2], rate, bandwidth, "peak bandwidth"))
+        shares.append(_add_share(case, _OF_BANDWIDTH, rate, bandwidth, "peak bandwidth"))
     if not shares:
         return
     # A case that has a rate under an unknown roof may be nearer to that one.
     if (compute or not gflops) and (bandwidth or rate not in metrics):
         nearest = max(shares, key=lambda name: metrics[name])
-        metrics[SHARES[0]], case.sources[SHARES[0]] = metrics[nearest], case.sources[nearest]
-        inherit_labels(case, SHARES[0], [nearest])
+        metrics[_NEAREST], case.sources[_NEAREST] = metrics[nearest], case.sources[nearest]
+        inherit_labels(case, _NEAREST, [nearest])
     origin: Literal["counted", "declared"] | None = None
     intensity = None
     if "dram_bandwidth_gbs" in metrics:
@@ -76,14 +77,15 @@ def _part_in(precision: str, case: CaseData) -> float:
 
 def _add_share(case: CaseData, name: str, rate: str, peak: Peak, title: str, part: float = 1) -> str:
     case.metrics[name] = 100 * part * case.metrics[rate] / peak.value
-    case.sources[name] = f"{f'{part:.1%} of ' * (part < 1)}{rate} over the {_described(peak, title)}"
+    counted = f"{part:.1%} of {rate}" if part < 1 else rate
+    case.sources[name] = f"{counted} over the {_described(peak, title)}"
     inherit_labels(case, name, [rate])
     return name
 
 
 def _described(peak: Peak, title: str) -> str:
     how = "measured" if peak.source == "measured" else "given"
-    return f"{how} {title} of {format_number(peak.value)}" + " (on a busy device)" * peak.busy
+    return f"{how} {title} of {format_number(peak.value)}" + (" (on a busy device)" if peak.busy else "")
 
 
 def _doubt(case: CaseData, rate: float, unit: str, peak: Peak, title: str, causes: str) -> None:
@@ -109,8 +111,8 @@ def _precision(case: CaseData, target: Target, uncounted_tensor: bool) -> str:
 
 def _named(values: Iterable[object]) -> str | None:
     """Of several types, the one with the highest peak, so that no share is overstated."""
-    found = (_PRECISION_OF.get(value.lower()) for value in values if isinstance(value, str))
-    return min(filter(None, found), default=None)
+    found = {value.lower() for value in values if isinstance(value, str)}
+    return next((precision for precision, names in _TYPES.items() if found.intersection(names)), None)
 
 
 def why_no_shares(cases: Sequence[CaseData], failures: Iterable[str]) -> str:

@@ -15,7 +15,8 @@ def add_speedups(cases: Sequence[CaseData], targets: Mapping[str, Target], axes:
         return []
     points = [Point(case.id, case.target, case.params, case.status != "skipped") for case in cases]
     baselines, by_id = Baselines(points, targets, axes), {case.id: case for case in cases}
-    warnings: dict[str, str] = {}
+    # One of each kind for a target, however many of its cases give it.
+    warnings: dict[tuple[str, str], str] = {}
     for case, point in zip(cases, points, strict=True):
         wanted = targets[case.target].baseline
         if not wanted or case.status != "ok" or "duration_ns" not in case.metrics:
@@ -23,21 +24,24 @@ def add_speedups(cases: Sequence[CaseData], targets: Mapping[str, Target], axes:
         try:
             match = baselines.of(point)
         except ValueError as error:
-            warnings.setdefault("several", f"no speedup: {error}")
+            warnings.setdefault((case.target, "several"), f"no speedup: {error}")
             continue
         base = by_id[match.id] if match else None
         if base is None or base.status != "ok" or "duration_ns" not in base.metrics:
             if not baselines.exist(case.target):
-                warnings["none"] = f"no speedup: no case measured has the baseline's {show_params(wanted)}"
+                missing = f"no case measured has the baseline's {show_params(wanted)}"
+                warnings[case.target, "none"] = f"no speedup: {missing}"
         elif base.timing != case.timing:
             clocks = f"its time is from `{case.timing}` and its baseline's from `{base.timing}`"
-            warnings["clocks"] = f"no speedup for {case.target}: {clocks}; give both the same `timing`"
+            text = f"no speedup for {case.target}: {clocks}; give both the same `timing`"
+            warnings[case.target, "clocks"] = text
         else:
             _compare(case, base, axes)
             if case.device and base.device and case.device.name != base.device.name:
                 ours, theirs = (f"{on.name} ({on.kind.upper()})" for on in (case.device, base.device))
-                warnings[case.target] = f"the speedup of {case.target} compares {ours} with {theirs}"
-    return list(warnings.values())
+                text = f"the speedup of {case.target} compares {ours} with {theirs}"
+                warnings[case.target, "devices"] = text
+    return list(dict.fromkeys(warnings.values()))
 
 
 def _compare(case: CaseData, base: CaseData, axes: Sequence[str]) -> None:

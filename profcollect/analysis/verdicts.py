@@ -9,6 +9,7 @@ from profcollect.reports.data import CaseData
 from profcollect.reports.figures import TIMING, figure, follows_time
 from profcollect.reports.intervals import Ratio, ratio
 from profcollect.reports.metrics import RATES
+from profcollect.reports.numbers import TIMES, stored_unit
 
 # The chance that any case of unchanged code is called faster or slower, shared out among the cases.
 VERDICT_RISK = 0.05
@@ -29,10 +30,10 @@ def judge(pairs: Sequence[Pair], tolerance: float) -> None:
     for pair, test in tests:
         low, high = test.interval()
         pair.change, pair.interval = test.value - 1, (low - 1, high - 1)
-        pair.loss = _losses(pair.metric, test.value, test.value)[0]
-        pair.least_loss = _losses(pair.metric, *test.interval(GATE_RISK / noisy))[0]
-        least, most = _losses(pair.metric, *test.interval(VERDICT_RISK / 2 / noisy))
-        is_time = pair.metric.unit == "ns" or pair.metric.name in (*RATES, "speedup")
+        pair.loss = _loss(pair.metric, test.value)
+        pair.least_loss = min(_loss(pair.metric, end) for end in test.interval(GATE_RISK / noisy))
+        least, most = sorted(_loss(pair.metric, end) for end in test.interval(VERDICT_RISK / 2 / noisy))
+        is_time = stored_unit(pair.metric) in TIMES or pair.metric.name in (*RATES, "speedup")
         if least > 0:
             pair.verdict = "slower" if is_time else "worse"
         elif most < 0:
@@ -41,12 +42,12 @@ def judge(pairs: Sequence[Pair], tolerance: float) -> None:
             pair.verdict = "same"
 
 
-def _losses(metric: Metric, low: float, high: float) -> tuple[float, float]:
-    """The least and the most by which new is worse, from the ends of new over base."""
+def _loss(metric: Metric, factor: float) -> float:
+    """How much worse new is, where it is `factor` times the base."""
     if metric.direction == "higher":
-        low, high = (1 / end if end else math.inf for end in (high, low))
+        factor = 1 / factor if factor else math.inf
     # Rounded, so that exactly 10% more does not exceed a limit of 10% by a float's last digit.
-    return round(low - 1, 12), round(high - 1, 12)
+    return round(factor - 1, 12)
 
 
 def _test(pair: Pair) -> Ratio | None:
@@ -60,6 +61,8 @@ def _test(pair: Pair) -> Ratio | None:
         pair.reason = f"base is {_clock(base)} and new is {_clock(new)}"
     elif (name in base.simulated) != (name in new.simulated):
         pair.reason = "one side was simulated and the other was not"
+    elif before and after and (name in base.estimates) != (name in new.estimates):
+        pair.reason = "one side is an estimate and the other is not"
     elif min(before, after) < 0:
         pair.reason = "a negative value has no relative change"
     else:
@@ -71,7 +74,7 @@ def _test(pair: Pair) -> Ratio | None:
         if all(len(set(each)) == 1 for each in samples) and (is_repeated or _is_exact(base, name)):
             value = 1.0 if abs(value - 1) < _ROUNDING else value
             return Ratio(value)
-        pair.change, pair.loss = value - 1, _losses(pair.metric, value, value)[0]
+        pair.change, pair.loss = value - 1, _loss(pair.metric, value)
         pair.reason = "a sample is zero or less" if is_repeated else "one sample shows nothing of the noise"
     return None
 

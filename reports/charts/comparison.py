@@ -5,8 +5,8 @@ from typing import Any
 
 import altair as alt
 
-from profcollect.reports.charts.scales import literal
-from profcollect.reports.charts.theme import GRID, MUTED, THEME, WIDTH, wrapped
+from profcollect.reports.charts.theme import GRID, MUTED, THEME, WIDTH
+from profcollect.reports.charts.titles import literal, wrapped
 from profcollect.reports.comparison import VERDICTS, Comparison, most_telling
 from profcollect.reports.comparison_text import tally, title
 from profcollect.reports.numbers import format_change

@@ -11,8 +11,9 @@ from profcollect.reports.charts.palette import Palette
 from profcollect.reports.charts.plan import ChartPlan
 from profcollect.reports.charts.points import Points, Row, points
 from profcollect.reports.charts.roofline import draw_roofline
-from profcollect.reports.charts.scales import extent, literal, metric_axis, size_axis
-from profcollect.reports.charts.theme import HEIGHT, INK, THEME, WIDTH, wrapped
+from profcollect.reports.charts.scales import extent, metric_axis, size_axis
+from profcollect.reports.charts.theme import HEIGHT, INK, THEME, WIDTH
+from profcollect.reports.charts.titles import literal, wrapped
 from profcollect.reports.roofline import RooflinePlan
 from profcollect.reports.text import shorten
 
@@ -23,6 +24,9 @@ PANEL_WIDTH, PANEL_HEIGHT = 280, 180
 MAX_WIDTH = 900
 LABEL_HEIGHT = 13
 BAR_STEP = 30
+CELL_WIDTH, CELL_HEIGHT = 54, 32
+# In pixels: a character of a subtitle or a label, and the axis and legend beside a plot.
+CHARACTER, MARGINS = 6, 110
 # Beyond these, markers merge into a band and figures no longer fit their bars or cells.
 MAX_MARKERS = 40
 MAX_FIGURES = 200
@@ -49,7 +53,7 @@ def draw(plan: ChartPlan | RooflinePlan, palette: Palette) -> Chart:
         facets = _facets(plan)
         chart: Chart = layered.facet(**facets) if facets else layered
         across = len({row.get("column") for row in found.rows}) or 1
-        room = max(width * across + 110, WIDTH) // 6
+        room = max(width * across + MARGINS, WIDTH) // CHARACTER
         subtitle = wrapped(found.notes, room) or alt.Undefined
         chart.title = alt.Title(wrapped([plan.title], room * 3 // 4), subtitle=subtitle)
         chart.config = THEME
@@ -60,7 +64,7 @@ def _size(plan: ChartPlan, found: Points) -> tuple[int, int]:
     width, height = (PANEL_WIDTH, PANEL_HEIGHT) if plan.row or plan.column else (WIDTH, HEIGHT)
     if plan.kind == "heatmap":
         lines = len({axes.key(case, plan.series) for case in plan.cases})
-        return min(54 * len(found.categories), MAX_WIDTH), min(32 * lines, MAX_WIDTH)
+        return min(CELL_WIDTH * len(found.categories), MAX_WIDTH), min(CELL_HEIGHT * lines, MAX_WIDTH)
     if plan.kind == "bar":
         slots = len(found.categories) * (len({row["series"] for row in found.rows}) + 0.5)
         width = min(max(round(slots * BAR_STEP), min(width, round(slots * 2 * BAR_STEP))), MAX_WIDTH)
@@ -75,9 +79,8 @@ def _lines(plan: ChartPlan, found: Points, palette: Palette, height: int) -> Lay
     )
     several = len(plan.metrics) > 1
     y = metric_axis(found, found.metric.unit.header(", ".join(metric.label for metric in plan.metrics)))
-    clip = found.metric.range is not None and any(
-        not found.metric.range[0] <= row["y"] <= found.metric.range[1] for row in found.rows
-    )
+    low, high = extent(found)
+    clip = any(not low <= row["y"] <= high for row in found.rows)
     labelled = plan.labels and bool(plan.series)
     color, shape = _styles(plan, found, palette, legend=not labelled)
     dash: dict[str, Any] = {}
@@ -166,10 +169,11 @@ def _heatmap(plan: ChartPlan, found: Points) -> Layers:
         legend=alt.Legend(gradientLength=110, format=",.3~r"),
     )
     layers = [_layer({"type": "rect"}, color=color, tooltip=_tooltips(found), **place)]
-    if len(found.categories) * len(lines) <= MAX_FIGURES and 54 * len(found.categories) <= MAX_WIDTH:
+    if len(found.categories) * len(lines) <= MAX_FIGURES and CELL_WIDTH * len(found.categories) <= MAX_WIDTH:
         for row in found.rows:
-            bright = abs(reverse - _position(row["y"], low, high, log)) > 0.55
-            row["ink"] = "black" if bright or low == high else "white"
+            position = _position(row["y"], low, high, log)
+            brightness = 1 - position if reverse else position
+            row["ink"] = "black" if brightness > 0.55 or low == high else "white"
         text = {"type": "text", "fontSize": 11, "aria": False}
         ink = alt.Fill("ink:N", scale=None)
         layers.append(_layer(text, text=alt.Text("text:N"), fill=ink, tooltip=_tooltips(found), **place))

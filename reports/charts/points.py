@@ -5,6 +5,7 @@ Rows have fixed field names, so no name from a spec or a profiler is ever read a
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from profcollect.reports.data import CaseData
 from profcollect.reports.figures import describe_spreads, figure, origin, origins_by_name, spread
 from profcollect.reports.metrics import Shown
 from profcollect.reports.settings import Scale
-from profcollect.reports.text import counted, format_value
+from profcollect.reports.text import assignments, counted, format_value, one_line
 
 Row = dict[str, Any]
 MAX_ORIGINS = 6
@@ -43,97 +44,96 @@ def points(plan: ChartPlan) -> Points:
         metric = replace(metric, range=None)
     continuous = plan.kind == "line" and axes.numeric(axes.values(plan.cases, plan.x[0]))
     log_x = continuous and plan.x_scale in ("log2", "log10")
-    named = list(
-        dict.fromkeys([*filter(None, [plan.row, plan.column]), *plan.series, *plan.x, *plan.tooltip])
-    )
-    order = {place: index for index, place in enumerate(axes.split(plan.cases, plan.x))}
+    facets = filter(None, [plan.row, plan.column])
+    named = list(dict.fromkeys([*facets, *plan.series, *plan.x, *plan.tooltip]))
+    params = {f"p{index}": axis for index, axis in enumerate(named)}
 
     rows: list[Row] = []
-    spreads: set[str] = set()
     absent: Counter[str] = Counter()
     segment = 0
-    for place, facet in _facets(plan):
-        for line, members in axes.split(facet, plan.series).items():
-            members.sort(key=lambda case: order[axes.key(case, plan.x)])
-            for shown in plan.metrics:
+    for shared, shown, members in _lines(plan):
+        previous = None
+        for case in members:
+            at = axes.key(case, plan.x)
+            x = float(at[0] or 0) if continuous else axes.key_name(plan.x, at, bare=True)
+            if why := _why_absent(case, shown, log_y) or (log_x and _why_off_axis(float(x), log=True)):
+                absent[why] += 1
                 previous = None
-                for case in members:
-                    value, at = figure(case, shown.name), axes.key(case, plan.x)
-                    if value is None or (log_y and value <= 0) or (log_x and float(at[0] or 0) <= 0):
-                        absent[_why_absent(case, value)] += 1
-                        previous = None
-                        continue
-                    source = origin(case, shown.name)
-                    # A line breaks at a hole and where the origin changes: nothing is known between.
-                    segment += source != previous
-                    previous = source
-                    row = place | _figures(case, shown, log_y, spreads)
-                    row |= {
-                        f"p{i}": format_value(axes.coordinate(case, axis)) for i, axis in enumerate(named)
-                    }
-                    row |= {
-                        "x": at[0] if continuous else axes.key_name(plan.x, at, bare=True),
-                        "series": axes.key_name(plan.series, line, bare=True),
-                        "name": axes.key_name(plan.series, line),
-                        "metric": shown.label,
-                        "segment": segment,
-                        "origin": source,
-                    }
-                    rows.append(row)
-
+                continue
+            source = origin(case, shown.name)
+            # A line breaks at a hole and where the origin changes: nothing is known between.
+            if source != previous:
+                segment, previous = segment + 1, source
+            values = {field: format_value(axes.coordinate(case, axis)) for field, axis in params.items()}
+            place = {"x": x, "segment": segment, "origin": source}
+            rows.append(shared | _figures(case, shown, log_y) | values | place)
     if not rows and (log_x or log_y):
         linear = tuple(replace(shown, scale="linear") for shown in plan.metrics)
         return points(replace(plan, metrics=linear, x_scale="linear"))
-    tooltips = {f"p{index}": axis for index, axis in enumerate(named)}
+
+    spreads = {row.pop("spread_kind") for row in rows if "low" in row}
+    tooltips = dict(params)
     tooltips |= {"metric": "Metric", "value": "Value"} if len(plan.metrics) > 1 else {"value": metric.label}
     if spreads:
         tooltips["spread"] = "Spread"
     if any(row["origin"] for row in rows):
         tooltips["origin"] = "Origin"
-    prefixes = {"metric": "", **{f"p{index}": f"{axis}=" for index, axis in enumerate(named)}, "name": ""}
-    notes = [*plan.notes, *_origins(rows, prefixes)]
-    remarks = [f"Error bars: {describe_spreads(spreads)}."] if spreads and plan.kind != "heatmap" else []
-    if remarks and (cut := _shorten_error_bars(rows, log_y)):
-        remarks.append(f"{counted(cut, 'bar')} cut short to fit.")
+    remarks = []
+    if spreads and plan.kind != "heatmap":
+        remarks.append(f"Error bars: {describe_spreads(spreads)}.")
+        if cut := _shorten_error_bars(rows, log_y):
+            remarks.append(f"{counted(cut, 'bar')} cut short to fit.")
     if absent:
         remarks.append(f"Not drawn: {', '.join(f'{count:,} {why}' for why, count in absent.items())}.")
     if metric.range and (beyond := sum(not metric.range[0] <= row["y"] <= metric.range[1] for row in rows)):
         remarks.append(f"{counted(beyond, 'value')} outside the fixed range.")
-    categories = list(dict.fromkeys(axes.key_name(plan.x, at, bare=True) for at in order))
-    return Points(
-        rows,
-        metric,
-        plan.x_scale,
-        continuous,
-        categories,
-        tooltips,
-        [*filter(None, [*notes, " ".join(remarks)])],
-    )
+    prefixes = {"metric": "", **{field: f"{axis}=" for field, axis in params.items()}, "name": ""}
+    notes = [note for note in (*plan.notes, *_origins(rows, prefixes), " ".join(remarks)) if note]
+    categories = dict.fromkeys(axes.key_name(plan.x, at, bare=True) for at in axes.split(plan.cases, plan.x))
+    return Points(rows, metric, plan.x_scale, continuous, list(categories), tooltips, notes)
+
+
+def _lines(plan: ChartPlan) -> Iterator[tuple[Row, Shown, list[CaseData]]]:
+    """For each panel, series and metric: the fields that its rows share, and its cases along x."""
+    order = {place: index for index, place in enumerate(axes.split(plan.cases, plan.x))}
+    for place, facet in _facets(plan):
+        for line, members in axes.split(facet, plan.series).items():
+            members.sort(key=lambda case: order[axes.key(case, plan.x)])
+            names = {
+                "series": axes.key_name(plan.series, line, bare=True),
+                "name": axes.key_name(plan.series, line),
+            }
+            for shown in plan.metrics:
+                yield place | names | {"metric": shown.label}, shown, members
 
 
 def _facets(plan: ChartPlan) -> list[tuple[Row, list[CaseData]]]:
     """Each panel's cases, with the fields that name and order the panel."""
     facets = {field: axis for field, axis in (("row", plan.row), ("column", plan.column)) if axis}
-    ranks = {axis: list(axes.split(plan.cases, [axis])) for axis in facets.values()}
+    ranks = {
+        axis: {value: rank for rank, (value,) in enumerate(axes.split(plan.cases, [axis]))}
+        for axis in facets.values()
+    }
     panels = []
     for found, members in axes.split(plan.cases, list(facets.values())).items():
         place: Row = {}
         for (field, axis), value in zip(facets.items(), found, strict=True):
-            place[field] = f"no {axis}" if value is None else f"{axis}={format_value(value)}"
-            place[f"{field}_order"] = ranks[axis].index((value,))
+            place[field] = assignments({axis: value}) or one_line(f"no {axis}")
+            place[f"{field}_order"] = ranks[axis][value]
         panels.append((place, members))
     return panels
 
 
-def _figures(case: CaseData, metric: Shown, log: bool, spreads: set[str]) -> Row:
+def _figures(case: CaseData, metric: Shown, log: bool) -> Row:
     value, unit = figure(case, metric.name) or 0, metric.unit
-    row: Row = {"y": unit.convert(value), "text": unit.format(value), "value": unit.quantity(value)}
+    # As a float, since the renderer refuses an integer of more than 64 bits.
+    row: Row = {"y": float(unit.convert(value)), "text": unit.format(value), "value": unit.quantity(value)}
     row["top"], row["spread"] = row["y"], "none"
     if (found := spread(case, metric.name)) and found.low < found.high:
-        spreads.add(found.kind)
+        row["spread_kind"] = found.kind
         # A bar that reaches zero has no end on a log axis; its upper half is still drawn.
-        row["low"] = unit.convert(value if log and found.low <= 0 else found.low)
-        row["high"] = unit.convert(found.high)
+        row["low"] = float(unit.convert(value if log and found.low <= 0 else found.low))
+        row["high"] = float(unit.convert(found.high))
         row["top"] = max(row["y"], row["high"])
         row["spread"] = f"{unit.format(found.low)} to {unit.quantity(found.high)} ({found.kind})"
     return row
@@ -150,10 +150,18 @@ def _shorten_error_bars(rows: list[Row], log: bool) -> int:
     return len(long)
 
 
-def _why_absent(case: CaseData, value: float | None) -> str:
+def _why_absent(case: CaseData, metric: Shown, log: bool) -> str:
     if case.status != "ok":
         return case.status
-    return "not measured" if value is None else "at or below zero on a log axis"
+    value = figure(case, metric.name)
+    return "not measured" if value is None else _why_off_axis(value, log=log)
+
+
+def _why_off_axis(value: float, *, log: bool) -> str:
+    if log and value <= 0:
+        return "at or below zero on a log axis"
+    is_extreme = abs(value) >= axes.LARGEST_DRAWN or (log and value <= 1 / axes.LARGEST_DRAWN)
+    return "beyond any axis" if is_extreme else ""
 
 
 def _origins(rows: list[Row], fields: dict[str, str]) -> list[str]:

@@ -6,8 +6,8 @@ import altair as alt
 
 from profcollect.reports import axes
 from profcollect.reports.charts.palette import Palette
-from profcollect.reports.charts.scales import literal
-from profcollect.reports.charts.theme import HEIGHT, INK, MUTED, THEME, WIDTH, wrapped
+from profcollect.reports.charts.theme import HEIGHT, INK, MUTED, THEME, WIDTH
+from profcollect.reports.charts.titles import literal, wrapped
 from profcollect.reports.numbers import format_number
 from profcollect.reports.roofline import RooflinePlan
 

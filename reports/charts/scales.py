@@ -8,6 +8,7 @@ from typing import Any
 import altair as alt
 
 from profcollect.reports.charts.points import Points, Row
+from profcollect.reports.charts.titles import literal
 from profcollect.reports.settings import Scale
 
 _BASES = {"log2": 2, "log10": 10}
@@ -18,11 +19,6 @@ _NUMBER_LABEL = (
     "format(datum.value, abs(datum.value) < 1e-3 || abs(datum.value) >= 1e7 ? '.6~e' : ',.10~r')"
 )
 _POWER_LABEL = "'2^' + round(log(datum.value) / LN2)"
-
-
-def literal(text: str) -> str:
-    """A title. Vega-Lite pastes titles into expressions, where a backslash would be an escape."""
-    return text.replace("\\", "\u2216")
 
 
 def suggest_scale(sizes: Sequence[float]) -> Scale:

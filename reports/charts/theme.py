@@ -1,10 +1,5 @@
 """The size, colours and type that all charts share."""
 
-import textwrap
-from collections.abc import Iterable
-
-from profcollect.reports.text import one_line
-
 WIDTH, HEIGHT = 410, 240
 INK, MUTED, GRID = "#1f2328", "#59636e", "#e6e8eb"
 _TEXT = {
@@ -28,8 +23,3 @@ THEME = {
         "subtitleColor": MUTED, "subtitleFontSize": 11, "subtitlePadding": 5, "subtitleLineHeight": 14,
     },
 }  # fmt: skip
-
-
-def wrapped(lines: Iterable[str], length: int) -> list[str]:
-    """Vega does not break the lines of a title."""
-    return [part for line in lines for part in textwrap.wrap(one_line(line), length)]

@@ -104,7 +104,7 @@ def _relative(value: float, found: Spread) -> str:
     if longer <= 0:
         return ""
     # "±300%" would suggest that a time can be negative.
-    if longer >= 100 and round(below) != round(above):
+    if longer >= 100 and f"{below:.0f}" != f"{above:.0f}":
         # Two samples can put an end millions of percent away.
         down = "<-999" if below >= 999.5 else f"{-below:+.0f}"
         return f"{down}/>999%" if above >= 999.5 else f"{down}/{above:+.0f}%"

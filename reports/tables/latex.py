@@ -1,6 +1,7 @@
 """Tables in LaTeX, for the booktabs package."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -31,10 +32,12 @@ _ESCAPES = str.maketrans(
         "\ufffd": "?",
     }
 )
+# TeX would set `--fast` with a dash.
+_LIGATURE = re.compile(r"([-,'`])(?=\1)|[!?](?=`)")
 
 
 def escape(text: str) -> str:
-    return one_line(text).translate(_ESCAPES)
+    return _LIGATURE.sub(r"\g<0>{}", one_line(text).translate(_ESCAPES))
 
 
 def latex_table(table: Table) -> str:
@@ -44,18 +47,19 @@ def latex_table(table: Table) -> str:
         part.rstrip(".") for part in (table.title, table.subtitle, *table.notes, *legend) if part
     )
     widths = _widths(table)
+    kinds = [_column(table, index, width) for index, width in enumerate(widths)]
+    headers = [_header(text, widths[index], index < table.labels) for index, text in enumerate(table.headers)]
+    heading = [rf"\caption{{{escape(caption)}.}}", rf"\label{{tab:{table.name.replace('_', '-')}}}"]
     floats: list[str] = []
     for columns in _across(table, widths):
         for rows in _down(table, widths):
-            heading = [rf"\caption{{{escape(caption)}.}}", rf"\label{{tab:{table.name.replace('_', '-')}}}"]
             floats.append("\n".join([
                 r"\begin{table}[!htbp]",
                 r"\centering\small\setlength{\tabcolsep}{4pt}",
                 *([rf"{escape(table.title)}, continued\par\smallskip"] if floats else heading),
-                rf"\begin{{tabular}}{{{''.join(_column(table, index, widths[index]) for index in columns)}}}",
+                rf"\begin{{tabular}}{{{''.join(kinds[index] for index in columns)}}}",
                 r"\toprule",
-                " & ".join(_header(table.headers[index], widths[index], index < table.labels)
-                           for index in columns) + r" \\",
+                " & ".join(headers[index] for index in columns) + r" \\",
                 r"\midrule",
                 *(" & ".join(_cell(row[index]) for index in columns) + r" \\" for row in rows),
                 r"\bottomrule",

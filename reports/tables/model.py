@@ -33,17 +33,24 @@ class Table:
     notes: list[str] = field(default_factory=list)
     legend: list[str] = field(default_factory=list)
     """What the signs mean. Tables printed together share one legend."""
+    unit: str = ""
+    """That of all the figures, where only the title names it."""
 
     def legend_in_bold(self) -> list[str]:
         """The legend for formats that set the best cell in bold."""
         return [line.replace(BEST, "Bold:", 1) if line.startswith(BEST) else line for line in self.legend]
 
-    def records(self) -> list[list[Value | None]]:
-        """The header and the unrounded rows, with a last column that says where the figures come from."""
-        if not any(cell.origin for row in self.rows for cell in row):
-            return [list(self.headers), *([cell.value for cell in row] for row in self.rows)]
-        rows = [[*(cell.value for cell in row), self._origins(row)] for row in self.rows]
-        return [[*self.headers, "origin"], *rows]
+    def unrounded(self) -> list[list[Value | None]]:
+        """The header and the rows. An export has no title or notes, so further columns say what those do."""
+        header: list[Value | None] = [*self.headers]
+        rows = [[cell.value for cell in row] for row in self.rows]
+        if any(cell.origin for row in self.rows for cell in row):
+            header.append("origin")
+            rows = [[*values, self._origins(row)] for values, row in zip(rows, self.rows, strict=True)]
+        if self.unit:
+            header.append("unit")
+            rows = [[*values, self.unit] for values in rows]
+        return [header, *rows]
 
     def _origins(self, row: list[Cell]) -> str:
         columns: dict[str, list[str]] = {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from profcollect.reports import axes
 from profcollect.reports.data import CaseData
-from profcollect.reports.figures import figure
+from profcollect.reports.figures import any_has
 from profcollect.reports.metrics import Shown
 from profcollect.reports.tables.cells import Figures, label_cell
 from profcollect.reports.tables.model import Table
@@ -20,7 +20,7 @@ def side_by_side(
     title: str,
 ) -> Table | None:
     """Each of `every` that varies is a column. Rows compete where they agree on `within`."""
-    metrics = [metric for metric in metrics if any(figure(case, metric.name) is not None for case in cases)]
+    metrics = [metric for metric in metrics if any_has(cases, metric.name)]
     labels = axes.varying(cases, every)
     labels += axes.distinguishing(cases, labels, [])
     figures = Figures()

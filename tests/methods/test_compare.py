@@ -177,6 +177,13 @@ def test_times_from_different_clocks_are_not_compared_and_a_changed_device_is_li
     assert compared(case(10, clock="wall_ns"), case(20)).pairs[0].reason == "base has no duration_ns"
 
 
+def test_an_estimate_is_not_compared_with_a_count():
+    estimated = replace(case(global_loads=3200), estimates=["global_loads"])
+    (pair,) = compared(case(global_loads=1000), estimated, metric="global_loads").pairs
+    assert pair.change is None
+    assert pair.reason == "one side is an estimate and the other is not"
+
+
 def test_a_changed_let_is_listed_since_the_work_may_differ():
     base, new = (replace(case(), params={"k": "a", "size": size}) for size in (1, 2))
     assert compared(base, new).differences == [

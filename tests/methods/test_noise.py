@@ -21,6 +21,7 @@ def kinds(case):
         ("10.01 10.03 30.06 10.02 9.97", "outliers", ["1 of 5 samples", "3.00x", "`repeats`"]),
         ("40.04 10.03 9.98 10.02 9.97", "slow_first", ["4.0x", "`warmup: 1`"]),
         ("0.012 0.013 0.012 0.012 0.012", "resolution", ["12.0 µs", "about 1.00 µs", "`iterations`"]),
+        ("10.01 6.9e-310 9.98 10.02 9.97", "outliers", ["1 of 5 samples"]),
         ("3 3 3", "resolution", ["3.00 ms", "about 1.00 ms"]),
     ],
 )

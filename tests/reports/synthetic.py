@@ -6,6 +6,7 @@ import math
 
 from rich.console import Console
 
+from profcollect.parsers.catalogue import Metric
 from profcollect.parsers.record import Record
 from profcollect.reports.axes import case_name
 from profcollect.reports.data import CaseData, DeviceData, PassData, RunData
@@ -58,8 +59,9 @@ def case(params, ms=None, *, noise=0.0, metrics=None, **fields) -> CaseData:
 
 
 def run(cases, **fields) -> RunData:
+    cases = list(cases)
     names = list(dict.fromkeys(name for each in cases for name in each.params))
-    return RunData(**{"name": "demo", "id": "r1", "cases": list(cases), "axes": names} | fields)
+    return RunData(**{"name": "demo", "id": "r1", "cases": cases, "axes": names} | fields)
 
 
 def report(data, **settings) -> Report:
@@ -151,6 +153,14 @@ def hostile() -> RunData:
     failure = {"kind": "plain", "image": "x.png", "n": 2}
     cases.append(case(failure, status="failed", cause=HOSTILE[0], output="\n".join(HOSTILE)))
     return run(cases, name=HOSTILE[0], warnings=[HOSTILE[1]])
+
+
+def hostile_names() -> RunData:
+    """As from an imported file or a foreign folder: escape codes in the names of axes and in a unit."""
+    code = "\x1b]0;title\x07"
+    grid = itertools.product((1, 2), repeat=3)
+    cases = [case({f"g{code}": g, f"s{code}": s, f"x{code}": x}, x, metrics={"own": s}) for g, s, x in grid]
+    return run(cases, custom_metrics={"own": Metric("own", f"Own{code}", f"u{code}", "lower")})
 
 
 def large(count: int) -> RunData:

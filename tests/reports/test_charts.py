@@ -12,7 +12,19 @@ from profcollect.reports.charts.files import VEGA_LITE_VERSION, chart_file
 from profcollect.reports.errors import ReportError
 from profcollect.reports.settings import ReportSettings
 
-from .synthetic import CPU, HOSTILE, MATMUL, case, fft, hostile, matmul, primitives, report, run
+from .synthetic import (
+    CPU,
+    HOSTILE,
+    MATMUL,
+    case,
+    fft,
+    hostile,
+    hostile_names,
+    matmul,
+    primitives,
+    report,
+    run,
+)
 
 FFT = {"group": "target", "x": "size", "series": ["backend", "variant"], "family": "backend"}
 
@@ -191,3 +203,28 @@ def test_names_stay_text_in_every_chart():
         assert {node.tag.rpartition("}")[2] for node in svg.iter()} <= {
             "svg", "g", "path", "rect", "line", "text", "tspan", "defs", "clipPath",
         }  # fmt: skip
+
+
+def svg_text(chart):
+    svg = chart_file("chart", chart.to_dict(), "svg")[1]
+    return [text.strip() for text in ElementTree.fromstring(svg).itertext()]
+
+
+def test_escape_codes_in_the_name_of_an_axis_or_a_unit_do_not_reach_the_renderer():
+    data = hostile_names()
+    chart = charts(data, charts=[{"y": "own", "row": data.axes[0], "labels": True}])["line-own"]
+    assert "Own\ufffd]0;title\ufffd (u\ufffd]0;title\ufffd)" in svg_text(chart)
+
+
+@pytest.mark.parametrize("name", ["if", "constructor"])
+def test_a_name_that_vega_reserves_is_a_title_like_any_other(name):
+    data = run(case({name: n}, n) for n in (1, 2))
+    chart = charts(data, charts=[{"y": "duration_ns", "title": name}])[name]
+    assert svg_text(chart).count(name) == 2
+
+
+def test_huge_integers_are_drawn_and_garbled_figures_are_counted():
+    figures = {2**70: 2**80, 2**71: 2**81, 2**72: 1.7e308}
+    chart = charts(run(case({"n": n}, metrics={"own": value}) for n, value in figures.items()))["own"]
+    assert len(marks(chart, "symbol")) == 2
+    assert "Not drawn: 1 beyond any axis." in svg_text(chart)

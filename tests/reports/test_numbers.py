@@ -66,3 +66,8 @@ def test_file_names_are_plain_and_never_repeat():
     slugs = Slugs()
     names = [slugs(text) for text in ("../../a", "A", "a--2", "con", "日本", "x" * 300)]
     assert names == ["a", "a--2", "a-2", "con_", "_", "x" * 80]
+
+
+@pytest.mark.parametrize(("name", "text"), [("lag_ms", "5.00 s"), ("items_per_ms", "5,000"), ("ms", "5,000")])
+def test_a_formulas_name_gives_its_unit_unless_it_is_a_rate(name, text):
+    assert format_quantity(5000, Metric(name, name)) == text

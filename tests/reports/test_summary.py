@@ -230,3 +230,18 @@ def test_runs_that_define_one_metric_differently_are_not_overlaid():
     runs = [run([], id=unit, custom_metrics={"lag": Metric("lag", "lag", unit)}) for unit in ("ns", "B")]
     with pytest.raises(ReportError, match="B: the metric lag is defined otherwise"):
         overlay(runs)
+
+
+def test_work_declared_by_one_case_alone_does_not_make_all_sizes_rivals():
+    cases = [case({"k": k, "n": n}, n * ms) for k, ms in (("a", 1), ("b", 2)) for n in (1, 1000)]
+    cases[0].metrics["gflops"] = 5.0
+    findings = report(cases).summary.findings
+    assert findings[0] == "Best at n=1000: k=a (1.00 s)."
+    assert "The slowest, k=b, takes 2.00x as long." in findings
+
+
+def test_unequal_jobs_are_called_so_where_the_summary_shows_another_rate_than_theirs():
+    copies = [case({"op": "copy", "k": k}, 1, metrics={"bandwidth_gbs": k}) for k in (1.0, 2.0)]
+    product = case({"op": "product", "k": 1.0}, 1, metrics={"gflops": 1.0})
+    made = report([*copies, product], group="k", rank_within="op")
+    assert made.summary.findings[-1] == "These cases differ in work."

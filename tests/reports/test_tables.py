@@ -9,10 +9,23 @@ from profcollect import reports
 from profcollect.parsers.record import Record
 from profcollect.reports.printing import latex_report, markdown_report
 from profcollect.reports.settings import ReportSettings
-from profcollect.reports.tables import latex
+from profcollect.reports.tables import latex, markdown
 from profcollect.reports.tables.markdown import markdown_table
 
-from .synthetic import CPU, HOSTILE, MATMUL, OTHER_GPU, case, fft, hostile, matmul, printed, report
+from .synthetic import (
+    CPU,
+    HOSTILE,
+    MATMUL,
+    OTHER_GPU,
+    case,
+    fft,
+    hostile,
+    hostile_names,
+    matmul,
+    printed,
+    report,
+    run,
+)
 
 
 def named(made, name):
@@ -74,6 +87,11 @@ def test_a_lopsided_spread_gives_both_of_its_sides():
     assert report([lopsided]).summary.table.rows[0][0].spread == "-10/+300%"
 
 
+def test_a_spread_beyond_any_float_is_cut_short():
+    garbled = case({}, 1e-306, samples={"duration_ns": [1e-300, 1e-300, 1e300]})
+    assert report([garbled]).summary.table.rows[0][0].spread == "-0/>999%"
+
+
 def test_a_table_in_markdown():
     assert (
         markdown_table(named(holes(), "duration_ns"))
@@ -118,6 +136,22 @@ def test_exported_tables_are_unrounded_and_carry_their_labels():
     assert set(times["origin"]) == {"CPU: Synthetic processor, timed by the program"}
     assert set(frames["tiled-cgma_flops"]["origin"]) == {"simulated"}
     assert not any("ipc" in name for name in frames)
+
+
+def test_an_exported_table_names_its_unit_where_its_headers_do_not():
+    frames = reports.tables(run(case({"k": k, "n": n}, n / 100) for k in "ab" for n in (1, 2)))
+    assert frames["duration_ns"].loc[0, ["n=1", "unit"]].tolist() == [10, "µs"]
+    assert list(frames["summary"]) == ["k", "Time (µs)", "origin"]
+
+
+def test_series_with_sizes_of_their_own_get_a_row_per_case_and_no_grid_of_holes():
+    cases = [case({"k": k, "n": 2 * k + n}, 1 + k) for k in range(40) for n in (0, 1)]
+    table = named(report(cases, x="n", series="k"), "duration_ns")
+    assert (len(table.rows), texts(table)[0], texts(table)[-1]) == (
+        80,
+        ["k", "n", "Time (ms)"],
+        ["39", "79", "40.0"],
+    )
 
 
 def test_the_grid_suggests_the_layout_that_a_person_would_declare():
@@ -239,7 +273,7 @@ def test_the_kernel_table_weights_by_calls_and_keeps_templates_of_one_name_apart
         ["f", "4", "12.0", "3.00", "0.500", "9.00", "60.0"],
         ["f #2", "2", "8.00", "4.00", "-", "-", "40.0"],
     ]
-    assert [row[0] for row in table.records()] == ["Kernel", "f<int>", "f<char>"]
+    assert [row[0] for row in table.unrounded()] == ["Kernel", "f<int>", "f<char>"]
 
 
 def test_the_kernel_table_takes_the_unit_that_the_report_gives_to_time():
@@ -317,6 +351,22 @@ def test_names_stay_text_in_a_terminal():
     text = printed(report(hostile()), width=200)
     assert "[bold red]a[/]" in text
     assert "\x1b" not in text
+
+
+@pytest.mark.parametrize("render", [printed, markdown_report, latex_report])
+def test_escape_codes_in_the_name_of_an_axis_or_a_unit_are_not_printed(render):
+    text = render(report(hostile_names()))
+    assert "0;title" in text
+    assert not {"\x1b", "\x07"} & set(text)
+
+
+@pytest.mark.parametrize("text", ["12. item", "1) item", "    code", "- item", "# title"])
+def test_text_at_the_start_of_a_line_makes_no_markdown_block(text):
+    assert MarkdownIt().render(markdown.escape(text)) == f"<p>{text.strip()}</p>\n"
+
+
+def test_a_flag_keeps_both_its_hyphens_in_latex():
+    assert latex.escape("--fast") == "-{}-fast"
 
 
 def test_names_stay_text_in_markdown():

@@ -1,0 +1,135 @@
+"""The summary's sentences: which case is best, how surely, and by how much."""
+
+from collections.abc import Sequence
+
+from profcollect.reports import axes
+from profcollect.reports.data import CaseData
+from profcollect.reports.figures import DEVIATION, INTERVAL, RANGE, any_has, caveats, figure, origin, spread
+from profcollect.reports.layout import Layout
+from profcollect.reports.metrics import RATES, Shown
+from profcollect.reports.numbers import format_interval, format_number
+from profcollect.reports.ranking import Ranking, rank, same_work
+from profcollect.reports.text import assignments, counted
+
+# More than these take more lines than a summary has; JSON lists them all.
+MAX_RANKINGS, MAX_TIES = 12, 2
+
+_OVERLAPS = {INTERVAL: "95% intervals", RANGE: "samples", DEVIATION: "standard deviations"}
+_TIMES = ("duration_ns", "host_duration_ns", "wall_ns")
+
+
+def ranking_lines(
+    rankings: list[Ranking], metrics: list[Shown], names: list[str], within: list[str], *, by_job: bool
+) -> list[str]:
+    """`names` are the axes that name a case; `by_job` says that the report has `rank_within`."""
+    contests = [ranking for ranking in rankings if len(ranking.cases) > 1]
+    origins = {(ranking.metric.name, ranking.origin) for ranking in rankings}
+    origins_differ = len(origins) > len({name for name, _ in origins})
+    if not contests:
+        if len(rankings) < 2:
+            return []
+        if by_job and not origins_differ:
+            return ["No two cases do the same job (`rank_within`), so none is ranked."]
+        at = f" at one {', '.join(within)}" if within else ""
+        return [f"No two cases were measured alike{at}, so none is ranked."]
+    lines = []
+    for ranking in contests[:MAX_RANKINGS]:
+        own_names, ties = _telling_axes(ranking, names), ranking.ties()
+        lines.append(_best(ranking, metrics, own_names, origins_differ))
+        lines += _certainty(ranking, ties, own_names)
+        if ranking.metric.name in _TIMES:
+            lines += _margin(ranking, ties, metrics, own_names)
+    if len(contests) > MAX_RANKINGS:
+        lines.append(f"--format json has {counted(len(contests) - MAX_RANKINGS, 'more ranking')}.")
+    if origins_differ:
+        lines.append("Cases on different devices, or measured differently, are ranked apart.")
+    return lines
+
+
+def _telling_axes(ranking: Ranking, names: list[str]) -> list[str]:
+    """Where parameters tell the cases apart, their targets only lengthen the sentence."""
+    names = axes.varying(ranking.cases, names)
+    params = [axis for axis in names if axis != axes.TARGET]
+    if (
+        all(axis in case.params for case in ranking.cases for axis in params)
+        and any(isinstance(ranking.cases[0].params[axis], str) for axis in params)
+        and len(axes.split(ranking.cases, params)) == len(ranking.cases)
+    ):
+        return params
+    return names
+
+
+def _best(ranking: Ranking, metrics: list[Shown], names: list[str], name_origin: bool) -> str:
+    best = ranking.cases[0]
+    where = f" at {place}" if (place := assignments(ranking.place)) else ""
+    figures = ", ".join([phrase for shown in metrics if (phrase := _phrase(best, shown))][:2])
+    if name_origin:
+        where += f" [{ranking.origin or 'device not recorded'}]"
+    else:
+        figures += _cpu_label(best, ranking.metric)
+    return f"Best{where}: {axes.case_name(best, names)} ({figures})."
+
+
+def _certainty(ranking: Ranking, ties: list[CaseData], names: list[str]) -> list[str]:
+    deciding = ranking.deciding_metric()
+    found = spread(ranking.cases[0], deciding)
+    if ties:
+        others = "; ".join(axes.case_name(case, names) for case in ties[:MAX_TIES])
+        others = f"{len(ties):,} others" if len(ties) > MAX_TIES else others
+        found = found or spread(ties[0], deciding)
+        why = f"{_OVERLAPS[found.kind]} overlap" if found else "values are equal"
+        return [f"It cannot be told apart from {others}: their {why}."]
+    if ranking.metric.name in _TIMES and not found:
+        return ["It has one sample, so the order may be noise; raise `repeats`."]
+    return []
+
+
+def _margin(ranking: Ranking, ties: list[CaseData], metrics: list[Shown], names: list[str]) -> list[str]:
+    """Of a ranking by time: how far the last case is behind or, if their work differs, the highest rate."""
+    cases = ranking.cases
+    if same_work(cases) is False:
+        rate = next((shown for shown in metrics if shown.name in RATES and any_has(cases, shown.name)), None)
+        if rate is None:
+            return ["These cases differ in work."]
+        leader = max(cases, key=lambda case: figure(case, rate.name) or 0)
+        highest = f"{_phrase(leader, rate)}, for {axes.case_name(leader, names)}"
+        return [f"These cases differ in work; the highest rate is {highest}."]
+    first, last = (figure(case, ranking.metric.name) for case in (cases[0], cases[-1]))
+    has_baseline = figure(cases[0], "speedup") is not None
+    if has_baseline or len(ties) == len(cases) - 1 or not (first and last and first < last):
+        return []
+    return [f"The slowest, {axes.case_name(cases[-1], names)}, takes {format_number(last / first)}x as long."]
+
+
+def best_anywhere(cases: Sequence[CaseData], metric: Shown, layout: Layout) -> list[str]:
+    """Nothing says that a guessed x is a size, so the best of all may be what is wanted."""
+    rankings = rank(cases, metric, layout.rank_within)
+    if len(rankings) != 1 or metric.direction == "none":
+        return []
+    best = rankings[0].cases[0]
+    name = axes.case_name(best, axes.varying(cases, layout.axes))
+    return [f"Best at any {layout.x}: {name} ({_phrase(best, metric)}{_cpu_label(best, metric)})."]
+
+
+def speedup_lines(cases: list[CaseData], names: list[str]) -> list[str]:
+    known = [(value, case) for case in cases if (value := figure(case, "speedup")) is not None]
+    if all(value == 1 for value, _ in known):
+        return []
+    low = min(value for value, _ in known)
+    high, best = max(known, key=lambda pair: pair[0])
+    origins_differ = len({origin(case, "speedup") for _, case in known}) > 1
+    source = f" [{origin(best, 'speedup')}]" if origins_differ else ""
+    span = f"{format_number(low)}x to " if low != high else ""
+    about = axes.case_name(best, names)
+    if (interval := best.intervals.get("speedup")) and interval[0] < interval[1]:
+        about += f"; 95% interval {format_interval(high, *interval, format_number)}"
+    return [f"Speedup over the baseline: {span}{format_number(high)}x ({about}){source}."]
+
+
+def _phrase(case: CaseData, metric: Shown) -> str:
+    value = figure(case, metric.name)
+    return "" if value is None else " ".join([metric.phrase(value), *caveats(case, metric.name)])
+
+
+def _cpu_label(case: CaseData, metric: Shown) -> str:
+    return ", CPU" if case.device and case.device.kind == "cpu" and not caveats(case, metric.name) else ""
