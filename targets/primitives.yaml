@@ -1,5 +1,4 @@
 # Reduce, scan and sort in WGSL, on WebGPU, checked against NumPy.
-name: primitives
 grid:
   length: {expr: "powers(64, 2**24, 8) if gpu else [64, 1024, 16384]"}
   dtype: {expr: "['uint32', 'int32', 'float32'] if gpu else ['uint32', 'float32'] if target == 'reduce' else 'uint32'"}
@@ -28,24 +27,20 @@ targets:
         out: {shape: "length if target == 'scan' else 1", dtype: "{dtype}", fill: poison}
       threads: threads
       launches: [&totals {name: reduce, args: [data, totals], blocks: groups}, {name: reduce, args: [totals, out], blocks: 1}]
-      reference: primitives/references.py:reduce
+      reference: primitives/references.py:folded
       tolerance: 1e-5 if dtype == 'float32' and operator == 'add' else 0
     report: {charts: [{y: bandwidth_gbs, row: dtype, column: operator, caption: Both dispatches by the device's clock}]}
   subgroup_reduce: {<<: *fold, kernel: {<<: *reduce, source: primitives/subgroup.wgsl, features: [subgroups]}}
   scan:
-    <<: *fold
-    kernel:
-      {<<: *reduce, reference: primitives/references.py:scan,
-       launches: [*totals, {name: scan, args: [data, out, totals], blocks: groups}]}
+    {<<: *fold, kernel: {<<: *reduce, launches: [*totals, {name: scan, args: [data, out, totals], blocks: groups}]}}
   sort:
     kernel:
       source: primitives/sort.wgsl
       defines: {T: dtype}
       buffers: {data: *data}
       threads: threads
-      launches:
-        - {name: exchange, args: [data, stage, step], blocks: groups,
-           each: {stage: {from: 0, to: ceil(log2(length)) - 1}, step: {from: stage, to: 0, step: -1}}}
+      launches: [{name: exchange, args: [data, stage, step], blocks: groups,
+                  each: {stage: {from: 0, to: ceil(log2(length)) - 1}, step: {from: stage, to: 0, step: -1}}}]
       reference: {data: sort(data)}
       tolerance: 0
     report: {charts: [{y: items_per_s, column: dtype, caption: The keys are restored before each sort}]}
@@ -60,6 +55,5 @@ report:
   tables:
     - {title: Times, group: target, metrics: [duration_ns, host_duration_ns, overhead_ns]}
     - {title: Rates, group: target, metrics: [bandwidth_gbs, host_bandwidth, items_per_s, host_items]}
-  charts:
-    - {y: [duration_ns, host_duration_ns], series: target, where: {dtype: uint32, workgroup: 256}, tooltip: [threads, groups],
-       exclude: {operator: [min, max]}, title: The primitives by both clocks}
+  charts: [{y: [duration_ns, host_duration_ns], series: target, where: {dtype: uint32, workgroup: 256},
+            exclude: {operator: [min, max]}, tooltip: [threads, groups], title: The primitives by both clocks}]

@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 _OPERATORS: dict[str, np.ufunc] = {"add": np.add, "min": np.minimum, "max": np.maximum}
 
 
-def reduce(data: NDArray[Any], operator: str) -> dict[str, Any]:
-    return {"out": _OPERATORS[operator].reduce(data, dtype=data.dtype)}
-
-
-def scan(data: NDArray[Any], operator: str) -> dict[str, Any]:
-    return {"out": _OPERATORS[operator].accumulate(data, dtype=data.dtype)}
+def folded(data: NDArray[Any], primitive: str, operator: str) -> dict[str, Any]:
+    fold = _OPERATORS[operator].accumulate if primitive == "scan" else _OPERATORS[operator].reduce
+    return {"out": fold(data, dtype=data.dtype)}
