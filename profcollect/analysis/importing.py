@@ -15,8 +15,9 @@ from profcollect.parsers.record import Record
 from profcollect.profilers.base import listed, select
 from profcollect.profilers.vendor import process_totals
 from profcollect.results.entries import Begin, Done, Pass, Role
-from profcollect.results.folder import RunFolder, now
-from profcollect.results.manifest import FORMAT_VERSION, Manifest, TargetInfo
+from profcollect.results.folder import now
+from profcollect.results.manifest import FORMAT_VERSION, Manifest, TargetInfo, check_label
+from profcollect.results.ownership import writing
 from profcollect.spec.checks import check_spec
 from profcollect.spec.facts import Facts
 from profcollect.spec.fields import names_in
@@ -52,6 +53,7 @@ def import_files(
     decimal: str | None = None,
 ) -> Run:
     """Files with the same parameters are one case. Nothing is written unless every file can be read."""
+    check_label(label)
     given = list({os.path.realpath(path): Path(path) for path in paths}.values())
     if missing := [str(path) for path in given if not path.exists()]:
         raise ProfcollectError(f"{', '.join(missing)}: no such file or folder")
@@ -231,15 +233,13 @@ def _store(
         known += {result.name.partition("-")[0] for result in passes if result.status == "ok"}.difference(
             known
         )
-    folder, time = RunFolder.create(results, spec.name), now()
-    manifest = Manifest(
-        FORMAT_VERSION, spec.name, str(spec.file), spec.text, time, time, folder.claim(), label
-    )
-    manifest.imported, manifest.targets, manifest.warnings = True, targets, warnings
-    manifest.tools = {"profcollect": __version__}
-    with closing(folder.journal(manifest.attempt, "import")) as journal:
-        for case, passes in cases:
-            journal.append(Begin("begin", case.id, {}), *passes, Done("done", case.id))
-    folder.save(manifest, [case for case, _ in cases])
-    folder.release(manifest.attempt)
+    with writing(results, spec.name) as (folder, attempt):
+        time = now()
+        manifest = Manifest(FORMAT_VERSION, spec.name, str(spec.file), spec.text, time, time, attempt, label)
+        manifest.imported, manifest.targets, manifest.warnings = True, targets, warnings
+        manifest.tools = {"profcollect": __version__}
+        with closing(folder.journal(attempt, "import")) as journal:
+            for case, passes in cases:
+                journal.append(Begin("begin", case.id, {}), *passes, Done("done", case.id))
+        folder.save(manifest, [case for case, _ in cases])
     return Run(folder, manifest, spec)

@@ -1,13 +1,13 @@
 """Running a spec from Python or the command line."""
 
 from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 from profcollect.analysis.run import Run
 from profcollect.parsers.errors import ProfcollectError
-from profcollect.results.manifest import Options
+from profcollect.results.manifest import Options, check_label
 from profcollect.runner.attempt import Executor, continued, open_attempt, run_to_resume
-from profcollect.runner.local import Local
 from profcollect.runner.observer import Observer
 from profcollect.spec.load import read_spec
 from profcollect.spec.locate import locate
@@ -47,7 +47,14 @@ def run(
 def choose_executor(
     devices: str | Iterable[int] | None, slurm: Mapping[str, object] | None, *, detach: bool = False
 ) -> Executor:
+    if find_spec("fcntl") is None:
+        raise ProfcollectError(
+            "running a spec needs Linux or another POSIX system, such as WSL; "
+            "parse, import, report and compare work here"
+        )
     if slurm is None:
+        from profcollect.runner.local import Local
+
         return Local(devices if isinstance(devices, str | None) else ",".join(map(str, devices)))
     if devices is not None:
         raise ProfcollectError("--devices and --slurm do not combine: Slurm gives each task its GPU")
@@ -69,8 +76,7 @@ class Sweep:
         *,
         resume: bool,
     ) -> None:
-        if label is not None and not (label.strip() and label.isprintable()):
-            raise ProfcollectError("a label must be one line of text")
+        check_label(label)
         self._results, self._label, self._executor = results, label, executor
         spec = read_spec(file)
         self.resumed = run_to_resume(results, spec.name, label) if resume else None

@@ -4,15 +4,17 @@ import gc
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from profcollect.cli.compare import compare
 from profcollect.cli.doctor import doctor
 from profcollect.cli.importing import import_files
 from profcollect.cli.init import init
 from profcollect.cli.list import list_runs
+from profcollect.cli.options import BAD_INPUT, CLOSED_PIPE, INTERRUPTED
 from profcollect.cli.parse import parse
 from profcollect.cli.purge import purge
 from profcollect.cli.report import report
@@ -22,9 +24,17 @@ from profcollect.cli.show import show
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.version import __version__
 
-BAD_INPUT, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # Typer would exit with 1, which says that a case failed or a gate tripped
+            _leave_closed_pipe()
+
 
 app = typer.Typer(
+    cls=_Commands,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -78,8 +88,7 @@ def main() -> None:
     except ProfcollectError as error:
         _fail(str(error), BAD_INPUT)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
-        sys.exit(CLOSED_PIPE)
+        _leave_closed_pipe()
     except OSError as error:
         _fail(
             f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error),
@@ -87,6 +96,11 @@ def main() -> None:
         )
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+
+
+def _leave_closed_pipe() -> NoReturn:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
+    sys.exit(CLOSED_PIPE)
 
 
 def _fail(message: str, status: int) -> None:

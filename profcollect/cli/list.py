@@ -15,6 +15,7 @@ def list_runs(results: Results = RESULTS) -> None:
     from profcollect.analysis.run import load
     from profcollect.cli.text import columns, tally
     from profcollect.results import find
+    from profcollect.results.ownership import running_pid
 
     rows = []
     for found in find.list_runs(results):
@@ -23,7 +24,7 @@ def list_runs(results: Results = RESULTS) -> None:
             cases = tally(load(folder.path).data)
         except ProfcollectError as error:
             cases = f"unreadable: {error}"
-        running = ", running" if folder.running_pid(folder.last_attempt()) else ""
+        running = ", running" if running_pid(folder) else ""
         rows.append([f"{folder.path.parent.name}/{folder.id}", found.label or "", cases + running])
     if rows:
         print(columns([["run", "label", "cases"], *rows]))

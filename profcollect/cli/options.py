@@ -1,10 +1,11 @@
-"""Options that several commands share."""
+"""Options and exit statuses that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+BAD_INPUT, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 RESULTS = Path("results")
 Results = Annotated[Path, typer.Option("--results", metavar="DIR", help="The folder that holds the runs.")]
 Label = Annotated[

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from profcollect.cli.options import RESULTS, Label, Results
+from profcollect.cli.options import INTERRUPTED, RESULTS, Label, Results
 from profcollect.parsers.errors import ProfcollectError
 
 if TYPE_CHECKING:
@@ -83,7 +83,6 @@ def run(
     from profcollect.cli.progress import progress
     from profcollect.cli.text import conclusion, exit_status
     from profcollect.results.manifest import Options
-    from profcollect.runner.posix.process import interrupt_on_termination
     from profcollect.spec.locate import locate
 
     flags = {"partition": partition, "account": account, "gres": gres, "time": time, "preamble": preamble}
@@ -92,6 +91,8 @@ def run(
     if not slurm and (cluster or detach):
         raise ProfcollectError(f"--{next(iter(cluster), 'detach')} needs --slurm")
     executor = choose_executor(devices, cluster if slurm else None, detach=detach)
+    from profcollect.runner.posix.process import interrupt_on_termination  # only now known to load here
+
     file = locate(spec)
     options = Options(only or [], settings or [], profiler or [], repeats, validate_only)
     display = progress()
@@ -113,7 +114,7 @@ def run(
     except KeyboardInterrupt:
         advice = " What finished is kept; run again with --resume to go on." if display.folder else ""
         display.say(f"Interrupted.{advice}")
-        raise typer.Exit(130) from None
+        raise typer.Exit(INTERRUPTED) from None
     if detach:
         display.say("`profcollect report` works while the jobs run.")
         return

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)".*$', re.MULTILINE)
+_ANY_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.MULTILINE)
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
 C_SUFFIXES = frozenset(
     (".c", ".cc", ".cpp", ".cxx", ".cl", ".cu", ".cuh", ".h", ".hip", ".hpp", ".inc", ".wgsl")
@@ -31,10 +32,11 @@ def _text(path: Path) -> str:
 
 
 def included_files(path: Path, folders: Sequence[Path] = (), seen: set[Path] | None = None) -> Iterator[Path]:
-    """Headers named in quotes that lie beside the including file or in `folders`, at any depth."""
+    """Headers that lie in `folders` or, if named in quotes, beside the including file, at any depth."""
     seen = {path.resolve()} if seen is None else seen
-    for name in _INCLUDE.findall(_text(path)):
-        header = next(filter(os.path.isfile, (folder / name for folder in (path.parent, *folders))), None)
+    for mark, name in _ANY_INCLUDE.findall(_text(path)):
+        places = (path.parent, *folders) if mark == '"' else folders
+        header = next(filter(os.path.isfile, (folder / name for folder in places)), None)
         if header and header.resolve() not in seen:
             seen.add(header.resolve())
             yield header

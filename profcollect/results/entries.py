@@ -19,6 +19,8 @@ LEFT_DAEMONS = "daemons"
 """Present where a setup left a server running."""
 BOUND = "bound:"
 """Before a column's name: the bound by which its rows are judged."""
+MADE = "made:"
+"""In `Pass.files`, before the name of each file in {build_dir}. Only those that hold code have a digest."""
 
 
 @dataclass(frozen=True, slots=True)

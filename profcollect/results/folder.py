@@ -5,19 +5,17 @@
     builds/ID/        each build's {build_dir}
     passes/CASE/      each pass's {out_dir}, long logs and native profiler files
 
-Nothing here takes a lock, since these folders live on NFS and Lustre: names are claimed atomically.
+Nothing here takes a lock, since these folders live on NFS and Lustre.
 """
 
 import json
 import os
-import platform
-import shutil
 import time
 from datetime import UTC, datetime
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -134,48 +132,6 @@ class RunFolder:
             state.start_attempt()
             read_journals(sorted(self.attempt(number).glob("*.jsonl")), state)
         return state
-
-    def claim(self) -> int:
-        """Start an attempt. Refused while a process on this machine is still at work on the run."""
-        last = self.last_attempt()
-        if pid := self.running_pid(last):
-            raise ProfcollectError(f"{self.path} is being measured by process {pid}; wait for it, or end it")
-        staging = self.path / "attempts" / f".{os.urandom(8).hex()}"
-        staging.mkdir(parents=True)
-        owner = {
-            "host": platform.node(),
-            "pid": os.getpid(),
-            "since": time.time(),
-            "folder": str(self.path.resolve()),
-        }
-        try:
-            (staging / "owner.json").write_text(json.dumps(owner))
-            staging.rename(self.attempt(last + 1))
-        except OSError:
-            shutil.rmtree(staging, ignore_errors=True)
-            if self.attempt(last + 1).exists():
-                raise ProfcollectError(f"another process has just resumed {self.path}") from None
-            raise
-        return last + 1
-
-    def release(self, attempt: int) -> None:
-        (self.attempt(attempt) / "owner.json").rename(self.attempt(attempt) / "ended.json")
-
-    def running_pid(self, attempt: int) -> int | None:
-        try:
-            owner: dict[str, Any] = json.loads((self.attempt(attempt) / "owner.json").read_bytes())
-            if (owner["host"], owner["folder"]) != (platform.node(), str(self.path.resolve())):
-                return None
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        import psutil
-
-        try:
-            process = psutil.Process(owner["pid"])
-            is_same = process.create_time() <= owner["since"] + 2  # else the id has been reused
-            return process.pid if is_same and process.status() != psutil.STATUS_ZOMBIE else None
-        except (psutil.Error, KeyError, TypeError, ValueError):
-            return None
 
 
 def _read(path: Path) -> bytes:

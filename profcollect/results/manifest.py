@@ -2,12 +2,13 @@
 
 import os
 import platform
-import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.entries import Device
 from profcollect.spec.values import Value
+from profcollect.tools import NoAnswer, ask
 
 FORMAT_VERSION = 1
 
@@ -53,6 +54,11 @@ class Manifest:
     warnings: list[str] = field(default_factory=list)
 
 
+def check_label(label: str | None) -> None:
+    if label is not None and not (label.strip() and label.isprintable()):
+        raise ProfcollectError("a label must be one line of text")
+
+
 def cpu_name() -> str:
     try:
         with Path("/proc/cpuinfo").open(encoding="utf-8", errors="replace") as file:
@@ -77,7 +83,6 @@ def git_commit(folder: Path) -> str | None:
         return None
     command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=10, stdin=subprocess.DEVNULL)
-    except (OSError, subprocess.TimeoutExpired):
+        return ask(command, 10).output.strip() or None
+    except NoAnswer:
         return None
-    return done.stdout.strip() or None

@@ -1,6 +1,5 @@
 """Choosing old runs, and deleting them."""
 
-import json
 import os
 import platform
 import shutil
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.find import Listed, list_runs
 from profcollect.results.folder import RunFolder
+from profcollect.results.ownership import claim, owner_file, owner_of, release, running_pid
 from profcollect.spec.problems import suggest
 
 _DAY_SECONDS = 86_400
@@ -66,13 +66,13 @@ def size_of(folder: RunFolder) -> int:
 
 def delete(folder: RunFolder) -> None:
     """Raises ProfcollectError if the run has been resumed since it was chosen."""
-    attempt = folder.claim()
+    attempt = claim(folder)
     # Under another name, a resume cannot start writing into what is half deleted.
     doomed = RunFolder(folder.path.with_name(f".purged-{folder.id}"))
     try:
         folder.path.rename(doomed.path)
     except OSError:
-        folder.release(attempt)
+        release(folder, attempt)
         raise
     (doomed.path / "manifest.json").unlink()
     try:
@@ -111,19 +111,11 @@ def _not_ours(folder: RunFolder) -> str | None:
 
 
 def _in_use(folder: RunFolder, are_active: AreActive) -> str | None:
-    attempt = folder.last_attempt()
-    if pid := folder.running_pid(attempt):
+    if pid := running_pid(folder):
         return f"process {pid} is measuring it"
     if (jobs := folder.jobs()) and (active := are_active(jobs)) is not False:
         return "Slurm is at work on it" if active else "Slurm does not say whether its jobs have ended"
-    owner = folder.attempt(attempt) / "owner.json"
-    if owner.exists() and not _owned_here(owner):
-        return f"another machine may be measuring it; if none is, delete {owner}"
+    owner, file = owner_of(folder), owner_file(folder)
+    if file.exists() and not (owner and owner.host == platform.node()):
+        return f"another machine may be measuring it; if none is, delete {file}"
     return None
-
-
-def _owned_here(owner: Path) -> bool:
-    try:
-        return bool(json.loads(owner.read_bytes())["host"] == platform.node())
-    except (OSError, ValueError, KeyError, TypeError):
-        return False

@@ -18,6 +18,7 @@ from profcollect.results.manifest import (
     describe_machine,
     git_commit,
 )
+from profcollect.results.ownership import writing
 from profcollect.runner.observer import Observer
 from profcollect.runner.study import Study
 from profcollect.spec.fields import names_in
@@ -100,20 +101,5 @@ def open_attempt(
         from profcollect.runner.slurm.client import refuse_while_active
 
         refuse_while_active(jobs, resumed.path)
-    try:
-        folder = resumed or RunFolder.create(results, study.spec.name)
-        number = folder.claim()
-    except OSError as error:
-        raise ProfcollectError(
-            f"cannot write to {error.filename or results}: {error.strerror}; choose a folder with --results"
-        ) from None
-    try:
+    with writing(results, study.spec.name, resumed) as (folder, number):
         yield Attempt(folder, number, study, label, folder.state())
-    except OSError as error:
-        raise ProfcollectError(
-            f"cannot write {error.filename or folder.path}: {error.strerror}. "
-            "What was measured is kept; --resume goes on from there"
-        ) from None
-    finally:
-        with suppress(OSError):
-            folder.release(number)

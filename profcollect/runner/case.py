@@ -2,9 +2,11 @@
 
 import os
 import time
+from dataclasses import replace
 
 from profcollect.reports.data import Status
 from profcollect.results.entries import FAULTS, PRODUCT, Begin, Done, Pass, Peaks
+from profcollect.results.journal import SETTINGS
 from profcollect.runner import builds
 from profcollect.runner.changes import Fingerprints, changed_files, dependencies, still_valid
 from profcollect.runner.commands import case_env
@@ -33,6 +35,9 @@ class CaseRun:
         """Work out what still holds of earlier attempts, and return how many passes remain."""
         bench, planned, state = self._bench, self.planned, self.state
         prepared = builds.outcomes(bench, planned.recipe.preparations)
+        if obstacle := self._obstacle(prepared):
+            self._suspend(obstacle)
+            return 0
         earlier, begin = state.begin, self._begin(fingerprints, prepared)
         self.superseded = bool(
             earlier and (earlier.keys.get("time"), earlier.files) != (begin.keys["time"], begin.files)
@@ -43,16 +48,12 @@ class CaseRun:
             and begin.keep == {name: len(results) for name, results in state.passes.items()}
         )
         state.apply(begin)
-        obstacle = self._obstacle(prepared)
-        remaining = 0 if obstacle else self.agenda.refresh()
-        if not (remaining or obstacle):
+        if not (remaining := self.agenda.refresh()):
             state.done, begin.device_id = was_whole, (earlier or begin).device_id
             if was_whole:
                 return 0
         bench.journal.append(begin)  # at once: superseded results must not outlive a kill
-        if obstacle:
-            self._record(obstacle)
-        elif not remaining:
+        if not remaining:
             self.conclude()
         return remaining
 
@@ -67,6 +68,22 @@ class CaseRun:
         return Begin(
             "begin", planned.case.id, keys, files, keep, planned.target.device, bench.device_id, preparations
         )
+
+    def _suspend(self, obstacle: Pass) -> None:
+        """Fail a case that cannot run. Its results stay stored, for when the fault is undone."""
+        bench, planned, state = self._bench, self.planned, self.state
+        keep = still_valid(state, state.begin.keys) if state.begin else {}
+        earlier = state.begin or Begin("begin", planned.case.id, {}, device=planned.target.device)
+        # The failure goes first, so that a kill cannot leave those results standing under new settings.
+        self._record(obstacle)
+        begin = replace(
+            earlier,
+            keys=earlier.keys | {SETTINGS: planned.case.settings or ""},
+            keep=keep | {obstacle.name: 1},
+            preparations=[preparation.id for preparation in planned.recipe.preparations],
+        )
+        bench.record(state, begin)
+        self.conclude()
 
     def _obstacle(self, prepared: list[Pass]) -> Pass | None:
         """A failed setup or build, or a missing input."""

@@ -120,6 +120,6 @@ def still_valid(state: CaseState, keys: dict[str, str]) -> dict[str, int]:
             (index for index, result in enumerate(results) if result.status in (*FAULTS, "skipped")),
             len(results),
         )
-        if count and before.get(key) == keys[key]:
+        if count and key in keys and before.get(key) == keys[key]:
             keep[name] = count
     return keep

@@ -77,6 +77,7 @@ class Execution:
         *,
         env: Mapping[str, str] | None = None,
         stdout: Path | None = None,
+        most_copied: int | None = None,
         grace: float = GRACE_SECONDS,
     ) -> Exit:
         """Raises NotOk if the process cannot start or runs out of time."""
@@ -86,7 +87,7 @@ class Execution:
         self.result.commands.append(command)
         self.result.env.update(variables)
         with stdout.open("ab") if stdout else nullcontext() as copy:
-            self.output.begin(watches, copy)
+            self.output.begin(watches, copy, most_copied)
             ended = self._launcher.run(
                 command, variables, self.places.cwd(self._cwd), timeout, self.output.feed, grace
             )

@@ -59,10 +59,10 @@ class Files:
         self._programs: dict[tuple[str, str | None], str | None] = {}
         self._headers: dict[tuple[str, tuple[str, ...]], list[Path]] = {}
         self._matches: dict[str, dict[str, str]] = {}
-        self._group_digests: dict[str, str] = {}
+        self._groups: dict[str, Dependency] = {}
 
     def look_again(self) -> None:
-        self._programs, self._headers, self._matches, self._group_digests = {}, {}, {}, {}
+        self._programs, self._headers, self._matches, self._groups = {}, {}, {}, {}
 
     def digest(self, dependency: Dependency) -> str:
         if dependency.digest:
@@ -110,7 +110,9 @@ class Files:
             if "" in matches:
                 self._add(found, readable(pattern), matches[""], True, ())
             else:
-                found[readable(pattern)] = Dependency("", True, digest=self._group(real(pattern), matches))
+                if (group := self._groups.get(real(pattern))) is None:
+                    group = self._groups[real(pattern)] = self.group(matches)
+                found[readable(pattern)] = group
         return found
 
     def matching(self, pattern: str, real: Callable[[str], str]) -> dict[str, str]:
@@ -134,11 +136,10 @@ class Files:
                     found[os.path.join(name, *inner)] = str(path)  # noqa: PTH118
         return found
 
-    def _group(self, pattern: str, matches: dict[str, str]) -> str:
-        if (found := self._group_digests.get(pattern)) is None:
-            contents = [(name, self.digest(Dependency(path, True))) for name, path in matches.items()]
-            found = self._group_digests[pattern] = digest(contents)
-        return found
+    def group(self, paths: Mapping[str, str]) -> Dependency:
+        """Several files as one dependency. They are keyed by names that stay the same when folders move."""
+        contents = [(name, self.digest(Dependency(path, True))) for name, path in paths.items()]
+        return Dependency("", True, digest=digest(contents))
 
     def _program(self, name: str, path: str | None) -> str | None:
         programs = self._programs

@@ -64,11 +64,12 @@ class Output:
         self._head, self._end, self._size = bytearray(), bytearray(), 0
         self._searches: tuple[_Search, ...] = ()
         self._copy: BinaryIO | None = None
+        self._most: int | None = None
 
-    def begin(self, watches: Sequence[Watch], copy: BinaryIO | None) -> None:
-        """Start on a process. `copy` gets its whole standard output."""
+    def begin(self, watches: Sequence[Watch], copy: BinaryIO | None, most: int | None = None) -> None:
+        """Start on a process. `copy` gets its standard output, until it holds more than `most` bytes."""
         self._searches = (_Search(watches), _Search(watches)) if watches else ()
-        self._copy = copy
+        self._copy, self._most = copy, most
 
     def feed(self, stream: int, data: bytes) -> None:
         self._size += len(data)
@@ -79,7 +80,7 @@ class Output:
             del self._end[:-KEPT_BYTES]
         if self._searches:
             self._searches[stream].feed(data)
-        if self._copy and stream == STDOUT:
+        if self._copy and stream == STDOUT and (self._most is None or self._copy.tell() <= self._most):
             self._copy.write(data)
 
     def end(self) -> None:

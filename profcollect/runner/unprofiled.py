@@ -15,7 +15,7 @@ from profcollect.runner.commands import program_steps, validation_steps, write_j
 from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.output import Watch
 from profcollect.runner.posix.process import Exit
-from profcollect.runner.rows import RowsFile, record_bounds, row_fault
+from profcollect.runner.rows import MAX_BYTES, RowsFile, record_bounds, row_fault
 from profcollect.runner.study import PlannedCase
 from profcollect.spec.outputs import Capture, metric_name
 from profcollect.spec.recipe import Argv
@@ -148,7 +148,11 @@ class Unprofiled:
             else keys.command
         )
         ended = self._execution.run(
-            argv, (steps and steps.timeout) or keys.timeout, self._watches, stdout=stdout
+            argv,
+            (steps and steps.timeout) or keys.timeout,
+            self._watches,
+            stdout=stdout,
+            most_copied=MAX_BYTES,
         )
         if ended.left_processes:
             self._result.warnings.append("the program left processes running, which were ended")

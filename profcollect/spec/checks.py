@@ -5,25 +5,26 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.spec.expressions import Expression
+from profcollect.spec.expressions import Expression, looks_like_a_counter
 from profcollect.spec.fields import names_in, walk
 from profcollect.spec.grid import parameters, parameters_of
 from profcollect.spec.load import Spec
 from profcollect.spec.model import PROGRAM_KEYS, Target
 from profcollect.spec.outputs import NANOSECONDS, metric_name
-from profcollect.spec.problems import suggest
+from profcollect.spec.problems import nearest, suggest
 from profcollect.spec.scope import DEVICE_FACTS, FIXED, FOLDERS, names_behind
 from profcollect.spec.templates import Template
 
 
 def check_spec(spec: Spec, *, to_run: bool) -> None:
     """Add problems to the spec. One that is only read for its formulas needs no program."""
-    for name in spec.targets:
-        checks = TargetChecks(spec, name)
+    every = [TargetChecks(spec, name) for name in spec.targets]
+    for checks in every:
         checks.formulas()
+        checks.baseline(every)
         if to_run:
             checks.program()
-    _check_report(spec)
+    _check_report(spec, every)
 
 
 class TargetChecks:
@@ -35,9 +36,7 @@ class TargetChecks:
         self.known = [*self.params, *DEVICE_FACTS, *FIXED]
         # A mistyped `grid` would make every placeholder unknown too.
         valid = {field.alias or key for key, field in Target.model_fields.items()}
-        self.sure = not any(
-            key not in valid and suggest(key, ["grid", "let"])[2] == "d" for key in self.broken
-        )
+        self.sure = not any(key not in valid and nearest(key, ["grid", "let"]) for key in self.broken)
 
     def _written(self, key: str) -> list[str]:
         """The names under a key that was left out for a mistake."""
@@ -70,9 +69,9 @@ class TargetChecks:
         elif not self.sure:
             return
         elif isinstance(source, Template):
-            literal = "" if "did you mean" in hint else " (write {{ and }} for literal braces)"
+            literal = "" if nearest(name, known) else " (write {{ and }} for literal braces)"
             message = f"unknown placeholder {{{name}}}{literal}{hint}"
-        elif source.text == name and key in ("let", "kernel") and "did you mean" not in hint:
+        elif source.text == name and key in ("let", "kernel") and not nearest(name, known):
             message = f"unknown name '{name}'; this is a formula, so write text as \"'{name}'\""
         else:
             message = f"unknown name '{name}' in '{source.text}'{hint}"
@@ -89,7 +88,6 @@ class TargetChecks:
         self.names("metrics", target.metrics, [*read_later, *self.metrics], counters=True)
         self._cycles("metrics", {name: metric.expr for name, metric in target.metrics.items()})
         self._own_metrics()
-        self._baseline()
 
     @property
     def captured(self) -> list[str]:
@@ -151,8 +149,7 @@ class TargetChecks:
                     "capture", f"a time with a `unit` is stored in ns: rename '{name}', or drop it", name
                 )
 
-    def _baseline(self) -> None:
-        others = [TargetChecks(self.spec, name) for name in self.spec.targets]
+    def baseline(self, others: "list[TargetChecks]") -> None:
         known = [name for other in others for name in (*other.params, *other.target.row_params)]
         for name, value in self.target.baseline.items():
             if name == "target" and value not in self.spec.targets:
@@ -169,7 +166,7 @@ class TargetChecks:
             self.report(
                 given[1], f"a target has one of `command`, `kernel` and `function`, not {' and '.join(given)}"
             )
-        mistyped = any(key in PROGRAM_KEYS or "did" in suggest(key, PROGRAM_KEYS) for key in self.broken)
+        mistyped = any(nearest(key, PROGRAM_KEYS) for key in self.broken)
         if not given and not mistyped and not self.broken & {"cmd", "run", "targets"}:
             self.spec.report(
                 self.spec.line(self.name, "command"),
@@ -254,8 +251,7 @@ class TargetChecks:
             self.broken.add("fallback_for")
 
 
-def _check_report(spec: Spec) -> None:
-    checks = [TargetChecks(spec, name) for name in spec.targets]
+def _check_report(spec: Spec, checks: list[TargetChecks]) -> None:
     known: dict[str, list[str]] = {
         "parameter": [name for check in checks for name in (*check.params, *check.target.row_params)],
         "metric": [name for check in checks for name in check.metrics],
@@ -271,7 +267,7 @@ def _check_report(spec: Spec) -> None:
     ]
     for path, report in reports:
         for place, kind, name in report.references() if report else ():
-            is_counter = kind == "metric" and ("__" in name or name[:2].isupper())
+            is_counter = kind == "metric" and looks_like_a_counter(name)
             if name not in known[kind] and not is_counter and not open_ended[kind]:
                 message = f"report: unknown {kind} '{name}'{suggest(name, known[kind])}"
                 spec.report(spec.document.line((*path, *place)), message)

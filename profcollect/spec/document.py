@@ -13,7 +13,8 @@ from profcollect.spec.problems import LineError, Problem
 from profcollect.spec.values import UNUSABLE_CHARACTER, read_scalar
 
 MAX_DEPTH = 40
-MAX_VALUES = 500_000  # counted with aliases expanded
+MAX_EXPANDED = 2_000_000  # characters, with aliases expanded
+_LEAST_SIZE = 4  # what the shortest value counts for, since each costs memory
 QUOTE_HINT = "YAML reads an unquoted {name} as a mapping: put the whole value in quotes"
 
 KeyPath = tuple[str | int, ...]
@@ -67,7 +68,7 @@ def read_document(text: str) -> Document:
         raise LineError(line, f"not valid YAML: {str(error).partition(chr(10))[0]}") from None
     document = Document()
     if root is not None:
-        _count(root, {}, 0)
+        _size(root, {}, 0)
         document.data = _build(root, (), document)
     return document
 
@@ -81,19 +82,19 @@ def _check_depth(text: str) -> None:
             raise LineError(event.start_mark.line + 1, f"nested more than {MAX_DEPTH} levels deep")
 
 
-def _count(node: Node, sizes: dict[int, int], depth: int) -> int:
-    """The number of values with aliases expanded, found without expanding them."""
+def _size(node: Node, sizes: dict[int, int], depth: int) -> int:
+    """The characters with aliases expanded, counted without expanding them."""
     if depth > MAX_DEPTH:
         raise LineError(_line(node), f"aliases nest more than {MAX_DEPTH} levels deep, or contain themselves")
     if isinstance(node, ScalarNode):
-        return 1
+        return max(len(node.value), _LEAST_SIZE)
     if id(node) not in sizes:
         children = (
             [part for pair in node.value for part in pair] if isinstance(node, MappingNode) else node.value
         )
-        sizes[id(node)] = 1 + sum(_count(child, sizes, depth + 1) for child in children)
-    if sizes[id(node)] > MAX_VALUES:
-        raise LineError(_line(node), f"more than {MAX_VALUES:,} values once aliases are expanded")
+        sizes[id(node)] = _LEAST_SIZE + sum(_size(child, sizes, depth + 1) for child in children)
+    if sizes[id(node)] > MAX_EXPANDED:
+        raise LineError(_line(node), f"more than {MAX_EXPANDED:,} characters once aliases are expanded")
     return sizes[id(node)]
 
 

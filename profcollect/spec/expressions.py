@@ -1,143 +1,34 @@
 """The formulas of a spec: arithmetic, comparisons and a few functions, never `eval`."""
 
 import ast
-import math
 import operator
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import simpleeval
 
+from profcollect.spec.arithmetic import FUNCTIONS as FUNCTIONS
+from profcollect.spec.arithmetic import OPERATORS, spend_all, spent
 from profcollect.spec.problems import LineError, UnknownValueError, suggest
 from profcollect.spec.values import UNUSABLE_CHARACTER, Value, plain, show
 
-MAX_BITS = 1000  # under the range of a float, so that every result converts to one
-MAX_ITEMS = 1_000_000  # over all the lists, ranges and texts that one evaluation makes
 MAX_LENGTH = 2000
-
-
-class _State(threading.local):
-    evaluator: Any = None
-    items = 0
-
-
-_state = _State()
-
-
-def _spend(items: int) -> None:
-    _state.items += items
-    if _state.items > MAX_ITEMS:
-        raise ValueError(f"the result has more than {MAX_ITEMS:,} items")
-
-
-def _arithmetic(function: Callable[[Any, Any], Any], bits: Callable[[Any, Any], float] | None = None) -> Any:
-    def apply(left: Any, right: Any) -> Any:
-        # Python would repeat '128' * 2 and format '%d' % 2.
-        if not (isinstance(left, int | float) and isinstance(right, int | float)):
-            raise ValueError(f"arithmetic needs numbers, not {str(left)[:40]!r} and {str(right)[:40]!r}")
-        if bits and left and right and bits(left, right) > MAX_BITS:
-            raise ValueError(f"the result is larger than 2**{MAX_BITS}")
-        result = function(left, right)
-        if isinstance(result, complex):
-            raise ValueError("the result is not a real number")
-        return result
-
-    return apply
-
-
-def _add(left: Any, right: Any) -> Any:
-    if isinstance(left, int | float):
-        return left + right
-    _spend(len(left) + len(right))
-    return left + right if isinstance(left, str) else [*left, *right]
-
-
-def _range(*limits: float) -> range:
-    values = range(*(operator.index(plain(limit)) for limit in limits))  # type: ignore[arg-type]
-    _spend(len(values))
-    return values
-
-
-def _powers(low: float, high: float, factor: float = 2) -> list[Value]:
-    if low <= 0 or factor <= 1:
-        raise ValueError("needs a start above 0 and a factor above 1")
-    count = math.floor((math.log(high) - math.log(low)) / math.log(factor) + 1e-9) + 1 if high > 0 else 0
-    _spend(max(count, 0))
-    values = (low * factor**index for index in range(count))
-    return [plain(value if isinstance(value, int) else float(f"{value:.15g}")) for value in values]
-
-
-def _over_items(function: Callable[..., Any]) -> Callable[..., Any]:
-    def apply(*values: Any) -> Any:
-        _spend(sum(len(value) for value in values if isinstance(value, list | range)))
-        return function(*values)
-
-    return apply
-
-
-def _round(value: float, digits: int = 0) -> float:
-    return round(value, max(-MAX_BITS, min(digits, MAX_BITS)))
-
-
-_multiply = _arithmetic(operator.mul, lambda a, b: math.log2(abs(a)) + math.log2(abs(b)))
-
-
-def _product(values: Any) -> Any:
-    result = 1
-    for value in values:
-        result = _multiply(result, value)
-    return result
-
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "abs": abs,
-    "ceil": math.ceil,
-    "float": float,
-    "floor": math.floor,
-    "int": int,
-    "len": len,
-    "list": _over_items(list),
-    "log": math.log,
-    "log2": math.log2,
-    "log10": math.log10,
-    "max": _over_items(max),
-    "min": _over_items(min),
-    "powers": _powers,
-    "prod": _over_items(_product),
-    "range": _range,
-    "round": _round,
-    "sqrt": math.sqrt,
-    "str": lambda value: show(plain(value)),
-    "sum": _over_items(lambda values: sum(values)),
-}
 # NumPy functions that a reference formula may call.
 ARRAY_FUNCTIONS = (
     *("abs", "argsort", "concatenate", "cos", "cumprod", "cumsum", "dot", "exp", "flip", "log", "max"),
-    *(
-        "maximum",
-        "mean",
-        "min",
-        "minimum",
-        "prod",
-        "sin",
-        "sort",
-        "sqrt",
-        "sum",
-        "tanh",
-        "transpose",
-        "where",
-    ),
+    *("maximum", "mean", "min", "minimum", "prod", "sin", "sort", "sqrt", "sum", "tanh", "transpose"),
+    "where",
 )
-_OPERATORS = {
-    **simpleeval.DEFAULT_OPERATORS,
-    ast.Add: _add,
-    ast.Mult: _multiply,
-    ast.Mod: _arithmetic(operator.mod),
-    ast.Pow: _arithmetic(operator.pow, lambda a, b: math.log2(abs(a)) * b),
-    ast.LShift: _arithmetic(operator.lshift, lambda a, b: math.log2(abs(a)) + b),
-}
+
+
+class _Idle(threading.local):
+    evaluator: Any = None
+
+
+_idle = _Idle()
+_MAX_DEPTH = 60
 _SYNTAX = (
     *(ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Call, ast.Name, ast.Constant),
     *(ast.List, ast.Tuple, ast.Dict, ast.Subscript, ast.Slice, ast.ListComp, ast.comprehension),
@@ -148,6 +39,14 @@ _SYNTAX = (
 class _Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
     def _check_disallowed_items(self, item: object) -> None:
         """Nothing to look for: with no attribute access, no module or function is in reach."""
+
+
+class _Bounded(_Evaluator):
+    def _eval(self, node: ast.AST) -> Any:
+        result = super()._eval(node)
+        if type(node) is ast.Name and not isinstance(result, Value):
+            spend_all(result)  # a comprehension's variable, which may be used any number of times
+        return result
 
 
 class _CounterNames(ast.NodeTransformer):
@@ -171,6 +70,11 @@ class _CounterNames(ast.NodeTransformer):
         return ast.Constant(node.id == "true") if node.id in ("true", "false") else node
 
 
+def looks_like_a_counter(name: str) -> bool:
+    """Vendors' counters have a double underscore (ncu) or capitals (rocprof); others need raw()."""
+    return "__" in name or name[:2].isupper()
+
+
 class Expression:
     """A checked formula. `names` are the values that it reads."""
 
@@ -187,9 +91,14 @@ class Expression:
         names = [node for node in nodes if isinstance(node, ast.Name) and id(node) not in called]
         bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
         self.names = frozenset(node.id for node in names) - bound
-        # Vendors' counters have a double underscore (ncu) or capitals (rocprof); others need raw().
         self.counters = frozenset(
-            name for name in self.names if name in renamer.counters or "__" in name or name[:2].isupper()
+            name for name in self.names if name in renamer.counters or looks_like_a_counter(name)
+        )
+
+    @property
+    def has_text(self) -> bool:
+        return any(
+            isinstance(node, ast.Constant) and isinstance(node.value, str) for node in ast.walk(self._tree)
         )
 
     def __repr__(self) -> str:
@@ -206,6 +115,11 @@ class Expression:
             raise
         except simpleeval.NameNotDefined as error:
             raise UnknownValueError(self.line, f"'{self.text}': '{error.name}' has no value here") from None
+        except simpleeval.IterableTooLong:
+            most = simpleeval.MAX_COMPREHENSION_LENGTH
+            raise self.error(f"its comprehensions take more than {most:,} steps", values) from None
+        except RecursionError:
+            raise LineError(self.line, "formulas build on each other too deeply") from None
         except KeyError as error:
             raise self.error(f"no entry {error}", values) from None
         except (ArithmeticError, ValueError, TypeError, IndexError, simpleeval.InvalidExpression) as error:
@@ -213,14 +127,14 @@ class Expression:
 
     def _evaluate(self, values: Mapping[str, Any]) -> Any:
         # A `let` may be evaluated in the middle of another formula, so the evaluator is borrowed.
-        evaluator = _state.evaluator or _Evaluator(_OPERATORS, dict(FUNCTIONS))
-        _state.evaluator, _state.items = None, 0
+        evaluator = _idle.evaluator or _Bounded(OPERATORS, dict(FUNCTIONS))
+        outer, spent.items, _idle.evaluator = spent.items, 0, None
         try:
             evaluator.functions = FUNCTIONS
             evaluator.names = values
             return evaluator.eval(self.text, self._tree)
         finally:
-            _state.evaluator = evaluator
+            spent.items, _idle.evaluator = outer, evaluator
 
     def evaluate_with(self, values: Mapping[str, Any], functions: Mapping[str, Any]) -> Any:
         """Evaluate over arrays, with Python's own operators; errors pass through."""
@@ -276,7 +190,7 @@ def _parse(text: str, renamer: _CounterNames) -> ast.expr:
         raise ValueError(f"'{text}' is not a formula: {getattr(error, 'msg', error)}{hint}") from None
     except (RecursionError, MemoryError):
         raise ValueError("the formula is nested too deeply") from None
-    if _depth(tree) > 60:
+    if _depth(tree) > _MAX_DEPTH:
         raise ValueError("the formula is nested too deeply")
     return tree
 
@@ -300,6 +214,8 @@ def _check(node: ast.AST, text: str, functions: Mapping[str, Any]) -> None:
         if name not in functions:
             raise ValueError(f"'{text}': unknown function '{name}'{suggest(name, functions)}")
     match node:
+        case ast.Subscript(ctx=ast.Store()):
+            raise ValueError(f"'{text}': a name must follow `for`")
         case ast.Constant(str(string)) if found := UNUSABLE_CHARACTER.search(string):
             raise ValueError(f"{text!a}: text cannot hold the character {found[0]!a}")
         case ast.Constant(value) if not isinstance(value, Value):

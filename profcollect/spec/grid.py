@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, PlainValidator, Tag, model_validator
 
-from profcollect.spec.expressions import FUNCTIONS, MAX_ITEMS
+from profcollect.spec.arithmetic import FUNCTIONS, MAX_ITEMS
 from profcollect.spec.fields import (
     SCALAR_SCHEMA,
     Formula,
@@ -25,7 +25,6 @@ from profcollect.spec.scope import Scope, names_behind
 from profcollect.spec.values import Value, plain
 
 MAX_CASES = 1_000_000
-_MOST_EMPTY = 100_000  # points under which a later axis has no values; they cost time too
 
 Row = dict[str, Value]
 
@@ -166,22 +165,26 @@ def count(grid: Grid, scope: Scope) -> int:
         names_behind(names_in([axis for _, axis in axes[level + 1 :]]), scope.lets)
         for level in range(len(axes))
     ]
-    empty = 0
+    total = empty = 0
 
-    def below(level: int, point: Scope) -> int:
-        nonlocal empty
-        if level == len(axes):
-            return 1
+    def add(level: int, point: Scope, alike: int) -> None:
+        """`point` stands for `alike` points, which differ only in axes that no other reads."""
+        nonlocal total, empty
+        if level == len(axes) or alike > MAX_CASES:
+            total += alike
+            return
         name, axis = axes[level]
         items = _items(axis, point)
-        if read_later[level].isdisjoint(parameters_of(name, axis)):
-            return len(items) * below(level + 1, point) if items else 0
-        total = 0
-        for item in items:
-            if total > MAX_CASES or empty > _MOST_EMPTY:
-                return MAX_CASES + 1
-            found = below(level + 1, point.including(_row(name, item)))
-            total, empty = total + found, empty + (not found)
-        return total
+        if not items:
+            empty += alike
+        elif read_later[level].isdisjoint(parameters_of(name, axis)):
+            add(level + 1, point, alike * len(items))
+        else:
+            for item in items:
+                if total > MAX_CASES or empty > MAX_CASES:
+                    return
+                add(level + 1, point.including(_row(name, item)), alike)
 
-    return below(0, scope)
+    add(0, scope, 1)
+    # Points under which a later axis has no values take time to expand too.
+    return total if empty <= MAX_CASES else MAX_CASES + 1

@@ -12,7 +12,10 @@ from profcollect.spec.problems import LineError, Problem, SpecError, suggest
 from profcollect.spec.profiling import ProfilerSettings
 from profcollect.spec.validation import validate, validate_written
 
-MAX_BYTES = 4_000_000
+MAX_BYTES = 1_000_000
+MAX_TARGETS = 500
+MAX_GRIDS = 100_000  # in unions, over all the targets
+MAX_NAMES = 200  # of a target's axes, of its `let` values and of its `metrics`
 _SPEC_ONLY = SpecFile.model_fields.keys() - Target.model_fields.keys()
 
 
@@ -121,11 +124,23 @@ def parse_spec(text: str, file: Path) -> Spec:
     spec = Spec(file, text, document, top)
     if spec.name in ("", ".", "..") or any(mark in spec.name for mark in "/\\\0") or len(spec.name) > 100:
         spec.report(document.line(("name",)), f"name: '{spec.name}' cannot be the name of a folder")
+    _limit(spec, len(entries), MAX_TARGETS, "targets", ("targets",))
+    grids = 0
     for name, entry in (entries or {spec.name: None}).items():
         own, own_broken = _target(name, entry, spec)
-        spec.targets[name] = own.over(top)
+        grids += len(top.grid) * len(own.grid)
+        _limit(spec, grids, MAX_GRIDS, "grids", spec.path(name, "grid"))
+        target = spec.targets[name] = own.over(top)
+        for key, names in (("grid", target.axes), ("let", target.let), ("metrics", target.metrics)):
+            _limit(spec, len(names), MAX_NAMES, "names", spec.path(name, key))
         spec.broken[name] = own_broken | (broken - own.model_fields_set) | (broken & {"grid", "let"})
     return spec
+
+
+def _limit(spec: Spec, count: int, most: int, what: str, path: KeyPath) -> None:
+    if count > most:
+        spec.report(spec.document.line(path), f"{path[-1]}: {count:,} {what}, and the limit is {most:,}")
+        spec.check()
 
 
 def _target(name: str, entry: Any, spec: Spec) -> tuple[Target, set[str]]:

@@ -5,6 +5,7 @@ import hashlib
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ def expand(spec: Spec, name: str, built_in: Lookup, room: int = grid.MAX_CASES) 
     """A target's cases in grid order. Raises LineError, before expanding, if there are more than `room`."""
     target = spec.targets[name]
     root = Scope({}, target.let, built_in)
-    if sum(grid.count(axes, root) for axes in target.grid) > room:
+    if any(total > room for total in accumulate(grid.count(axes, root) for axes in target.grid)):
         raise LineError(spec.line(name, "grid"), f"grid: more than {grid.MAX_CASES:,} cases; split the study")
     read = _names_read(target, spec.folder)
     deciding = None if read is None else _deciding_names(target, read)

@@ -32,12 +32,18 @@ class UnknownValueError(LineError):
     """A name had no value: a mistake in a grid, but only a hole in a formula over metrics."""
 
 
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` may be a misspelling of."""
+    by_case = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(word.lower(), by_case, n=1)
+    return by_case[near[0]] if near else None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest choice, or else the first few."""
     known = list(dict.fromkeys(choices))
-    by_case = {choice.lower(): choice for choice in known}
-    if near := difflib.get_close_matches(word.lower(), by_case, n=1):
-        return f"; did you mean '{by_case[near[0]]}'?"
+    if near := nearest(word, known):
+        return f"; did you mean '{near}'?"
     if not known:
         return ""
     return f"; choose from {', '.join(known[:12])}{', ...' if len(known) > 12 else ''}"

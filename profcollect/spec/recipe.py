@@ -1,11 +1,11 @@
 """A case's commands and settings, with its parameters filled in."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from profcollect.spec.build_files import BUILD_TOOLS, makefiles, text_of
 from profcollect.spec.fields import StepList, names_in
 from profcollect.spec.kernel import existing_file
 from profcollect.spec.model import DEFAULT_REPEATS, Target
@@ -14,7 +14,6 @@ from profcollect.spec.problems import LineError
 from profcollect.spec.scope import BUILD_DIR, SPEC_DIR, Scope, names_behind
 
 _COMPILER_VARIABLE = re.compile(r".*FLAGS|CC|CXX|FC|NVCC|HIPCC|CUDAARCHS")
-_MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "CMakeLists.txt")
 
 Argv = list[str]
 
@@ -152,16 +151,13 @@ class Recipes:
     def _scripts(self, steps: str) -> str:
         """The text of the scripts and makefiles that the steps may run."""
         words = steps.replace("{spec_dir}", ".").split()
-        places = [
-            self._folder / name for name in (self._target.cwd.text if self._target.cwd else ".", *words)
-        ]
-        files = [
-            place for place in places if place.suffix in (".sh", ".py", ".mk") or place.name in _MAKEFILES
-        ]
-        if not {"make", "gmake", "cmake"}.isdisjoint(words):
-            files += [place / name for place in places for name in _MAKEFILES]
-        readable = (file for file in files if os.path.isfile(file) and os.access(file, os.R_OK))  # noqa: PTH113
-        return "\n".join(file.read_text(errors="replace") for file in readable)
+        cwd = self._folder / (self._target.cwd.text.replace("{spec_dir}", ".") if self._target.cwd else ".")
+        names = [word.removeprefix("-C").removeprefix("-S") for word in words]
+        places = [cwd, *(folder / name for folder in {cwd, self._folder} for name in names)]
+        files = [place for place in places if place.suffix in (".sh", ".py")]
+        if files or any(Path(word).name in BUILD_TOOLS for word in words):
+            files += makefiles(places)
+        return "\n".join(map(text_of, files))
 
     def _preparation(self, kind: str, steps: StepList, scope: Scope) -> Preparation:
         target = self._target

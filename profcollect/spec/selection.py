@@ -10,7 +10,7 @@ from profcollect.spec.grid import Grid, Span, parameters_of
 from profcollect.spec.load import Spec
 from profcollect.spec.model import Target
 from profcollect.spec.problems import suggest
-from profcollect.spec.scope import DEVICE_FACTS, FOLDERS
+from profcollect.spec.scope import DEVICE_FACTS, FOLDERS, names_behind
 from profcollect.spec.values import Value, read_value, show
 
 
@@ -71,7 +71,28 @@ def _set(target: Target, name: str, text: str) -> Target:
         return target.model_copy(update={"grid": [_replace(grid, name, parts) for grid in target.grid]})
     if "," in text and not any(isinstance(read_value(part.strip()), str) for part in text.split(",")):
         raise ProfcollectError(f"--set {name}={text}: only an axis takes a list; write \"'{text}'\" for text")
-    return target.model_copy(update={"let": target.let | {name: Expression(repr(_value(text)))}})
+    try:
+        formula = _as_formula(target, name, text) or Expression(repr(_value(text)))
+    except ValueError as error:
+        raise ProfcollectError(f"--set {name}: {error}") from None
+    return target.model_copy(update={"let": target.let | {name: formula}})
+
+
+def _as_formula(target: Target, name: str, text: str) -> Expression | None:
+    """`2**20` or `4 * n`, in place of a `let` that is a number. A program would read such text as 2 or 4."""
+    replaced = target.let.get(name)
+    if replaced is None or _is_quoted(text) or not isinstance(read_value(text), str):
+        return None
+    behind = [target.let[each] for each in names_behind([name], target.let) if each in target.let]
+    if any(formula.has_text for formula in behind):
+        return None
+    try:
+        formula = Expression(text, replaced.line)
+    except ValueError:
+        if "^" in text:
+            raise
+        return None
+    return formula if formula.names <= {*target.axes, *target.let} else None
 
 
 def _replace(grid: Grid, name: str, parts: list[str]) -> Grid:

@@ -155,7 +155,7 @@ def test_dry_run_prints_the_batch_scripts_and_writes_nothing(project):
         (["--slurm", "--devices", "0"], "do not combine"),
         (["--slurm", "--account", "a\n#SBATCH b"], "--account: expected one word"),
         (["--slurm", "--only", "n=9"], "no case has n=9"),
-        (["--slurm"], "sbatch cannot be run"),
+        (["--slurm"], "cannot run sbatch"),
     ],
 )
 def test_bad_usage_is_refused_before_anything_is_submitted(project, arguments, cause):

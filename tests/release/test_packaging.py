@@ -95,6 +95,7 @@ def test_reading_commands_work_without_posix(project):
     project.cli("import", file, "--label", "a")
     for command in (["report", "--charts", "json"], ["compare", "a", "a"], ["show"], ["list"], ["schema"]):
         assert project.cli(*command).stdout
+    assert "needs Linux or another POSIX system" in project.run("command: echo", status=2).stderr
 
 
 @pytest.mark.parametrize(

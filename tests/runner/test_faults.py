@@ -3,13 +3,14 @@ import resource
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 SPEC = "command: ./log {n}\ngrid: {n: {from: 1, to: 30}}\nrepeats: 1\n"
 
 
-def test_a_full_disk_ends_with_a_message_and_a_resume_finishes(project, logger):
+def test_a_file_size_quota_ends_with_a_message_and_a_resume_finishes(project, logger):
     project.run(SPEC)
     logger()
     room = next(project.folder.glob("results/*/*/attempts/*/*.jsonl")).stat().st_size * 9 // 10
@@ -25,6 +26,58 @@ def test_a_full_disk_ends_with_a_message_and_a_resume_finishes(project, logger):
     project.run(None, "--resume")
     assert kept.items() <= {case.id: case.samples for case in project.cases()}.items()
     assert (len(project.cases()), len(logger())) == (30, 31)
+
+
+@pytest.fixture
+def small_disk(project):
+    """Runs a shell script with `results` on a file system of 200 KiB, and copies what it left to `kept`."""
+    (project.folder / "results").mkdir()
+
+    def run(script):
+        mount = "mount -t tmpfs -o size=200k none results"
+        steps = f'profcollect() {{ "$0" -m profcollect "$@"; echo "exit $?"; }}\n{mount} || exit\n{script}'
+        command = ["unshare", "--map-root-user", "--mount", "sh", "-c", steps, sys.executable]
+        return subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
+
+    if not shutil.which("unshare") or run("").returncode:
+        pytest.skip("needs unshare and the right to mount a tmpfs")
+    return run
+
+
+def test_a_disk_that_fills_during_a_run_keeps_what_finished(project, logger, small_disk):
+    project.write(
+        "log", '#!/bin/sh\necho "$@" >> calls.log\n[ $1 != 5 ] || cat /dev/zero > results/ballast\nexit 0'
+    )
+    project.write("spec.yaml", SPEC.replace("30", "60"))
+    done = small_disk("profcollect run spec.yaml; cp -r results kept")
+    assert (done.stdout, "No space left on device. What was measured is kept" in done.stderr) == (
+        "exit 2\n",
+        True,
+    )
+    measured = len(project.report("--results", "kept")["cases"])
+    assert 5 <= measured == len(logger()) - 1 < 59
+    project.run(None, "--resume", "--results", "kept")
+    assert logger() == [str(n) for n in range(measured + 1, 61)]
+
+
+@pytest.mark.parametrize("free_pages", [0, 1, 2])
+def test_a_full_disk_leaves_earlier_runs_whole_and_no_half_of_a_new_one(
+    project, logger, small_disk, free_pages
+):
+    project.write("spec.yaml", SPEC)
+    file = Path(__file__).parents[1] / "parsers" / "synthetic" / "ncu_raw.csv"
+    done = small_disk(f"""
+        profcollect run spec.yaml
+        head -c {4096 * free_pages} /dev/zero > results/room; cat /dev/zero > results/ballast; rm results/room
+        profcollect run spec.yaml
+        profcollect import '{file}'
+        profcollect run spec.yaml --resume --repeats 2
+        cp -r results kept
+    """)
+    assert (done.stdout.split()[1::2], "Traceback" in done.stderr) == (["0", "2", "2", "2"], False)
+    assert done.stderr.count("No space left on device; choose a folder with --results") >= 2
+    assert len(list(project.folder.glob("kept/*/*"))) == 1
+    assert [case["status"] for case in project.report("--results", "kept")["cases"]] == ["ok"] * 30
 
 
 def test_a_read_only_results_folder_refuses_runs_and_still_reports(project, logger):
@@ -52,7 +105,14 @@ def test_a_read_only_results_folder_refuses_runs_and_still_reports(project, logg
 
 
 @pytest.mark.parametrize(
-    "command", [["run", "spec.yaml", "--dry-run"], ["report", "--format", "json"], ["show"], ["schema"]]
+    "command",
+    [
+        ["run", "spec.yaml", "--dry-run"],
+        ["report", "--format", "json"],
+        ["report", "--summary"],
+        ["show"],
+        ["schema"],
+    ],
 )
 def test_a_closed_stdout_ends_quietly(project, logger, command):
     project.run(SPEC)
@@ -61,7 +121,7 @@ def test_a_closed_stdout_ends_quietly(project, logger, command):
     process = project.start(*command, stdout=writable)
     os.close(writable)
     _, errors = process.communicate()
-    assert (process.returncode in (0, 1, 141), "Error" in errors) == (True, False)
+    assert (process.returncode in (0, 141), "Error" in errors) == (True, False)
 
 
 @pytest.mark.parametrize("file", ["manifest.json", "attempts/0001/plan.json"])

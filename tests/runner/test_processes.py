@@ -105,6 +105,14 @@ def test_a_gigabyte_of_binary_output_fills_neither_memory_nor_disk(project):
     assert sum(path.stat().st_size for path in project.folder.rglob("*")) < 2_000_000
 
 
+def test_a_flood_where_rows_are_expected_fails_the_case_without_filling_the_disk(project, measure):
+    (case,) = measure(
+        "command: head -c 300000000 /dev/zero\ncapture: {rows: {params: {n: n}, metrics: {v: v}}}"
+    )
+    assert (case.status, "has more than 67,108,864 bytes" in case.cause) == ("failed", True)
+    assert sum(path.stat().st_size for path in project.folder.rglob("*")) < 70_000_000
+
+
 def test_a_terminal_gets_a_bar_with_the_time_left_and_a_pipe_plain_lines(project):
     plain = project.run("command: sleep 0.4\ngrid: {n: ['[red]']}\nrepeats: 4")
     assert (plain.stdout, "\x1b" in plain.stderr, "[1/4] time: spec n=[red]" in plain.stderr) == (

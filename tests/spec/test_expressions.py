@@ -39,6 +39,8 @@ def test_a_formula_gives_its_value(text, value):
         ("'128' * 2", "needs numbers"),
         ("'%999999999d' % 1", "needs numbers"),
         ("[range(10**6) for i in range(10**4)]", "more than 1,000,000 items"),
+        ("[1 for n[0] in [1]]", "a name must follow `for`"),
+        ("sum([1], 2)", "sum takes one list"),
         ("(-1) ** 0.5", "not a real number"),
         ("1 / (n - 2)", r"division by zero \(with n=2\)"),
         ("1e308 + 1e308", "expected a number"),

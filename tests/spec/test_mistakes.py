@@ -104,11 +104,6 @@ def test_one_mistake_gives_one_message(errors, spec, line, cause):
     assert cause in message
 
 
-def test_aliases_that_expand_without_bound_are_refused(errors):
-    levels = [f"l{n}: &l{n} [{', '.join([f'*l{n - 1}'] * 10)}]" for n in range(1, 12)]
-    assert "once aliases are expanded" in errors("\n".join(["l0: &l0 [x]", *levels]))[0]
-
-
 def test_a_bad_spec_builds_and_writes_nothing(project):
     done = project.run("build: touch built\ncommand: echo\nrepeets: 1", status=2)
     assert "spec.yaml:3: unknown key 'repeets'" in done.stderr

@@ -6,6 +6,7 @@ import pytest
 from profcollect.cli.purge import purge
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.folder import RunFolder
+from profcollect.results.ownership import claim
 
 
 @pytest.fixture
@@ -60,7 +61,7 @@ def test_no_selection_or_a_mistyped_one_deletes_nothing(make, options):
 
 def test_a_run_that_may_still_be_measured_stays(make, project, monkeypatch, capsys):
     runs = here, elsewhere, queued, ended = [make("a") for _ in range(4)]
-    RunFolder(here).claim()
+    claim(RunFolder(here))
     (elsewhere / "attempts/0001/owner.json").write_text(json.dumps({"host": "another-node", "pid": 1}))
     RunFolder(queued).record_jobs(1, ["7"])
     RunFolder(ended).record_jobs(1, ["8"])

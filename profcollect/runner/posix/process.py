@@ -1,9 +1,7 @@
 """Running one program: timed, with a deadline, its output drained, and nothing of it left afterwards."""
 
-import errno
 import os
 import select
-import shutil
 import signal
 import subprocess
 import threading
@@ -13,6 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from profcollect.runner.posix.tree import GRACE_SECONDS, TOKEN_VARIABLE, end_tree, left_behind
+from profcollect.runner.start_errors import explain_start
 
 STDOUT, STDERR = 0, 1
 Sink = Callable[[int, bytes], None]
@@ -117,7 +116,7 @@ class Launcher:
                     start_new_session=True,
                 )
             except OSError as error:
-                return Exit(start_error=_start_error(error, argv[0], cwd))
+                return Exit(start_error=explain_start(error, argv[0], cwd))
             finally:
                 os.close(out_end)
                 os.close(err_end)
@@ -214,18 +213,3 @@ def _readable_at_exit(child: "subprocess.Popen[bytes]") -> int:
 
     threading.Thread(target=wait, daemon=True).start()
     return readable
-
-
-def _start_error(error: OSError, program: str, cwd: str) -> str:
-    if error.filename == cwd:
-        return f"cannot enter the working folder {cwd}: {error.strerror}"
-    hint = ""
-    if error.errno == errno.ENOENT and os.sep not in program and shutil.which(program, path=cwd):
-        hint = f"; write ./{program} for the one in {cwd}"
-    elif error.errno == errno.ENOENT and " " in program:
-        hint = "; a list is one command's arguments, and several commands are {steps: [...]}"
-    elif error.errno == errno.ENOEXEC:
-        hint = "; a script needs a #! line"
-    elif error.errno == errno.EACCES:
-        hint = "; is it executable?"
-    return f"cannot start {program}: {error.strerror}{hint}"

@@ -1,26 +1,19 @@
 """Talking to Slurm. Only sbatch, squeue, scancel and scontrol: sacct fails where there is no accounting."""
 
 import re
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from profcollect.parsers.errors import ProfcollectError
+from profcollect.tools import Answer, NoAnswer, ask
 
 DEFAULT_ARRAY_LIMIT = 1000
 ENDED = frozenset(
     (
-        "BOOT_FAIL",
-        "CANCELLED",
-        "COMPLETED",
-        "DEADLINE",
-        "FAILED",
-        "NODE_FAIL",
-        "OUT_OF_MEMORY",
-        "PREEMPTED",
-        "TIMEOUT",
+        *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
+        *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
     )
 )
 _ANSWER_SECONDS = 120
@@ -32,44 +25,31 @@ class JobState(NamedTuple):
     reason: str
 
 
-def _call(*command: str) -> "subprocess.CompletedProcess[str]":
+def _call(*command: str) -> Answer:
     try:
         # In a session of its own, so that Ctrl-C cannot end sbatch after it has submitted.
-        return subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_ANSWER_SECONDS,
-            start_new_session=True,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        cause = (
-            f"cannot be run ({error.strerror}); is this a cluster's login node?"
-            if isinstance(error, OSError)
-            else "gave no answer"
-        )
-        return subprocess.CompletedProcess(command, 127, "", f"{command[0]} {cause}")
+        return ask(command, _ANSWER_SECONDS, own_session=True)
+    except NoAnswer as error:
+        return Answer(127, "", f"{error}; is this a cluster's login node?")
 
 
 def submit(script: Path, options: Sequence[str]) -> str:
     """The job's id. Options are repeated here since SBATCH_* variables would override the script's."""
     done = _call("sbatch", "--parsable", *options, str(script))
-    found = re.search(r"^(\d+)(;.*)?$", done.stdout, re.MULTILINE)
-    if done.returncode or not found:
-        raise ProfcollectError(f"Slurm did not take the job: {(done.stderr or done.stdout).strip()}")
+    found = re.search(r"^(\d+)(;.*)?$", done.output, re.MULTILINE)
+    if not done.ok or not found:
+        raise ProfcollectError(f"Slurm did not take the job: {(done.errors or done.output).strip()}")
     return found[1]
 
 
 def cancel(jobs: Sequence[str]) -> str:
     """Slurm's complaint, if any."""
     done = _call("scancel", *jobs)
-    return done.stderr.strip() if done.returncode else ""
+    return done.errors.strip() if not done.ok else ""
 
 
 def array_limit() -> int:
-    config = _call("scontrol", "show", "config").stdout
+    config = _call("scontrol", "show", "config").output
     limits = re.findall(r"(?:^MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config, re.MULTILINE)
     return max(min(map(int, limits), default=DEFAULT_ARRAY_LIMIT), 1)
 
@@ -79,9 +59,9 @@ def queue(jobs: Sequence[str]) -> dict[str, JobState] | None:
     done = _call(
         "squeue", "--noheader", "--array", "--states=all", "--format=%i %T %r", f"--jobs={','.join(jobs)}"
     )
-    if done.returncode:
-        return {} if "Invalid job id" in done.stderr else None
-    rows = (line.split(maxsplit=2) for line in done.stdout.splitlines())
+    if not done.ok:
+        return {} if "Invalid job id" in done.errors else None
+    rows = (line.split(maxsplit=2) for line in done.output.splitlines())
     return {row[0]: JobState(row[1], row[2]) for row in rows if len(row) == 3}
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.folder import RunFolder, write_atomically
 from profcollect.results.manifest import Manifest, Options
-from profcollect.runner import builds
 from profcollect.runner.attempt import Attempt
+from profcollect.runner.build_inputs import is_reusable
 from profcollect.runner.machine import AssumedMachine
 from profcollect.runner.observer import Observer
 from profcollect.runner.slurm import client
@@ -104,7 +104,7 @@ def _outstanding(attempt: Attempt) -> int:
     with workshop(attempt, Observer()) as shop:
         shop.may_have_daemons = False
         bench = shop.bench(None)
-        stale = {each.id for each in attempt.study.preparations() if not builds.is_reusable(bench, each)}
+        stale = {each.id for each in attempt.study.preparations() if not is_reusable(bench, each)}
         built = [
             planned
             for planned in attempt.study.work

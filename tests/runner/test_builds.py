@@ -1,0 +1,106 @@
+"""Build tools go by the times of files, which can make every variant run the same code."""
+
+import shutil
+
+import pytest
+
+pytestmark = pytest.mark.skipif(not (shutil.which("cc") and shutil.which("make")), reason="needs cc and make")
+
+RUNS = "command: '{build_dir}/b'\ncapture: {value: 'V (\\S+)'}\nrepeats: 1\ngrid: {block: [1, 2]}\n"
+MAKE = RUNS + "build: make OUT={build_dir} BLOCK={block}\n"
+DIRECT = "F = 1\n$(OUT)/b: b.c\n\tcc -Iinc -DBLOCK=$(BLOCK)*$(F) b.c -o $@\n"
+
+
+@pytest.fixture(autouse=True)
+def source(project):
+    project.write("inc/more.h", "#define MORE 0\n")
+    project.write(
+        "b.c", '#include <stdio.h>\n#include <more.h>\nint main(void) { printf("V %d", BLOCK + MORE); }\n'
+    )
+
+
+def values(cases):
+    return [case.metrics.get("value") for case in cases]
+
+
+def edit(project, name, old, new):
+    path = project.folder / name
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_variants_that_share_an_object_file_get_a_warning_that_outlasts_a_resume(project, measure):
+    project.write("Makefile", "$(OUT)/b: b.o\n\tcc b.o -o $@\nb.o: b.c\n\tcc -Iinc -DBLOCK=$(BLOCK) -c b.c\n")
+    for resume in (False, True):
+        assert values(measure(MAKE, resume=resume)) == [1, 1]
+        reused, twins = project.load().warnings
+        assert f"make did not compile {project.folder}/b.o again" in reused
+        assert twins.startswith("the builds with BLOCK=1 and with BLOCK=2 made the same program, so")
+    assert (values(measure(MAKE.replace("make", "make -B"))), project.load().warnings) == ([1, 2], [])
+
+
+def test_a_define_that_the_source_never_reads_gets_a_warning(project, measure):
+    measure(RUNS + "build: cc -Iinc -DBLOCK=1 -DBLOK={block} b.c -o {build_dir}/b")
+    assert "-DBLOK=1 and with -DBLOK=2 made the same program" in project.load().warnings[0]
+
+
+@pytest.mark.parametrize("inputs", ["", "inputs: [b.c, inc]"])
+@pytest.mark.parametrize(
+    ("file", "old", "new", "expected"),
+    [("rules/all.mk", "F = 1", "F = 10", [10, 20]), ("inc/more.h", "0", "5", [6, 7])],
+)
+def test_an_edit_that_make_would_overlook_is_built_afresh(project, measure, inputs, file, old, new, expected):
+    project.write("Makefile", "include rules/all.mk\n")
+    project.write("rules/all.mk", DIRECT)
+    assert (values(measure(MAKE + inputs)), project.load().warnings) == ([1, 2], [])
+    edit(project, file, old, new)
+    assert values(measure(resume=True)) == expected
+
+
+def test_an_edit_to_an_unrelated_source_keeps_the_samples(project, measure):
+    project.write("Makefile", DIRECT)
+    before = [case.samples for case in measure(MAKE)]
+    project.write("other.c", "")
+    assert [case.samples for case in measure(resume=True)] == before
+
+
+def test_a_variable_that_only_an_included_makefile_reads_reaches_the_build(project, measure):
+    project.write("common.mk", DIRECT.replace("b.c", "../b.c").replace("-Iinc", "-I../inc"))
+    project.write("src/Makefile", "include ../common.mk\n")
+    assert values(measure(RUNS + "build: make -C src OUT={build_dir}\nenv: {BLOCK: '{block}'}")) == [1, 2]
+
+
+def test_a_header_in_angle_brackets_on_the_include_path_causes_a_rebuild(project, measure):
+    measure(RUNS + "build: cc -Iinc -DBLOCK={block} b.c -o {build_dir}/b")
+    edit(project, "inc/more.h", "0", "5")
+    assert values(measure(resume=True)) == [6, 7]
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+def test_a_moved_cmake_run_resumes_with_its_samples(project, measure):
+    project.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.10)\nproject(b C)\nadd_executable(b b.c)\n"
+        "target_include_directories(b PRIVATE inc)\ntarget_compile_definitions(b PRIVATE BLOCK=${BLOCK})\n",
+    )
+    steps = "build: {steps: ['cmake -S . -B {build_dir} -DBLOCK={block}', 'cmake --build {build_dir}']}"
+    before = [case.samples for case in measure(RUNS + steps, only={"block": 2})]
+    project.folder = project.folder.rename(project.folder.with_name(f"{project.folder.name}-moved"))
+    assert [case.samples for case in measure(resume=True, only={"block": 2})] == before
+
+
+def test_a_build_that_fails_hides_the_samples_and_loses_none(project, measure):
+    before = [case.samples for case in measure(RUNS + "build: cc -Iinc -DBLOCK={block} b.c -o {build_dir}/b")]
+    edit(project, "b.c", "int main", "oops int main")
+    for _ in range(2):
+        assert [(case.status, case.metrics) for case in measure(resume=True)] == [("failed", {})] * 2
+    edit(project, "b.c", "oops ", "")
+    assert [case.samples for case in measure(resume=True)] == before
+    edit(project, "b.c", "int main", "oops int main")
+    measure(resume=True)
+    edit(
+        project,
+        "b.c",
+        'oops int main(void) { printf("V',
+        'int main(void) { printf("V 1%d ", BLOCK); printf("W',
+    )
+    assert values(measure(resume=True)) == [11, 12]
