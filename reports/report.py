@@ -23,6 +23,8 @@ from profcollect.reports.text import Slugs, assignments, format_value, one_line
 
 # Beyond this, bars that nobody asked for are too thin to read.
 MAX_DEFAULT_BARS = 40
+# A chart of more takes a gigabyte to render, and stalls a browser.
+MAX_CHART_POINTS = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +110,8 @@ class Report:
                 shown = self.choice.show(metric, panel.cases)
                 name = self._slugs(*map(format_value, panel.place.values()), metric.name)
                 if table := pivot(panel, shown, name):
-                    items.append(Item(table, panel_chart(panel, shown, self.settings, name)))
+                    plan = panel_chart(panel, shown, self.settings, name)
+                    items.append(Item(table, plan if plan and self._fits(plan) else None))
             yield Section(panel.title or "Results", items)
 
     def _kernel_tables(self) -> Iterator[Table]:
@@ -131,7 +134,8 @@ class Report:
                 plan = summary_bars(view, cases, self.layout, metric, self.choice, self._slugs)
                 # Unasked, bars are drawn only where they do not repeat the one chart of a run without x.
                 if plan and (declared or (self.layout.x and 1 < len(plan.cases) <= MAX_DEFAULT_BARS)):
-                    yield Item(chart=plan)
+                    if self._fits(plan):
+                        yield Item(chart=plan)
                 elif declared and cases and self.choice.has(metric.name):
                     self.warnings.append(
                         f"report.bars[{index}]: no bars of {metric.name}, "
@@ -141,6 +145,8 @@ class Report:
     def _declared_tables(self) -> Iterator[Item]:
         for index, view in enumerate(self.settings.tables):
             layout = self.layout.under(view, self.layout.group)
+            remarks = (view.caption, axes.describe_filter(view, layout.axes))
+            notes = [one_line(remark) for remark in remarks if remark]
             order = [*filter(None, [layout.x]), *(layout.series or ())]
             within = [*filter(None, [layout.x]), *self.settings.rank_within]
             for found, members in axes.split(self._select(view, f"tables[{index}]"), layout.group).items():
@@ -155,18 +161,23 @@ class Report:
                     one_line(": ".join(filter(None, [place, view.title])) or "Metrics"),
                 )
                 if table:
-                    extra = [
-                        one_line(note)
-                        for note in (view.caption, axes.describe_filter(view, layout.axes))
-                        if note
-                    ]
-                    yield Item(replace(table, notes=[*extra, *table.notes]))
+                    yield Item(replace(table, notes=[*notes, *table.notes]))
 
     def _declared_charts(self) -> Iterator[Item]:
         for index, view in enumerate(self.settings.charts):
             cases = self._select(view, f"charts[{index}]")
             for plan in declared_charts(view, cases, self.layout, self.choice, self.settings, self._slugs):
-                yield Item(chart=plan)
+                if self._fits(plan):
+                    yield Item(chart=plan)
+
+    def _fits(self, plan: ChartPlan) -> bool:
+        if (points := len(plan.cases) * len(plan.metrics)) <= MAX_CHART_POINTS:
+            return True
+        self.warnings.append(
+            f"no chart {plan.name}: it has {points:,} points (limit {MAX_CHART_POINTS:,}); "
+            "narrow it with `where`"
+        )
+        return False
 
     def _select(self, view: ViewSettings, place: str) -> list[CaseData]:
         cases = axes.select(self.cases, view)

@@ -223,6 +223,13 @@ def test_a_name_that_vega_reserves_is_a_title_like_any_other(name):
     assert svg_text(chart).count(name) == 2
 
 
+def test_a_chart_of_too_many_points_is_left_out_with_a_warning_and_its_table_is_kept(monkeypatch):
+    monkeypatch.setattr("profcollect.reports.report.MAX_CHART_POINTS", 2)
+    made = report([case({"n": n}, n) for n in (1, 2, 3)])
+    assert (made.charts(), len(made.tables()[1].rows)) == ([], 3)
+    assert made.warnings == ["no chart duration_ns: it has 3 points (limit 2); narrow it with `where`"]
+
+
 def test_huge_integers_are_drawn_and_garbled_figures_are_counted():
     figures = {2**70: 2**80, 2**71: 2**81, 2**72: 1.7e308}
     chart = charts(run(case({"n": n}, metrics={"own": value}) for n, value in figures.items()))["own"]
