@@ -22,13 +22,10 @@ targets:
         c: {shape: [width, width], fill: poison}
       args: [a, b, c, width]
       threads: [block, block]
-      blocks:
-        - 1 if algorithm == 'single_block' else ceil(width / block)
-        - 1 if algorithm == 'single_block' else ceil(width / block)
+      blocks: [&across 1 if algorithm == 'single_block' else ceil(width / block), *across]
       reference: {c: a @ b}
     # Every work-group does the same work, so simulating two of them gives the exact counts.
     profilers: {auto: {oclgrind: {sample: true, where: width % block == 0}}}
-
   host:
     fallback_for: device
     device: cpu

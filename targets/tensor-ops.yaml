@@ -55,4 +55,5 @@ report:
     - title: Against the baseline
       metrics: [{name: duration_ns, label: Kernel time, unit: ms}, total_ns, baseline_duration_ns, bandwidth_gbs, baseline_gbs, speedup]
       where: {target: [cpu, cuda]}
-  charts: [{y: speedup, series: op, column: target, y_scale: log2, where: {target: [cpu, cuda]}, title: Speedup over the baseline}]
+  charts: [{y: speedup, series: op, column: target, y_scale: log2, where: {target: [cpu, cuda]}, title: Speedup over the baseline,
+            caption: The baseline's time includes Python's call and the wait for the device}]
