@@ -15,6 +15,7 @@ from profcollect.spec.profiling import ProfilerSettings
 
 _SAMPLED_GROUPS = 2  # the first and the last
 _LINE_BYTES = 2**20
+_HARNESS_CAUSE = re.compile(r'"cause": "(.*)"}$', re.MULTILINE)
 _KERNEL_ERROR = re.compile(
     r"^(Invalid (read|write) of size.*|Work-group divergence.*|OCLGRIND FATAL ERROR.*)", re.M
 )
@@ -90,6 +91,11 @@ class Oclgrind(Profiler[OclgrindSettings]):
         if error := _KERNEL_ERROR.search(output):
             reading.warnings.append(f"Oclgrind found a fault in the kernel: {error[1]}")
         return reading
+
+    def explain(self, job: Job, output: str) -> ProfilerFailure | None:
+        """The simulated device has limits and a compiler of its own, and the harness says which it met."""
+        found = _HARNESS_CAUSE.search(output) if self.context.in_harness else None
+        return ProfilerFailure(f"on its simulated device: {found[1]}") if found else None
 
 
 def _holds_counts(output: Path) -> bool:

@@ -152,6 +152,23 @@ def test_dynamic_shared_memory_is_the_last_parameter(kernel, project, size, stat
     assert cause in result.get("cause", "")
 
 
+def test_a_case_beyond_the_simulators_limits_says_so_and_spares_the_others(project, oclgrind):
+    project.write("k.cl", REVERSE)
+    project.run("""
+        grid: {size: [32, 32772]}
+        kernel:
+          {source: k.cl, name: reverse, buffers: {data: {shape: 8}}, blocks: 1, threads: 8,
+           dynamic_shared_bytes: size}
+        repeats: 1
+        peaks: never
+    """)
+    small, large = project.cases()
+    if large.status == "unsupported":
+        pytest.skip("this device has no more shared memory than the simulator")
+    assert (small.metrics["global_loads"], "global_loads" in large.metrics) == (8, False)
+    assert "oclgrind: on its simulated device: 32,772 bytes of shared memory" in large.warnings[0]
+
+
 @pytest.mark.parametrize(
     ("result", "expected", "tolerance", "is_right"),
     [
