@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from profcollect.analysis.device_state import NO_SENSORS, SENSED, add_device_state
+from profcollect.analysis.edits import apply_edits
 from profcollect.analysis.formulas import add_derived, add_own, formula_order
 from profcollect.analysis.measured import fill_measured
 from profcollect.analysis.noise import add_intervals, add_noise_doubts
@@ -14,29 +15,29 @@ from profcollect.analysis.rows import split_rows
 from profcollect.analysis.speedup import add_speedups
 from profcollect.analysis.unavailable import Reasons
 from profcollect.parsers.catalogue import CATALOGUE, Metric
-from profcollect.parsers.errors import ProfcollectError
 from profcollect.reports.data import CaseData, DeviceData, DeviceKind, PassData, RunData
+from profcollect.reports.text import counted
 from profcollect.results.entries import Pass
 from profcollect.results.journal import CaseState, RunState
 from profcollect.results.manifest import Manifest
 from profcollect.spec.facts import Facts
-from profcollect.spec.load import Spec, parse_spec
+from profcollect.spec.load import Spec
 from profcollect.spec.model import Target
 from profcollect.spec.outputs import NANOSECONDS
 from profcollect.spec.plan import Case
 from profcollect.spec.problems import LineError
 from profcollect.spec.scope import Scope
 
-# What a spec given on reading may change. The rest says how the run was measured.
-_FORMULA_KEYS = ("work", "metrics", "baseline", "let", "peaks")
-
 
 def assemble(run_id: str, manifest: Manifest, plan: Sequence[Case], state: RunState, spec: Spec) -> RunData:
-    targets = _targets(manifest, spec)
+    edits = apply_edits(manifest, spec)
+    targets = edits.targets
     facts = {name: Facts(name, info.facts, {}, spec.first_mention) for name, info in manifest.targets.items()}
     cases: list[CaseData] = []
     pending = unfinished = 0
     for planned in plan:
+        if edited := edits.lets[planned.target]:
+            planned = _with_lets(planned, edited, targets[planned.target], facts[planned.target])
         stored = state.cases.get(planned.same_as or planned.id)
         stored = stored if stored and stored.is_of(planned.settings) else None
         if reason := manifest.targets[planned.target].skipped:
@@ -48,14 +49,16 @@ def assemble(run_id: str, manifest: Manifest, plan: Sequence[Case], state: RunSt
             pending += 1
     axes = _axes(plan, manifest, targets)
     warnings = [
+        *edits.warnings,
         *manifest.warnings,
         *state.damage,
         *(note.text for note in state.notes if note.kind != "tool"),
     ]
     if pending or unfinished:
         warnings.append(
-            f"the run is unfinished: of {len(plan):,} cases, {pending:,} are not measured and {unfinished:,} "
-            "only in part; unless it is still running, `profcollect run SPEC --resume` goes on"
+            f"the run is unfinished: of {counted(len(plan), 'case')}, {pending:,} not measured and "
+            f"{unfinished:,} only in part; unless it is still running, "
+            "`profcollect run SPEC --resume` goes on"
         )
     warnings += add_speedups(cases, targets, axes)
     orders = {name: formula_order(target) for name, target in targets.items()}
@@ -95,27 +98,6 @@ def _unavailable(
     return reasons
 
 
-def _targets(manifest: Manifest, spec: Spec) -> dict[str, Target]:
-    """Each stored target as it was measured, with the formulas of `spec`."""
-    measured = spec if spec.text == manifest.spec else parse_spec(manifest.spec, Path(manifest.spec_file))
-    targets = {}
-    for name in manifest.targets:
-        own, edited = (_target(source, name) for source in (measured, spec))
-        update = {key: getattr(edited, key) for key in _FORMULA_KEYS} | {"let": own.let | edited.let}
-        targets[name] = own if spec is measured else own.model_copy(update=update)
-        if manifest.imported:  # the files are all there is, whatever the spec would have run
-            targets[name] = targets[name].model_copy(update={"timing": "auto", "function": None})
-    return targets
-
-
-def _target(spec: Spec, name: str) -> Target:
-    if name in spec.targets:
-        return spec.targets[name]
-    if "targets" not in spec.document.data:
-        return next(iter(spec.targets.values()))
-    raise ProfcollectError(f"{spec.file} has no target '{name}', which the run has")
-
-
 def _axes(plan: Sequence[Case], manifest: Manifest, targets: Mapping[str, Target]) -> list[str]:
     """In grid order. Imported runs have parameters that no grid lists."""
     present = {case.target for case in plan}
@@ -125,13 +107,12 @@ def _axes(plan: Sequence[Case], manifest: Manifest, targets: Mapping[str, Target
         if key in present
         for name in (*target.axes, *target.row_params)
     ]
-    settings = {pair.partition("=")[0].strip() for pair in manifest.options.set}
     shapes = dict.fromkeys((case.target, tuple(case.params)) for case in plan)
     others = [
         name
         for key, names in shapes
         for name in names
-        if name not in targets[key].let and name not in settings
+        if name not in targets[key].let and name not in manifest.options.names_set
     ]
     used = {name for _, names in shapes for name in names}.union(
         *(target.row_params for target in targets.values())
@@ -139,12 +120,18 @@ def _axes(plan: Sequence[Case], manifest: Manifest, targets: Mapping[str, Target
     return [name for name in dict.fromkeys([*listed, *others]) if name in used]
 
 
+def _with_lets(planned: Case, edited: set[str], target: Target, facts: Facts) -> Case:
+    params = {name: value for name, value in planned.params.items() if name not in edited}
+    scope = Scope(params, target.let, facts)
+    for name in target.let:
+        with suppress(LineError):  # the formulas that read it then say why they have no value
+            params[name] = scope[name]
+    return replace(planned, params=params)
+
+
 def _cases(planned: Case, stored: CaseState, state: RunState, target: Target, facts: Facts) -> list[CaseData]:
     case = CaseData(planned.id, planned.target, planned.params, "ok")
     scope = Scope(planned.params, target.let, facts)
-    if len(target.let) and not target.let.keys() <= planned.params.keys():  # added since the run
-        with suppress(LineError):
-            case.params = planned.params | {name: scope[name] for name in target.let}
     uncounted = fill_measured(
         case, stored, target, target.iterations.count(scope) if target.iterations else None
     )

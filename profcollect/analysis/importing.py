@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from profcollect.profilers.base import listed, select
 from profcollect.profilers.vendor import process_totals
 from profcollect.results.entries import Begin, Done, Pass, Role
 from profcollect.results.folder import now
-from profcollect.results.manifest import FORMAT_VERSION, Manifest, TargetInfo, check_label
+from profcollect.results.manifest import FORMAT_VERSION, Manifest, TargetInfo, check_label, check_storable
 from profcollect.results.ownership import writing
 from profcollect.spec.checks import check_spec
 from profcollect.spec.facts import Facts
@@ -44,9 +44,9 @@ class _File:
 
 
 def import_files(
-    paths: Sequence[str | Path],
+    paths: str | Path | Iterable[str | Path],
     *,
-    patterns: Sequence[str] = (),
+    patterns: str | Sequence[str] = (),
     spec: str | Path | None = None,
     results: str | Path = "results",
     label: str | None = None,
@@ -54,12 +54,15 @@ def import_files(
 ) -> Run:
     """Files with the same parameters are one case. Nothing is written unless every file can be read."""
     check_label(label)
+    paths = [paths] if isinstance(paths, str | Path) else paths
+    patterns = [patterns] if isinstance(patterns, str) else patterns
     given = list({os.path.realpath(path): Path(path) for path in paths}.values())
     if missing := [str(path) for path in given if not path.exists()]:
         raise ProfcollectError(f"{', '.join(missing)}: no such file or folder")
     warnings: list[str] = []
     params = _parameters(given, [Pattern(text) for text in patterns], warnings)
     formulas = read_spec(locate(spec)) if spec else parse_spec("name: imported\n", Path("imported.yaml"))
+    check_storable(formulas.file, *params, *warnings)
     formulas.known_params = list(
         {name: None for found in params.values() for name in found if name != "target"}
     )

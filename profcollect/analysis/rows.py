@@ -57,5 +57,7 @@ def split_rows(whole: CaseData, samples: list[Pass], target: Target) -> list[Cas
             case.metrics, case.sources, case.samples, case.deviations = {}, {}, {}, {}
         elif "duration_ns" in case.metrics:
             case.timing = "program"
+        elif "duration_ns" in columns:
+            case.warnings.append("its row has no time")
         cases.append(case)
     return cases

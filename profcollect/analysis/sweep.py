@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
+from numbers import Integral
 from pathlib import Path
+from typing import cast
 
 from profcollect.analysis.run import Run
 from profcollect.parsers.errors import ProfcollectError
-from profcollect.results.manifest import Options, check_label
-from profcollect.runner.attempt import Executor, continued, open_attempt, run_to_resume
+from profcollect.results.manifest import Options, check_label, check_storable
+from profcollect.runner.attempt import Executor, cases_left_out, continued, open_attempt, run_to_resume
 from profcollect.runner.observer import Observer
 from profcollect.spec.load import read_spec
 from profcollect.spec.locate import locate
@@ -27,7 +29,7 @@ def run(
     label: str | None = None,
     resume: bool = False,
     validate_only: bool = False,
-    devices: str | Iterable[int] | None = None,
+    devices: str | int | Iterable[int] | None = None,
     slurm: bool | Mapping[str, object] = False,
 ) -> Run:
     """Measure a spec, as `profcollect run` does, and print nothing.
@@ -38,14 +40,16 @@ def run(
     names = (
         [] if profilers is None else [profilers] if isinstance(profilers, str) else [*profilers] or ["none"]
     )
-    options = Options(_pairs(only), _pairs(set), names, repeats, validate_only)
+    if repeats is not None and not (isinstance(repeats, Integral) and repeats >= 1):
+        raise ProfcollectError(f"repeats: expected a whole number of 1 or more, not {repeats!r}")
+    options = Options(_pairs(only), _pairs(set), names, repeats and int(repeats), validate_only)
     executor = choose_executor(devices, {} if slurm is True else slurm or None)
     sweep = Sweep(locate(spec), options, Path(results), label, executor, resume=resume)
     return sweep.measure(Observer())[0]
 
 
 def choose_executor(
-    devices: str | Iterable[int] | None, slurm: Mapping[str, object] | None, *, detach: bool = False
+    devices: str | int | Iterable[int] | None, slurm: Mapping[str, object] | None, *, detach: bool = False
 ) -> Executor:
     if find_spec("fcntl") is None:
         raise ProfcollectError(
@@ -55,7 +59,9 @@ def choose_executor(
     if slurm is None:
         from profcollect.runner.local import Local
 
-        return Local(devices if isinstance(devices, str | None) else ",".join(map(str, devices)))
+        if isinstance(devices, Iterable) and not isinstance(devices, str):
+            devices = ",".join(map(str, devices))
+        return Local(None if devices is None else str(devices))
     if devices is not None:
         raise ProfcollectError("--devices and --slurm do not combine: Slurm gives each task its GPU")
     from profcollect.runner.slurm.executor import Slurm
@@ -77,13 +83,16 @@ class Sweep:
         resume: bool,
     ) -> None:
         check_label(label)
+        check_storable(file, results.absolute(), *options.set, *options.only)
         self._results, self._label, self._executor = results, label, executor
         spec = read_spec(file)
-        self.resumed = run_to_resume(results, spec.name, label) if resume else None
+        self.resumed = run_to_resume(results, spec, label) if resume else None
         earlier = self.resumed.manifest() if self.resumed else None
         self.study = executor.plan(
             spec, continued(options, earlier.options, spec) if earlier else options, earlier
         )
+        if self.resumed and earlier:
+            self.study.warnings += cases_left_out(self.study, self.resumed, earlier)
 
     def measure(self, observer: Observer) -> tuple[Run, bool]:
         """The run, and whether all of its work was done."""
@@ -96,7 +105,16 @@ class Sweep:
 def _pairs(given: Pairs) -> list[str]:
     if not isinstance(given, Mapping):
         return [given] if isinstance(given, str) else list(given)
-    lists = {
-        name: value if isinstance(value, list | tuple | range) else [value] for name, value in given.items()
-    }
-    return [f"{name}={','.join(show(plain(item)) for item in values)}" for name, values in lists.items()]
+    pairs = []
+    for name, value in given.items():
+        is_list = isinstance(value, Iterable) and not isinstance(value, str)
+        try:
+            items = [show(plain(item)) for item in cast(Iterable[object], value if is_list else [value])]
+        except ValueError as error:
+            raise ProfcollectError(f"{name}: {error}") from None
+        if is_list and any("," in item for item in items):
+            if len(items) > 1:
+                raise ProfcollectError(f"{name}: a value with a comma must be the only one")
+            items = [f"'{items[0]}'"]
+        pairs.append(f"{name}={','.join(items)}")
+    return pairs

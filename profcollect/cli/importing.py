@@ -40,9 +40,6 @@ def import_files(
     run = importing.import_files(
         paths, patterns=pattern or (), spec=spec, results=results, label=label, decimal=decimal
     )
-    faults = [f"{case.status}: {case.cause}" for case in run.cases if case.status != "ok"]
     warnings = [f"warning: {warning}" for warning in run.data.warnings]
-    typer.echo(
-        "\n".join([f"Results: {run.folder}", *faults, *warnings, *conclusion(run.data, results)]), err=True
-    )
+    typer.echo("\n".join([f"Results: {run.folder}", *warnings, *conclusion(run.data, results)]), err=True)
     raise typer.Exit(exit_status(run.data))

@@ -5,12 +5,14 @@ from typing import Annotated
 
 import typer
 
+from profcollect.cli.completion import study_names
 from profcollect.parsers.errors import ProfcollectError
 
 
 def init(
     study: Annotated[
-        str | None, typer.Argument(metavar="STUDY", help="Without one, they are listed.")
+        str | None,
+        typer.Argument(metavar="STUDY", help="Without one, they are listed.", autocompletion=study_names),
     ] = None,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the copy goes.")] = Path(),
 ) -> None:

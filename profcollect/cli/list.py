@@ -3,7 +3,6 @@
 import typer
 
 from profcollect.cli.options import RESULTS, Results
-from profcollect.parsers.errors import ProfcollectError
 
 
 def list_runs(results: Results = RESULTS) -> None:
@@ -12,20 +11,17 @@ def list_runs(results: Results = RESULTS) -> None:
     \b
       profcollect list --results results
     """
-    from profcollect.analysis.run import load
-    from profcollect.cli.text import columns, tally
+    from profcollect.cli.text import columns, stored_tally
     from profcollect.results import find
     from profcollect.results.ownership import running_pid
 
     rows = []
     for found in find.list_runs(results):
         folder = found.folder
-        try:
-            cases = tally(load(folder.path).data)
-        except ProfcollectError as error:
-            cases = f"unreadable: {error}"
         running = ", running" if running_pid(folder) else ""
-        rows.append([f"{folder.path.parent.name}/{folder.id}", found.label or "", cases + running])
+        rows.append(
+            [f"{folder.path.parent.name}/{folder.id}", found.label or "", stored_tally(folder.path) + running]
+        )
     if rows:
         print(columns([["run", "label", "cases"], *rows]))
     else:

@@ -33,7 +33,7 @@ def purge(
       profcollect purge --keep 3
       profcollect purge hip-suite --older-than 30 --yes
     """
-    from profcollect.cli.text import columns
+    from profcollect.cli.text import columns, stored_tally
     from profcollect.reports.text import counted
     from profcollect.results.purge import choose, delete, size_of
 
@@ -47,7 +47,11 @@ def purge(
     if not doomed:
         typer.echo(f"No run to delete in {results}.", err=True)
         return
-    print(columns([[one.name, one.run.label or "", f"{size:,.1f} MB"] for one, size in doomed]), flush=True)
+    rows = [
+        [one.name, one.run.label or "", f"{size:,.1f} MB", stored_tally(one.run.folder.path)]
+        for one, size in doomed
+    ]
+    print(columns(rows), flush=True)
     amount = f"{counted(len(doomed), 'run')}, {sum(size for _, size in doomed):,.1f} MB"
     if yes:
         for candidate, _ in doomed:

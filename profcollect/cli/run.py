@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from profcollect.cli.completion import profiler_names, spec_names
 from profcollect.cli.options import INTERRUPTED, RESULTS, Label, Results
 from profcollect.parsers.errors import ProfcollectError
 
@@ -21,7 +22,9 @@ def run(
     spec: Annotated[
         str,
         typer.Argument(
-            metavar="SPEC", help="Looked for as given, in ./targets, then among the bundled studies."
+            metavar="SPEC",
+            help="Looked for as given, in ./targets, then among the bundled studies.",
+            autocompletion=spec_names,
         ),
     ],
     results: Results = RESULTS,
@@ -39,7 +42,12 @@ def run(
     ] = None,
     profiler: Annotated[
         list[str] | None,
-        typer.Option("--profiler", metavar="P", help="Use these in place of the spec's; also auto or none."),
+        typer.Option(
+            "--profiler",
+            metavar="P",
+            help="Use these in place of the spec's; also auto or none.",
+            autocompletion=profiler_names,
+        ),
     ] = None,
     repeats: Annotated[
         int | None, typer.Option("--repeats", metavar="N", min=1, help="Timed processes per case.")
@@ -107,9 +115,8 @@ def run(
                 print(*executor.describe(sweep.study, results), sep="\n")
                 return
             if resume and not sweep.resumed:
-                display.warn(
-                    f"no run of {sweep.study.spec.name} in {results} to resume, so this is a new one"
-                )
+                labelled = f" labelled '{label}'" if label else ""
+                display.warn(f"{results} has no run of {file.name}{labelled} to resume, so this is a new one")
             measured, finished = sweep.measure(display)
     except KeyboardInterrupt:
         advice = " What finished is kept; run again with --resume to go on." if display.folder else ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
@@ -37,6 +37,7 @@ def show(
 
     from profcollect.analysis.run import load
     from profcollect.cli.text import columns
+    from profcollect.reports.data import Status
     from profcollect.spec.selection import known_values, read_only
     from profcollect.spec.values import show_case
 
@@ -48,14 +49,18 @@ def show(
     run = load(runs[0] if runs else None, results=results)
     data = run.data
     described = [{_STATUS: case.status, **case.params, "target": case.target} for case in data.cases]
-    wanted = read_only([*pairs, *(only or ())], known_values(described), flag="show")
+    known = known_values([*described, *({_STATUS: status} for status in get_args(Status))])
+    wanted = read_only([*pairs, *(only or ())], known, flag="show")
     cases = [
         case
         for case, values in zip(data.cases, described, strict=True)
         if wanted.keeps(values) and case.id in (ids or [case.id])
     ]
     if not cases:
-        raise ProfcollectError(f"no measured case of {run.folder} matches")
+        if ids or wanted.wanted.keys() != {_STATUS}:
+            raise ProfcollectError(f"no measured case of {run.folder} matches")
+        typer.echo(f"no case of {run.folder} has that status", err=True)
+        return
     if len(cases) == 1:
         print(*_lines(cases[0], data, run.folder), sep="\n")
         return

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from profcollect.cli.options import RESULTS
+from profcollect.parsers.errors import ProfcollectError
 from profcollect.reports import axes
 from profcollect.reports.data import RunData, Status
 from profcollect.reports.doubts import doubt_lines
@@ -36,6 +37,16 @@ def tally(data: RunData) -> str:
     return ", ".join(parts + [f"{data.pending:,} not measured"] * bool(data.pending))
 
 
+def stored_tally(folder: Path) -> str:
+    from profcollect.analysis.run import load
+
+    try:
+        run = load(folder)
+        return tally(run.data) + ", only validated" * run.manifest.options.validate_only
+    except ProfcollectError as error:
+        return f"unreadable: {error}"
+
+
 def qa_tally(data: RunData) -> list[str]:
     """Statuses by target and by the first named axis, then what was declined apart from what went wrong."""
     tried = [case for case in data.cases if case.status != "skipped"]
@@ -50,19 +61,26 @@ def qa_tally(data: RunData) -> list[str]:
         counts = Counter(case.status for case in cases)
         labels = ("" if value is None else format_value(value) for value in place)
         rows.append([*labels, *(f"{counts[status]:,}" for status in shown)])
-    lines = ["", columns(rows), ""]
-    for status in reversed(shown[1:]):
-        causes = by_cause(tried, status)
-        lines += [f"{_QA_WORDS[status].capitalize()}:"] * bool(causes)
+    checked = [case.status for case in tried if case.status != "unsupported"]
+    passed = f"QA: {checked.count('ok'):,} of {counted(len(checked), 'supported case')} passed"
+    return ["", columns(rows), "", *_causes(data), passed]
+
+
+def _causes(data: RunData) -> list[str]:
+    """Why cases did not end ok: what was declined, then what went wrong."""
+    lines: list[str] = []
+    tried = [case for case in data.cases if case.status != "skipped"]
+    for status in ("unsupported", "timeout", "failed", "invalid"):
+        if not (causes := by_cause(tried, status)):
+            continue
+        lines.append(f"{_QA_WORDS[status].capitalize()}:")
+        varying = axes.varying(tried, axes.all_axes(data))
         for cause, cases in causes[:MAX_CAUSES]:
             others = f" and {len(cases) - 1:,} more" * (len(cases) > 1)
-            lines.append(
-                f"  {axes.case_name(cases[0], axes.varying(tried, axes.all_axes(data)))}{others}: {cause}"
-            )
+            lines.append(f"  {axes.case_name(cases[0], varying)}{others}: {cause}")
         if rest := causes[MAX_CAUSES:]:
             lines.append(f"  and {counted(sum(len(cases) for _, cases in rest), 'other case')}")
-    checked = [case.status for case in tried if case.status != "unsupported"]
-    return [*lines, f"QA: {checked.count('ok'):,} of {counted(len(checked), 'supported case')} passed"]
+    return lines
 
 
 def conclusion(data: RunData, results: Path | None) -> list[str]:
@@ -77,11 +95,13 @@ def conclusion(data: RunData, results: Path | None) -> list[str]:
     if len(warnings) > _WARNINGS_SHOWN:
         lines.append(f"warning: {len(warnings) - _WARNINGS_SHOWN} more; the report has them all")
     lines += [f"warning: {text}" for text in doubt_lines(data)]
-    if results is None:
-        lines += qa_tally(data)
+    lines += qa_tally(data) if results is None else _causes(data)
     lines.append(f"{counted(len(data.cases) + data.pending, 'case')}: {tally(data)}")
     if not any(case.status == "ok" for case in data.cases):
-        lines.append("Nothing was measured.")
+        has_figures = any(case.metrics for case in data.cases)
+        lines.append(
+            "`profcollect show` has the figures that were kept." if has_figures else "Nothing was measured."
+        )
     elif results:
         where = "" if results == RESULTS else f" --results {shlex.quote(str(results))}"
         lines.append(f"Next: profcollect report --summary{where}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.entries import Device
-from profcollect.spec.values import Value
+from profcollect.spec.values import UNUSABLE_CHARACTER, Value
 from profcollect.tools import NoAnswer, ask
 
 FORMAT_VERSION = 1
@@ -22,6 +22,10 @@ class Options:
     profilers: list[str] = field(default_factory=list)
     repeats: int | None = None
     validate_only: bool = False
+
+    @property
+    def names_set(self) -> frozenset[str]:
+        return frozenset(pair.partition("=")[0].strip() for pair in self.set)
 
 
 @dataclass
@@ -55,8 +59,15 @@ class Manifest:
 
 
 def check_label(label: str | None) -> None:
-    if label is not None and not (label.strip() and label.isprintable()):
+    if label is not None and not (isinstance(label, str) and label.strip() and label.isprintable()):
         raise ProfcollectError("a label must be one line of text")
+
+
+def check_storable(*names: object) -> None:
+    """A path or an argument may be any bytes, and a run is stored as UTF-8."""
+    for text in map(str, names):
+        if UNUSABLE_CHARACTER.search(text):
+            raise ProfcollectError(f"{text!a} is not UTF-8 text, so a run cannot store it")
 
 
 def cpu_name() -> str:

@@ -10,10 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic_core import PydanticSerializationError
+
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.folder import RunFolder
 
-_OWNER = "owner.json"
+_OWNER, _ENDED = "owner.json", "ended.json"
 _START_SLACK_SECONDS = 2  # a process's recorded start is no more exact
 
 
@@ -31,8 +33,18 @@ def owner_file(folder: RunFolder) -> Path:
 
 
 def owner_of(folder: RunFolder) -> Owner | None:
+    return _read(owner_file(folder))
+
+
+def started_in(folder: RunFolder) -> str | None:
+    """Where the run was when its last attempt started."""
+    owner = owner_of(folder) or _read(owner_file(folder).with_name(_ENDED))
+    return owner.folder if owner else None
+
+
+def _read(file: Path) -> Owner | None:
     try:
-        record = json.loads(owner_file(folder).read_bytes())
+        record = json.loads(file.read_bytes())
         return Owner(str(record["host"]), int(record["pid"]), float(record["since"]), str(record["folder"]))
     except (OSError, ValueError, KeyError, TypeError):
         return None
@@ -74,7 +86,7 @@ def claim(folder: RunFolder) -> int:
 
 def release(folder: RunFolder, attempt: int) -> None:
     with suppress(OSError):  # left in place, it names a process that has ended
-        (folder.attempt(attempt) / _OWNER).rename(folder.attempt(attempt) / "ended.json")
+        (folder.attempt(attempt) / _OWNER).rename(folder.attempt(attempt) / _ENDED)
 
 
 @contextmanager
@@ -91,6 +103,8 @@ def writing(results: Path, name: str, resumed: RunFolder | None = None) -> Itera
             advice = ". What was measured is kept; --resume goes on from there"
         place = error.filename or (folder.path if folder else results)
         raise ProfcollectError(f"cannot write to {place}: {error.strerror}{advice}") from None
+    except PydanticSerializationError:
+        raise ProfcollectError("a file that the run reads or makes has a name that is not UTF-8") from None
     finally:
         if folder and not (resumed or folder.exists()):
             shutil.rmtree(folder.path, ignore_errors=True)

@@ -1,5 +1,6 @@
 """Starting or resuming a run: its folder, its manifest, and the executor that measures it."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from profcollect.parsers.errors import ProfcollectError
+from profcollect.reports.text import counted
 from profcollect.results.find import list_runs
 from profcollect.results.folder import RunFolder, now
 from profcollect.results.journal import RunState
@@ -18,12 +20,13 @@ from profcollect.results.manifest import (
     describe_machine,
     git_commit,
 )
-from profcollect.results.ownership import writing
+from profcollect.results.ownership import started_in, writing
 from profcollect.runner.observer import Observer
 from profcollect.runner.study import Study
 from profcollect.spec.fields import names_in
 from profcollect.spec.load import Spec
 from profcollect.spec.scope import DEVICE_FACTS
+from profcollect.spec.values import show_case
 from profcollect.version import __version__
 
 
@@ -73,21 +76,46 @@ class Executor(Protocol):
         """Save the attempt and measure it, keeping its state up to date. False if work was left undone."""
 
 
-def run_to_resume(results: Path, name: str, label: str | None) -> RunFolder | None:
+def run_to_resume(results: Path, spec: Spec, label: str | None) -> RunFolder | None:
     """The newest run of this spec, or the newest with this label."""
-    runs = [run for run in list_runs(results / name, "*") if not run.imported and label in (None, run.label)]
-    return runs[-1].folder if runs else None
+    for run in reversed(list_runs(results / spec.name, "*")):
+        if not run.imported and label in (None, run.label) and not _is_namesakes(run.folder, spec):
+            return run.folder
+    return None
+
+
+def _is_namesakes(folder: RunFolder, spec: Spec) -> bool:
+    """Whether it is the run of another spec of this name, as against one that was edited, moved or copied."""
+    manifest = folder.manifest()
+    origin = Path(manifest.spec_file)
+    if manifest.spec == spec.text or not os.path.isfile(origin) or origin.parent.samefile(spec.folder):  # noqa: PTH113
+        return False
+    return started_in(folder) == str(folder.path.resolve())
+
+
+def cases_left_out(study: Study, folder: RunFolder, earlier: Manifest) -> list[str]:
+    """A warning, if a resume's grid no longer has cases that the run has."""
+    try:
+        planned = {case.id for case in study.every}
+        gone = [case for case in folder.plan(earlier.attempt) if case.id not in planned]
+    except ProfcollectError:  # the resume writes the plan anew
+        return []
+    if not gone:
+        return []
+    return [
+        f"the run no longer lists {counted(len(gone), 'case')}, "
+        f"such as {show_case(gone[0].target, gone[0].params)}; "
+        "what was measured stays stored, and returns on a resume whose grid has them"
+    ]
 
 
 def continued(options: Options, earlier: Options, spec: Spec) -> Options:
     """A resume measures the same study unless told otherwise. `--only` is a choice for one start."""
     kept = {pair.partition("=")[0].strip(): pair for pair in earlier.set}
-    for pair in options.set:
-        kept.pop(pair.partition("=")[0].strip(), None)
     usable = {*DEVICE_FACTS}.union(*({*t.axes, *t.let, *names_in(t)} for t in spec.targets.values()))
     return replace(
         options,
-        set=[pair for name, pair in kept.items() if name in usable] + options.set,
+        set=[pair for name, pair in kept.items() if name in usable - options.names_set] + options.set,
         profilers=options.profilers or earlier.profilers,
         repeats=options.repeats or earlier.repeats,
     )

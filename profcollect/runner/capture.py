@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from profcollect.runner.output import Watch
-from profcollect.spec.outputs import Capture
+from profcollect.spec.outputs import NANOSECONDS, Capture
 
 MAX_MATCHES = 10_000_000
 _LARGEST = 1e100  # far above any real figure, and safe to square
@@ -23,6 +23,14 @@ _GROUPED = re.compile(r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})")
 _DOTTED = re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+")
 _CONTINUED = re.compile(r"([,:'\u2019]\d+)+(\.\d+)?|[dD][-+]\d+")
 _PRECEDED = re.compile(r"(?<![\w.])(\d+[,:'\u2019])+$|(?<![\w.])\d+\.\d*[dD][-+]?$")
+_SPELLINGS = NANOSECONDS | {
+    f"{prefix}{word}{plural}": NANOSECONDS[f"{short}s"]
+    for short, long in (("n", "nano"), ("u", "micro"), ("m", "milli"), ("", ""))
+    for prefix, word in ((short, "sec"), (long, "second"))
+    for plural in ("", "s")
+}
+_UNIT = re.compile(rf"( ?)({'|'.join(_SPELLINGS)})(?![\w/=:])")
+_MINUTES_AFTER, _MINUTES_BEFORE = re.compile(r"[hm]\d"), re.compile(r"(?<![\w.])0*[1-9]\d*[hm]$")
 _JSON_LINE = re.compile(r"^[ \t]*(\{.*\})[ \t]*$", re.MULTILINE)
 _TAKE: dict[str, Callable[[Sequence[float]], float]] = {
     "first": lambda values: values[0],
@@ -50,11 +58,11 @@ def read_number(text: str, unit: str | None = None) -> float:
     raise ValueError(f"'{text[:60]}' is not a number")
 
 
-def _whole_number(match: re.Match[str]) -> str:
-    r"""The group, widened where it is a part of a number: `([\d.]+)` must not take 9.5 from 9.5e-05."""
+def _whole_number(match: re.Match[str]) -> tuple[int, int]:
+    r"""The group's span, widened to the whole number: `([\d.]+)` must not take 9.5 from 9.5e-05."""
     text, (start, end) = match.string, match.span(1)
     if not re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d*)?", match[1]):
-        return match[1]
+        return start, end
     for number in _NUMBER_IN_TEXT.finditer(text, max(start - 40, 0), end + 40):
         if number.start() <= start and end <= number.end():
             # A dash that the regex spells out is the user's punctuation, and no sign.
@@ -69,7 +77,7 @@ def _whole_number(match: re.Match[str]) -> str:
         end = end if is_next_cell else after.end()
     if start <= match.start() and (before := _PRECEDED.search(text[max(start - 40, 0) : start])):
         start -= len(before[0])
-    return text[start:end]
+    return start, end
 
 
 class _Found:
@@ -77,6 +85,7 @@ class _Found:
         self.capture = capture
         self.values = array("d")
         self.fault: str | None = None
+        self.doubt: str | None = None
 
     def add(self, text: str) -> None:
         try:
@@ -88,7 +97,24 @@ class _Found:
 
     def on_match(self, match: re.Match[str]) -> None:
         if match[1] is not None:
-            self.add(_whole_number(match))
+            start, end = _whole_number(match)
+            self.add(match.string[start:end])
+            if self.capture.unit in NANOSECONDS:
+                self._check_unit(match.string, start, end)
+
+    def _check_unit(self, text: str, start: int, end: int) -> None:
+        """A program may choose its unit by the size of the time, unnoticed by a regex for digits."""
+        printed = _UNIT.match(text, end)
+        if _MINUTES_AFTER.match(text, end) or _MINUTES_BEFORE.search(text[max(start - 20, 0) : start]):
+            self.fault = (
+                self.fault or f"{text[start:end]} is part of a time with minutes; print it in one unit"
+            )
+        elif printed and _SPELLINGS[printed[2]] != self.capture.scale:
+            cause = f"'{text[start : printed.end()]}' is printed, and `unit` is {self.capture.unit}"
+            if printed[1]:  # after a space, it may be the label of the next figure
+                self.doubt = self.doubt or cause
+            else:
+                self.fault = self.fault or cause
 
     def on_json(self, line: Any) -> None:
         key = self.capture.key or ""
@@ -137,6 +163,8 @@ class Captured:
             raise ValueError(
                 f"the program printed {next(value for value in values if not math.isfinite(value))}"
             )
+        if found.doubt:
+            warnings.append(f"the capture of {name}: {re.sub(_DIGITS, '...', found.doubt)}")
         source = f"the program's output, by {describe(capture)}"
         if len(values) > 1:
             source += f" ({capture.take or 'median'} of {len(values)})"

@@ -90,9 +90,15 @@ class Local:
                 Worker(bench, locks, validate_only=validate_only, default_gpu=gpu.selector if gpu else None)
             )
             workers[-1].measure(rest)
-            if study.options.only and any(worker.superseded for worker in workers):
-                text = "cases had changed and were measured again, but those outside --only were not checked"
-                bench.warn(text)
+            if any(worker.superseded for worker in workers):
+                if validate_only:
+                    bench.warn(
+                        "cases had changed, so their times no longer count; --resume measures them again"
+                    )
+                if study.options.only:
+                    bench.warn(
+                        "cases had changed and were measured again, but those outside --only were not checked"
+                    )
         return True
 
     def _can_be_pinned(self, planned: PlannedCase) -> bool:

@@ -139,9 +139,9 @@ class TargetChecks:
             if name in ("wall_ns", "speedup", "baseline_duration_ns"):
                 self.report("capture", f"profcollect measures '{name}' itself; choose another name", name)
             elif unit == "ns" and quantity.unit not in NANOSECONDS:
-                self.report(
-                    "capture", f"{place} needs the `unit` that it is printed in: ns, us, ms or s", place
-                )
+                given = f", not '{quantity.unit}'" if quantity.unit else ""
+                message = f"{place} needs the `unit` that it is printed in: ns, us, ms or s{given}"
+                self.report("capture", message, place)
             elif unit not in (None, "ns") and quantity.unit not in (None, unit):
                 self.report("capture", f"'{name}' is in {unit or 'no unit'}; choose another name", name)
             elif name.endswith(("_us", "_ms", "_s")) and quantity.scale != 1:

@@ -25,6 +25,7 @@ class Sourced:
 
     line: int
     typed: str
+    is_quoted = False
 
 
 class _Text(Sourced, str): ...
@@ -171,4 +172,6 @@ def _scalar(node: ScalarNode) -> Any:
         return value
     sourced: Sourced = {str: _Text, int: _Int, float: _Float}[type(value)](value)
     sourced.line, sourced.typed = _line(node), node.value
+    if node.style:
+        sourced.is_quoted = True
     return sourced

@@ -18,6 +18,7 @@ from profcollect.spec.fields import (
     Text,
     Texts,
     doc,
+    names_in,
     one_or_more,
     shorthand,
 )
@@ -160,6 +161,14 @@ class Target(Model):
     @property
     def in_harness(self) -> bool:
         return self.kernel is not None or self.function is not None
+
+    @property
+    def program_names(self) -> frozenset[str]:
+        """The names read by the keys that say what to run and how to read it."""
+        parts: list[object] = [self.command, self.build, self.env, self.cwd, self.inputs, self.validation]
+        return names_in(
+            [*parts, self.iterations, self.capture, self.kernel, self.kernel and self.kernel.formulas]
+        )
 
     def over(self, top: "Target") -> "Target":
         """These keys over the top-level ones: `env`, `let` and axes merge by name, the rest replace."""

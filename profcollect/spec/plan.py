@@ -12,7 +12,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from profcollect.spec import grid
-from profcollect.spec.fields import names_in
 from profcollect.spec.load import Spec
 from profcollect.spec.model import Target
 from profcollect.spec.problems import LineError
@@ -104,9 +103,7 @@ def _names_read(target: Target, folder: Path) -> frozenset[str] | None:
     taken = _arguments(code, folder) if isinstance(code, str) else frozenset()
     if taken is None:
         return None
-    program: list[object] = [target.command, target.build, target.env, target.cwd, target.inputs]
-    program += [target.validation, target.iterations, target.capture, kernel, kernel and kernel.formulas]
-    return names_in(program) | taken
+    return target.program_names | taken
 
 
 def _deciding_names(target: Target, direct: frozenset[str]) -> list[str] | None:

@@ -53,6 +53,8 @@ def plain(value: object) -> Value:
         return str(value)
     if isinstance(value, float) and math.isfinite(value):
         return int(value) if value.is_integer() and abs(value) <= _LARGEST_EXACT_FLOAT else float(value)
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):  # one of NumPy's scalars
+        return plain(value.item())
     raise ValueError(f"expected a number, text, true or false, not {str(value)[:60]}")
 
 

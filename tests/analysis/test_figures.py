@@ -118,3 +118,37 @@ def test_a_let_must_agree_with_the_baselines_axis(run):
         targets: {x: {grid: {n: [10, 30]}}, y: {let: {n: 20}}, z: {let: {n: 30}}}
     """).cases
     assert [case.metrics.get("speedup") for case in cases[2:]] == [None, 1]
+
+
+EDITABLE = """
+    command: echo T {t}
+    grid: {n: [1000000]}
+    let: {t: 1, width: 4, size: width * n}
+    capture: {duration: {regex: 'T (\\S+)', unit: ms}}
+    work: {bytes: size * t}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rate", "ignored"),
+    [
+        ("width: 4", "width: 8", 8, None),
+        ("t: 1", "t: 2", 4, "`let.t`"),
+        ("unit: ms", "unit: us", 4, "`capture`"),
+    ],
+)
+def test_an_edit_on_reading_is_applied_or_named(run, project, old, new, rate, ignored):
+    edited = project.write("edited.yaml", EDITABLE.replace(old, new))
+    data = profcollect.load(run(EDITABLE).folder, spec=edited).data
+    assert data.cases[0].metrics["bandwidth_gbs"] == rate
+    assert [warning.partition(",")[0] for warning in data.warnings] == (
+        [f"edited.yaml differs from the run in {ignored}"] if ignored else []
+    )
+
+
+def test_what_was_set_for_the_run_outranks_an_edited_let(project):
+    folder = profcollect.run(
+        project.write("a.yaml", EDITABLE), results=project.folder, set={"width": 2}
+    ).folder
+    edited = project.write("edited.yaml", EDITABLE.replace("width: 4", "width: 8").replace("* n", "* n * 3"))
+    assert profcollect.load(folder, spec=edited).cases[0].metrics["bandwidth_gbs"] == 6

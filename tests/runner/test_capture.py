@@ -59,6 +59,38 @@ def test_a_doubtful_number_is_refused(regex, text):
         capture([text.encode()], regex=regex, unit="ms")
 
 
+@pytest.mark.parametrize(
+    ("regex", "text", "cause"),
+    [
+        (r"T ([\d.]+)", "T 5us", "'5us' is printed, and `unit` is s"),
+        (r"T ([\d.]+)", "T 1m2.5s", "part of a time with minutes"),
+        (r"([\d.]+)s", "real 1m2.5s", "part of a time with minutes"),
+    ],
+)
+def test_a_time_printed_in_another_unit_is_refused(regex, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        capture([text.encode()], regex=regex, unit="s")
+
+
+@pytest.mark.parametrize("text", ["T 2.5s", "T 2.5 seconds", "T 0m2.5s", "T 2.5 ms/iter=3", "T 2.5 steps"])
+def test_a_unit_that_agrees_is_let_be(measure, text):
+    (case,) = measure(f"command: echo {text}\ncapture: {{duration: {{regex: '[ m]([\\d.]{{3}})', unit: s}}}}")
+    assert (case.metrics["duration_ns"], case.warnings) == (2.5e9, [])
+
+
+def test_another_unit_after_a_space_gets_a_warning(measure):
+    (case,) = measure("command: echo T 5 usec\ncapture: {duration: {regex: 'T (\\S+)', unit: ms}}")
+    assert case.warnings == ["the capture of duration_ns: '... usec' is printed, and `unit` is ms"]
+
+
+def test_a_row_without_its_time_gets_a_warning(measure):
+    cases = measure("""
+        command: printf 'n,t,e\\n1,2,0\\n2,N/A,0\\n'
+        capture: {rows: {params: {n: n}, metrics: {duration: {column: t, unit: ms}, error: e}}}
+    """)
+    assert [case.warnings for case in cases] == [[], ["its row has no time"]]
+
+
 def test_matches_are_neither_cut_nor_repeated_across_a_long_output():
     text = b"".join(b"%s T %d\n" % (b"\xff" * 991, n) for n in range(20_000))
     chunks = [text[start : start + 65_536] for start in range(0, len(text), 65_536)]

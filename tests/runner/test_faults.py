@@ -149,3 +149,18 @@ def test_reading_a_run_executes_nothing_in_it(project, logger):
     ):
         project.cli(*command)
     assert logger() == []
+
+
+def test_a_name_that_is_not_utf8_is_refused(project):
+    odd = os.fsdecode(b"caf\xe9")
+    project.write(f"{odd}/spec.yaml", "command: echo {n}")
+    project.write("spec.yaml", "command: echo {n}")
+    for arguments in (
+        [f"{odd}/spec.yaml"],
+        ["spec.yaml", "--set", f"n={odd}"],
+        ["spec.yaml", "--results", odd],
+    ):
+        assert "caf\\udce9" in project.cli("run", *arguments, status=2).stderr
+    assert "caf\\udce9" in project.cli("import", odd, status=2).stderr
+    project.write("make", '#!/bin/sh\ntouch "$1/$(printf "\\351")"')
+    assert "not UTF-8" in project.run("build: ./make {build_dir}\ncommand: echo", status=2).stderr

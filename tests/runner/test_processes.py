@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import resource
 import signal
 import subprocess
@@ -113,6 +114,42 @@ def test_a_flood_where_rows_are_expected_fails_the_case_without_filling_the_disk
     assert sum(path.stat().st_size for path in project.folder.rglob("*")) < 70_000_000
 
 
+def screen_of(project, *arguments):
+    """What a terminal gets."""
+    ours, theirs = pty.openpty()
+    project.env |= {"TERM": "xterm-256color", "COLUMNS": "80"}
+    process = project.start(*arguments, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    screen = b""
+    with pytest.raises(OSError, match="Input/output"):
+        while chunk := os.read(ours, 4096):
+            screen += chunk
+    process.communicate()
+    return screen.decode()
+
+
+def test_no_color_takes_the_colours_out(project, monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    project.write("spec.yaml", "command: sleep 0.{n}\ngrid: {n: [1, 2]}\ntiming: wall\nrepeats: 3")
+    colour = re.compile(r"\x1b\[([0-9]+;)*[349][0-8](;[0-9]+)*m")
+    assert colour.search(screen_of(project, "run", "spec.yaml"))
+    project.env["NO_COLOR"] = "1"
+    for command in (["run", "spec.yaml"], ["report", "--summary"], ["compare", "spec", "spec"], ["--help"]):
+        assert not colour.search(screen_of(project, *command))
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("#!/bin/sh\r\ntrue\r\n", "save it with Unix line endings"),
+        ("#!/no/sh -e\n", "its #! line names /no/sh"),
+    ],
+)
+def test_a_script_whose_interpreter_is_missing_is_explained(project, measure, text, hint):
+    project.write("script", "#!").write_bytes(text.encode())
+    assert measure("command: ./script")[0].cause.endswith(hint)
+
+
 def test_a_terminal_gets_a_bar_with_the_time_left_and_a_pipe_plain_lines(project):
     plain = project.run("command: sleep 0.4\ngrid: {n: ['[red]']}\nrepeats: 4")
     assert (plain.stdout, "\x1b" in plain.stderr, "[1/4] time: spec n=[red]" in plain.stderr) == (
@@ -120,16 +157,8 @@ def test_a_terminal_gets_a_bar_with_the_time_left_and_a_pipe_plain_lines(project
         False,
         True,
     )
-    ours, theirs = pty.openpty()
-    project.env |= {"TERM": "xterm", "COLUMNS": "80"}
-    process = project.start("run", "spec.yaml", stderr=theirs)
-    os.close(theirs)
-    screen = b""
-    with pytest.raises(OSError, match="Input/output"):
-        while chunk := os.read(ours, 4096):
-            screen += chunk
-    process.communicate()
-    assert all(part in screen.decode() for part in ("━", "left", "n=[red]"))
+    screen = screen_of(project, "run", "spec.yaml")
+    assert all(part in screen for part in ("━", "left", "n=[red]"))
 
 
 def test_a_closed_stderr_does_not_end_a_sweep(project):

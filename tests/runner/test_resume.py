@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import shutil
 import time
@@ -55,6 +56,64 @@ class TestAfterAWholeRun:
         project.folder = project.folder.rename(moved)
         assert [case.status for case in measure(resume=True)] == ["ok", "ok"]
         assert logger() == []
+
+    @pytest.mark.parametrize(("model", "calls"), [(None, []), ("Another CPU", EVERYTHING)])
+    def test_a_copy_from_another_machine_opens_and_resumes(
+        self, project, measure, logger, monkeypatch, model, calls
+    ):
+        """It was copied in mid-run, by a process whose id is in use here, from paths that are not."""
+        (folder,) = project.folder.glob("results/*/*")
+        (folder / "attempts/0001/ended.json").unlink()
+        owner = {"host": "elsewhere", "pid": os.getpid(), "since": time.time(), "folder": str(folder)}
+        (folder / "attempts/0001/owner.json").write_text(json.dumps(owner))
+        for file in (folder / "manifest.json", *journals(project)):
+            file.write_text(file.read_text().replace(str(project.folder), "/gone"))
+        assert "2 ok" in project.cli("report", "--summary").stdout
+        if model:
+            monkeypatch.setattr("profcollect.kernels.devices.cpu_name", lambda: model)
+        assert [len(case.samples["wall_ns"]) for case in measure(resume=True)] == [2, 2]
+        assert logger() == calls
+
+    def test_cases_that_leave_the_grid_are_named_and_can_return(self, project, measure, logger):
+        measure(resume=True, set={"n": 2})
+        assert project.load().warnings[0].startswith("the run no longer lists 1 case, such as spec n=1;")
+        assert (len(measure(resume=True, set={"n": [1, 2]})), logger(), project.load().warnings) == (
+            2,
+            [],
+            [],
+        )
+
+    def test_validating_a_changed_program_says_that_its_times_are_gone(self, project, measure):
+        project.write("data.txt", "b")
+        measure(resume=True, validate_only=True)
+        assert "their times no longer count" in project.load().warnings[0]
+        assert "2 ok, only validated" in project.cli("list").stdout
+
+    def test_another_spec_of_the_same_name_does_not_take_the_run_over(self, project):
+        project.write("other/spec.yaml", "command: 'true'")
+        assert "so this is a new one" in project.cli("run", "other/spec.yaml", "--resume").stderr
+        assert [line.split()[1:] for line in project.cli("list").stdout.splitlines()[1:]] == [
+            ["2", "ok"],
+            ["1", "ok"],
+        ]
+        project.write("spec.yaml", SPEC + "timeout: 9")
+        project.run(None, "--resume")
+        assert len(list(project.folder.glob("results/spec/*"))) == 2
+
+    def test_a_copied_and_edited_project_resumes_its_own_copy(self, project, measure, logger):
+        project.folder = shutil.copytree(
+            project.folder, project.folder.with_name(f"{project.folder.name} copy")
+        )
+        assert (len(measure(SPEC + "timeout: 9", resume=True)), project.lines("calls.log")) == (2, [])
+
+    def test_resumes_started_together_count_no_sample_twice(self, project, measure, logger):
+        racing = [project.start("run", "spec.yaml", "--resume", "--repeats", "20") for _ in range(4)]
+        for process in racing:
+            errors = process.communicate()[1]
+            assert process.returncode == 0 or "being measured by" in errors or "has just resumed" in errors, (
+                errors
+            )
+        assert ([len(case.samples["wall_ns"]) for case in project.cases()], len(logger())) == ([20, 20], 36)
 
     def test_a_torn_last_line_loses_one_sample(self, project, measure, logger):
         (journal,) = journals(project)

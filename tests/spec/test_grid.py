@@ -136,3 +136,18 @@ def test_set_keeps_a_zipped_parameter_with_its_partner(params):
 )
 def test_a_mistyped_selection_is_an_error(errors, options, message):
     assert errors(GRID.replace(" {cuda_cc}", ""), **options) == [message]
+
+
+@pytest.mark.parametrize(
+    ("let", "given", "argument"),
+    [
+        ("n", "2**10", "1024"),
+        ("n", "4 * n", "12"),
+        ("n", "auto", "auto"),
+        ("n", "'2*3'", "2*3"),
+        ("\"'a'\"", "2*3", "2*3"),
+    ],
+)
+def test_set_takes_a_formula_only_in_place_of_a_number(commands, let, given, argument):
+    spec = f"command: echo {{size}}\ngrid: {{n: [3]}}\nlet: {{size: {let}}}"
+    assert commands(spec, set=[f"size={given}"]) == [["echo", argument]]

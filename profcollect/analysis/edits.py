@@ -1,0 +1,86 @@
+"""Reading a stored run through an edited spec: which edits apply, and which need measuring again."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from profcollect.parsers.errors import ProfcollectError
+from profcollect.results.manifest import Manifest
+from profcollect.spec.load import Spec, parse_spec
+from profcollect.spec.model import Target
+from profcollect.spec.scope import names_behind
+
+_APPLIED = ("work", "metrics", "baseline", "peaks")
+# Editing these would change the figures, had they been measured that way.
+_MEASURED = (
+    *("command", "kernel", "function", "build", "env"),
+    *("capture", "validate", "timing", "kernels", "iterations"),
+)
+
+
+@dataclass
+class Edits:
+    targets: dict[str, Target] = field(default_factory=dict)
+    """Each stored target as it was measured, with the edited formulas."""
+    lets: dict[str, set[str]] = field(default_factory=dict)
+    """For each target, the `let` values to work out anew."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def apply_edits(manifest: Manifest, spec: Spec) -> Edits:
+    stored = spec if spec.text == manifest.spec else parse_spec(manifest.spec, Path(manifest.spec_file))
+    edits, ignored = Edits(), []
+    for name in manifest.targets:
+        target = _target(stored, name)
+        if manifest.imported:  # the files are all there is, whatever the spec would have run
+            target = target.model_copy(update={"timing": "auto", "function": None})
+        edits.lets[name] = set()
+        if spec is not stored:
+            edited = _target(spec, name)
+            applied = (*_APPLIED, "iterations") if manifest.imported else _APPLIED
+            ignored += [
+                f"`{key}`"
+                for key in (("kernels",) if manifest.imported else _MEASURED)
+                if _written(spec, name, key) not in (None, _written(stored, name, key))
+            ]
+            changed = {
+                key: formula
+                for key, formula in edited.let.items()
+                if key not in manifest.options.names_set
+                and (key not in target.let or target.let[key].text != formula.text)
+            }
+            fixed = set() if manifest.imported else _given_to_program(target)
+            ignored += [f"`let.{key}`" for key in changed if key in fixed]
+            changed = {key: formula for key, formula in changed.items() if key not in fixed}
+            let = target.let | changed
+            edits.lets[name] = {key for key in let if not names_behind([key], let).isdisjoint(changed)}
+            edits.lets[name] -= manifest.options.names_set
+            target = target.model_copy(update={key: getattr(edited, key) for key in applied} | {"let": let})
+        edits.targets[name] = target
+    if ignored:
+        remedy = "import the files again" if manifest.imported else "`profcollect run --resume` applies that"
+        edits.warnings.append(
+            f"{spec.file.name} differs from the run in {', '.join(dict.fromkeys(ignored))}, "
+            f"and the figures stay as they were measured; {remedy}"
+        )
+    return edits
+
+
+def _target(spec: Spec, name: str) -> Target:
+    if name in spec.targets:
+        return spec.targets[name]
+    if "targets" not in spec.document.data:
+        return next(iter(spec.targets.values()))
+    raise ProfcollectError(f"{spec.file} has no target '{name}', which the run has")
+
+
+def _written(spec: Spec, target: str, key: str) -> Any:
+    data = spec.document.data
+    return ((data.get("targets") or {}).get(target) or {}).get(key, data.get(key))
+
+
+def _given_to_program(target: Target) -> set[str]:
+    """The `let` values that had a part in measuring. Python code may have read any."""
+    if target.function or (target.kernel and isinstance(target.kernel.reference, str)):
+        return set(target.let)
+    return names_behind(target.program_names, target.let) & target.let.keys()
