@@ -25,6 +25,7 @@ from profcollect.reports.text import Slugs, assignments, format_value, one_line
 MAX_DEFAULT_BARS = 40
 # A chart of more takes a gigabyte to render, and stalls a browser.
 MAX_CHART_POINTS = 20_000
+KERNELS, STATUS = CLOSING_SECTIONS = ("Kernels", "Status")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,8 +92,8 @@ class Report:
             Section("Tables", list(self._declared_tables())),
             Section("Charts", list(self._declared_charts())),
             *self._groups(),
-            Section("Kernels", [Item(table) for table in self._kernel_tables()]),
-            Section("Status", tally),
+            Section(KERNELS, [Item(table) for table in self._kernel_tables()]),
+            Section(STATUS, tally),
         ]
         return [section for section in sections if section.items]
 

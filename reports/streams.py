@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TextIO
+from typing import IO
 
 from rich.console import Console
 
@@ -12,7 +12,7 @@ from profcollect.reports.text import one_line, printable, utf8
 
 
 @contextmanager
-def _while_open(stream: TextIO) -> Iterator[None]:
+def _while_open(stream: IO[str]) -> Iterator[None]:
     try:
         yield
         stream.flush()
@@ -31,7 +31,7 @@ def trimmed(console: Console) -> Iterator[None]:
         return
     with console.capture() as captured:
         yield
-    with _while_open(sys.stdout):
+    with _while_open(console.file):
         console.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
 
 

@@ -150,6 +150,11 @@ def _differences(pairs: Sequence[Pair]) -> Iterator[str]:
             changes = listing([f"{old} -> {now}" for old, now in dict.fromkeys(changed)], 3, "; ")
             among = f" in {counted(len(changed), 'case')}" if len(changed) < len(pairs) else ""
             yield one_line(f"The {what} differs{among}: {changes}.")
+    for pair in pairs:
+        name = pair.metric.name
+        if pair.change is not None and (name in pair.base.estimates) != (name in pair.new.estimates):
+            yield one_line(f"{name} is an estimate on one side only, as for {pair.name}.")
+            return
 
 
 def _other_parameters(pairs: Sequence[Pair]) -> list[str]:

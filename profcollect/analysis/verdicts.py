@@ -61,8 +61,6 @@ def _test(pair: Pair) -> Ratio | None:
         pair.reason = f"base is {_clock(base)} and new is {_clock(new)}"
     elif (name in base.simulated) != (name in new.simulated):
         pair.reason = "one side was simulated and the other was not"
-    elif before and after and (name in base.estimates) != (name in new.estimates):
-        pair.reason = "one side is an estimate and the other is not"
     elif min(before, after) < 0:
         pair.reason = "a negative value has no relative change"
     else:

@@ -13,7 +13,7 @@ from profcollect.reports.doubts import doubt_lines
 from profcollect.reports.facts import case_warnings, facts
 from profcollect.reports.page.bundle import vega_bundle
 from profcollect.reports.page.cases import case_list
-from profcollect.reports.report import Item, Report, Section
+from profcollect.reports.report import CLOSING_SECTIONS, Item, Report, Section
 from profcollect.reports.tables.tally import status_counts
 from profcollect.reports.text import printable
 
@@ -25,13 +25,15 @@ HALF_TABLE, HALF_CHART = 78, 560
 
 
 def page_sections(report: Report) -> list[Section]:
-    """The sections that fit on the page. The last two, kernels and status, always do."""
+    """The sections that fit on the page. Those that sum the run up always do."""
     kept, room = [], MAX_ITEMS
-    for section in report.sections[:-2]:
-        if room > 0:
+    for section in report.sections:
+        if section.title in CLOSING_SECTIONS:
+            kept.append(replace(section, items=section.items[:MAX_ITEMS]))
+        elif room > 0:
             kept.append(replace(section, items=section.items[:room]))
-        room -= len(section.items)
-    return kept + [replace(section, items=section.items[:MAX_ITEMS]) for section in report.sections[-2:]]
+            room -= len(section.items)
+    return kept
 
 
 def page_charts(report: Report) -> dict[str, VegaLite]:

@@ -93,7 +93,17 @@ def _parts(table: Table, columns: list[list[Text]], room: int) -> Iterator[dict[
     part = dict(enumerate(labels))
     for index, width in enumerate(figures, table.labels):
         if len(part) > table.labels and sum(part.values()) + GAP * len(part) + width > room:
-            yield part
+            yield _widened(part, roomy, room)
             part = dict(enumerate(labels))
         part[index] = width
-    yield part
+    yield _widened(part, roomy, room)
+
+
+def _widened(part: dict[int, int], roomy: list[int], room: int) -> dict[int, int]:
+    """Room that is left over goes to the columns that wrap, from the left."""
+    spare = max(room - sum(part.values()) - GAP * (len(part) - 1), 0)
+    widths = {}
+    for index, width in part.items():
+        widths[index] = min(roomy[index], width + spare)
+        spare -= widths[index] - width
+    return widths

@@ -177,11 +177,10 @@ def test_times_from_different_clocks_are_not_compared_and_a_changed_device_is_li
     assert compared(case(10, clock="wall_ns"), case(20)).pairs[0].reason == "base has no duration_ns"
 
 
-def test_an_estimate_is_not_compared_with_a_count():
+def test_an_estimate_beside_a_count_is_pointed_out():
     estimated = replace(case(global_loads=3200), estimates=["global_loads"])
-    (pair,) = compared(case(global_loads=1000), estimated, metric="global_loads").pairs
-    assert pair.change is None
-    assert pair.reason == "one side is an estimate and the other is not"
+    found = compared(case(global_loads=1000), estimated, metric="global_loads")
+    assert found.differences == ["global_loads is an estimate on one side only, as for demo."]
 
 
 def test_a_changed_let_is_listed_since_the_work_may_differ():

@@ -74,3 +74,13 @@ def test_rates_and_speedups_carry_intervals_and_close_cases_are_not_told_apart(t
     findings = Report(run.data).summary.findings
     assert "It cannot be told apart from k=close: their 95% intervals overlap." in findings
     assert "95% interval 1.9" in findings[-1]
+
+
+def test_each_target_whose_clock_is_not_its_baselines_is_named(timed):
+    more = """
+        baseline: {target: base}
+        targets: {base: {}, one: {timing: wall}, two: {timing: wall}}
+    """
+    data = timed({"a": "10"}, more).data
+    assert ["speedup" in case.metrics for case in data.cases] == [True, False, False]
+    assert [line.partition(":")[0] for line in data.warnings] == ["no speedup for one", "no speedup for two"]

@@ -42,6 +42,7 @@ def test_a_case_is_set_against_the_nearer_roof_and_the_report_says_the_bytes_are
     assert "Of peak (%)" in Report(run.data).summary.table.headers
     chart = run.charts()["roofline"].to_dict()
     assert "bytes declared by work.bytes" in " ".join(chart["title"]["subtitle"])
+    assert "timed by the program" in " ".join(chart["title"]["subtitle"])
     assert any(row.get("x") == pytest.approx(1.25) for rows in chart["datasets"].values() for row in rows)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from profcollect import reports
 from profcollect.reports.exports import json_text, parquet_bytes, tidy_csv
+from profcollect.reports.streams import print_document
 
 from .synthetic import CPU, MATMUL, case, matmul, report, run
 
@@ -88,3 +89,10 @@ def test_the_functions_named_like_subpackages_outlive_their_import_and_load_noth
         "print(callable(charts), callable(tables), sorted({'altair', 'pandas', 'numpy'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True True []\n"
+
+
+@pytest.mark.parametrize(("is_terminal", "shown"), [(True, b"ab"), (False, b"a\x1b[2Jb")])
+def test_escape_codes_in_data_reach_a_file_and_no_terminal(capsysbinary, monkeypatch, is_terminal, shown):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    print_document("a\x1b[2Jb")
+    assert capsysbinary.readouterr().out == shown

@@ -45,6 +45,16 @@ def test_a_parameter_cannot_name_a_file_outside_the_folder(tmp_path, cached_bund
     assert "a/b/out/tables/up-duration_ns.csv" in contents(tmp_path)
 
 
+def test_of_too_many_charts_the_first_are_drawn_and_every_table_is_kept(tmp_path, cached_bundle, monkeypatch):
+    monkeypatch.setattr("profcollect.reports.page.render.MAX_ITEMS", 2)
+    made = report([case({"k": k, "n": n}, n) for k in "abc" for n in (1, 2)], group="k", bars=[])
+    written = write_report(made, tmp_path, ["json"])
+    assert [name for name in written.paths if name.startswith("charts/")] == ["charts/a-duration_ns.vl.json"]
+    assert "tables/c-duration_ns.csv" in written.paths
+    assert written.warnings[0].startswith("drew the first 1 of 3 charts")
+    assert "Cases by status" in (tmp_path / "index.html").read_text("utf-8")
+
+
 def test_a_redraw_removes_its_own_stale_files_and_nothing_else(tmp_path):
     write_files(tmp_path, {"tables/old.csv": b"1", "tables/edited.csv": b"2", "index.html": b"3"})
     (tmp_path / "tables/edited.csv").write_bytes(b"mine now")
