@@ -13,6 +13,7 @@ from profcollect.parsers import ProfilerError, parse
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.parsers.record import Record
 from profcollect.profilers.base import listed, select
+from profcollect.profilers.counting import TRACED_METRICS
 from profcollect.profilers.vendor import process_totals
 from profcollect.results.entries import Begin, Done, Pass, Role
 from profcollect.results.folder import now
@@ -31,7 +32,6 @@ from profcollect.spec.values import Value
 from profcollect.version import __version__
 
 _FACTS: dict[str, Value] = {"gpu": True}
-_TRACED = {"duration_ns", "calls", "registers_per_thread", "shared_memory_bytes"}
 _PROFILERS = {"ncu", "nsys", "nvprof", "rocprof", "rocprofv2", "rocprofv3", "oclgrind"}
 _ROUNDING = 1e-3  # how far a printed summary can be from its own trace
 
@@ -162,7 +162,7 @@ def _read(
 
 def _role(profiler: str, kernels: list[Record]) -> Role:
     counted = any(
-        record.metrics.keys() - _TRACED or (record.raw and profiler != "nsys") for record in kernels
+        record.metrics.keys() - TRACED_METRICS or (record.raw and profiler != "nsys") for record in kernels
     )
     return "counters" if counted or profiler == "ncu" else "trace"
 

@@ -37,9 +37,7 @@ class Run:
     @cached_property
     def data(self) -> RunData:
         state, self._state = self._state or self._store.state(), None
-        return assemble(
-            self._store.id, self.manifest, self._store.plan(self.manifest.attempt), state, self._spec
-        )
+        return assemble(self._store.id, self.manifest, self._store.plan(self.manifest), state, self._spec)
 
     @property
     def cases(self) -> list[CaseData]:
@@ -73,7 +71,7 @@ def load(
     if spec is None:
         return Run(folder, manifest, parse_spec(manifest.spec, Path(manifest.spec_file)))
     edited = read_spec(locate(spec))
-    edited.known_params = list({name: None for case in folder.plan(manifest.attempt) for name in case.params})
+    edited.known_params = list({name: None for case in folder.plan(manifest) for name in case.params})
     check_spec(edited, to_run=False)
     edited.check()
     return Run(folder, manifest, edited)

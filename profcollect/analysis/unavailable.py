@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.derived import FLOPS, QUOTIENTS
-from profcollect.profilers.counting import PROCESS_TOTALS
+from profcollect.profilers.counting import PROCESS_TOTALS, TRACED_METRICS
 from profcollect.reports.data import CaseData
 from profcollect.results.entries import Note
 from profcollect.results.manifest import Manifest
 from profcollect.spec.model import Target
 
 _SIMULATED = ("thread_instructions", "global_loads", "global_stores", *FLOPS[:3])
-_TRACED = ("calls", "registers_per_thread", "shared_memory_bytes", *PROCESS_TOTALS)
 _TRACERS = ("nsys", "nvprof-trace", "rocprof-trace")
 _HARDWARE = "an NVIDIA GPU with ncu, or an AMD GPU with rocprof"
 
@@ -101,7 +100,7 @@ class Reasons:
         profilers = {tool for info in self._manifest.targets.values() for tool in info.profilers}
         if name in _SIMULATED and "oclgrind" in self._dropped:
             return self._dropped["oclgrind"]
-        is_traced = name in _TRACED
+        is_traced = name in TRACED_METRICS
         for tool, reason in self._dropped.items():
             if tool != "oclgrind" and (tool in _TRACERS) == is_traced:
                 return reason

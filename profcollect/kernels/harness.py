@@ -52,23 +52,23 @@ def _series(workload: "Workload", count: int | None, *, held: bool) -> list["Ite
     return iterations
 
 
-def _time(workload: "Workload", job: dict[str, Any]) -> dict[str, Any]:
+def _time(workload: "Workload", brief: dict[str, Any]) -> dict[str, Any]:
     _warm_up(workload)
-    on_host = on_device = _series(workload, job["iterations"], held=False)
+    on_host = on_device = _series(workload, brief["iterations"], held=False)
     shortest = min(iteration.duration_ns for iteration in on_host)
-    if workload.needs_holding and shortest < LATENCY_MATTERS_NS * len(job["launches"]):
+    if workload.needs_holding and shortest < LATENCY_MATTERS_NS * len(brief["launches"]):
         workload.iterate(held=True)  # finds how long to hold
-        on_device = _series(workload, job["iterations"], held=True)
+        on_device = _series(workload, brief["iterations"], held=True)
     metrics = {"duration_ns": statistics.median(iteration.duration_ns for iteration in on_device)}
     if on_device[0].launches_ns:
         metrics["host_duration_ns"] = statistics.median(iteration.host_ns for iteration in on_host)
-    return {"metrics": metrics, "iterations": len(on_device), "kernels": _kernels(job, on_device)}
+    return {"metrics": metrics, "iterations": len(on_device), "kernels": _kernels(brief, on_device)}
 
 
-def _kernels(job: dict[str, Any], iterations: list["Iteration"]) -> list[dict[str, Any]]:
+def _kernels(brief: dict[str, Any], iterations: list["Iteration"]) -> list[dict[str, Any]]:
     times = defaultdict(list)
     for iteration in iterations:
-        for launch, duration in zip(job.get("launches", ()), iteration.launches_ns, strict=False):
+        for launch, duration in zip(brief.get("launches", ()), iteration.launches_ns, strict=False):
             times[launch["name"]].append(duration)
     return [
         {
@@ -77,8 +77,8 @@ def _kernels(job: dict[str, Any], iterations: list["Iteration"]) -> list[dict[st
             "metrics": {"duration_ns": statistics.fmean(durations), "calls": len(durations)},
             "min_duration_ns": min(durations),
             "max_duration_ns": max(durations),
-            "grid": _common(job["launches"], name, "blocks"),
-            "block": _common(job["launches"], name, "threads"),
+            "grid": _common(brief["launches"], name, "blocks"),
+            "block": _common(brief["launches"], name, "threads"),
         }
         for name, durations in times.items()
     ]
@@ -90,8 +90,8 @@ def _common(launches: list[Launch], name: str, key: str) -> list[int] | None:
     return first if all(other == first for other in others) else None
 
 
-def _measure(job: dict[str, Any], mode: str, *, extra_warm_up: bool) -> dict[str, Any]:
-    if "function" not in job:
+def _measure(brief: dict[str, Any], mode: str, *, extra_warm_up: bool) -> dict[str, Any]:
+    if "function" not in brief:
         # Most of a short process is imports: the collector would only slow them, and interrupt timing.
         gc.disable()
         if mode != "validate":
@@ -99,29 +99,29 @@ def _measure(job: dict[str, Any], mode: str, *, extra_warm_up: bool) -> dict[str
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from profcollect.kernels.workloads import FunctionWorkload, KernelWorkload
 
-    folder = Path(job["folder"])
+    folder = Path(brief["folder"])
     workload: Workload
-    if "function" in job:
-        workload = FunctionWorkload(job, folder, marked=mode in ("trace", "counters"))
+    if "function" in brief:
+        workload = FunctionWorkload(brief, folder, marked=mode in ("trace", "counters"))
     else:
-        selector = SIMULATOR if mode == "simulation" else job["selector"]
-        workload = KernelWorkload(job, folder, job["runtime"], selector)
+        selector = SIMULATOR if mode == "simulation" else brief["selector"]
+        workload = KernelWorkload(brief, folder, brief["runtime"], selector)
     if mode == "validate":
         if workload.timed:
             workload.iterate()
         return {"metrics": workload.check(), "timed": workload.timed}
     if mode != "time":
-        warm_up, measured = profiled_iterations(mode, job["iterations"])
+        warm_up, measured = profiled_iterations(mode, brief["iterations"])
         for _ in range(extra_warm_up + warm_up + measured):
             workload.iterate()
         return RESETS if isinstance(workload, FunctionWorkload) and workload.resets else {}
-    return _time(workload, job)
+    return _time(workload, brief)
 
 
-def main(job_file: str, mode: str, *flags: str) -> int:
-    job = json.loads(Path(job_file).read_bytes())
+def main(brief_file: str, mode: str, *flags: str) -> int:
+    brief = json.loads(Path(brief_file).read_bytes())
     try:
-        result = _measure(job, mode, extra_warm_up="--warm-up" in flags)
+        result = _measure(brief, mode, extra_warm_up="--warm-up" in flags)
     except WrongAnswer as error:
         result = {"status": "invalid", "cause": str(error)}
     except (Unsupported, NotImplementedError) as error:
@@ -133,7 +133,7 @@ def main(job_file: str, mode: str, *flags: str) -> int:
         result = {"status": "failed", "cause": " ".join(f"{lines[0]} {detail}".split())[:500]}
     print_result(result)
     status = int(result.get("status") == "failed")
-    if "function" not in job and mode in ("validate", "time"):
+    if "function" not in brief and mode in ("validate", "time"):
         os._exit(status)  # a tidy exit is slow, and only a profiler or a user's code needs one
     return status
 

@@ -28,8 +28,8 @@ def python_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
-def harness_command(job_file: str, mode: str) -> list[str]:
-    return python_command("profcollect.kernels.harness", job_file, mode)
+def harness_command(brief_file: str, mode: str) -> list[str]:
+    return python_command("profcollect.kernels.harness", brief_file, mode)
 
 
 def profiled_iterations(mode: str, iterations: int | None) -> tuple[int, int]:

@@ -42,18 +42,18 @@ class Workload(Protocol):
 class KernelWorkload:
     timed = True
 
-    def __init__(self, job: Mapping[str, Any], folder: Path, runtime: str, selector: str) -> None:
-        self._job, self._folder = job, folder
+    def __init__(self, brief: Mapping[str, Any], folder: Path, runtime: str, selector: str) -> None:
+        self._brief, self._folder = brief, folder
         self._runtime = load_runtime(runtime)(selector)
-        if missing := set(job["features"]) - self._runtime.features():
+        if missing := set(brief["features"]) - self._runtime.features():
             raise Unsupported(f"the device lacks {', '.join(sorted(missing))}")
-        source = inlined(folder / job["source"], marks_lines=runtime != "webgpu")
+        source = inlined(folder / brief["source"], marks_lines=runtime != "webgpu")
         self._runtime.compile(
-            Program(source, job["launches"], job["defines"], job["options"], job["features"])
+            Program(source, brief["launches"], brief["defines"], brief["options"], brief["features"])
         )
         self.needs_holding = self._runtime.times_include_latency
         try:
-            self._inputs = {name: arrays.make(name, buffer) for name, buffer in job["buffers"].items()}
+            self._inputs = {name: arrays.make(name, buffer) for name, buffer in brief["buffers"].items()}
         except MemoryError:
             raise Unsupported("the host has too little memory for the buffers") from None
         for name, array in self._inputs.items():
@@ -72,7 +72,7 @@ class KernelWorkload:
             self._overwritten = [
                 name
                 for name, array in self._inputs.items()
-                if self._job["buffers"][name]["fill"] != "poison"
+                if self._brief["buffers"][name]["fill"] != "poison"
                 and self._read(name).tobytes() != array.tobytes()
             ]
         for name in self._overwritten:
@@ -82,7 +82,7 @@ class KernelWorkload:
         if self._has_run:
             self._restore()
         self._has_run = True
-        if self._job["flush_cache"]:
+        if self._brief["flush_cache"]:
             self._runtime.flush_cache()
         start = time.perf_counter_ns()
         launches = self._runtime.launch(held=held)
@@ -92,12 +92,14 @@ class KernelWorkload:
         for name, expected in self._expected().items():
             if name not in self._inputs:
                 raise KernelError(f"the reference gives '{name}', which is no buffer")
-            if wrong := arrays.mismatch(name, self._read(name), np.asarray(expected), self._job["tolerance"]):
+            if wrong := arrays.mismatch(
+                name, self._read(name), np.asarray(expected), self._brief["tolerance"]
+            ):
                 raise WrongAnswer(wrong)
         return {}
 
     def _expected(self) -> Mapping[str, Any]:
-        reference, params = self._job["reference"] or {}, self._job["params"]
+        reference, params = self._brief["reference"] or {}, self._brief["params"]
         inputs = {name: arrays.widened(array) for name, array in self._inputs.items()}
         if isinstance(reference, str):
             expected = python_code.call(reference, self._folder, params | inputs)
@@ -123,19 +125,19 @@ class FunctionWorkload:
 
     needs_holding = False
 
-    def __init__(self, job: Mapping[str, Any], folder: Path, *, marked: bool) -> None:
+    def __init__(self, brief: Mapping[str, Any], folder: Path, *, marked: bool) -> None:
         self._marked = marked
-        made = python_code.call(job["function"], folder, job["params"])
+        made = python_code.call(brief["function"], folder, brief["params"])
         self._parts: Mapping[str, Callable[[], Any]] = made if isinstance(made, Mapping) else {"run": made}
         names, parts = self._parts.keys(), self._parts.values()
         if not (names & {"run", "check"} and names <= _PARTS and all(map(callable, parts))):
             raise KernelError(
-                f"{job['function']} must return the callable to time, "
+                f"{brief['function']} must return the callable to time, "
                 "or a dict of callables named run, reset, sync or check"
             )
         if any(inspect.iscoroutinefunction(part) or inspect.isgeneratorfunction(part) for part in parts):
             raise KernelError(
-                f"{job['function']} gave an `async def` or a generator, whose call does no work"
+                f"{brief['function']} gave an `async def` or a generator, whose call does no work"
             )
         self.timed, self.resets = "run" in names, "reset" in names
 

@@ -87,11 +87,14 @@ class RunFolder:
         except (ValueError, KeyError, TypeError) as error:
             raise ProfcollectError(f"{path} is damaged: {_cause(error)}") from None
 
-    def plan(self, attempt: int) -> list[Case]:
-        path = self.attempt(attempt) / "plan.json"
+    def plan(self, manifest: Manifest) -> list[Case]:
+        path = self.attempt(manifest.attempt) / "plan.json"
         try:
-            return _plans().validate_json(_read(path))
-        except ValidationError as error:
+            cases = _plans().validate_json(_read(path))
+            if unknown := {case.target for case in cases} - manifest.targets.keys():
+                raise ValueError(f"the manifest has no target '{min(unknown)}'")
+            return cases
+        except ValueError as error:
             raise ProfcollectError(f"{path} is damaged: {_cause(error)}; --resume writes it anew") from None
 
     def save(self, manifest: Manifest, cases: list[Case]) -> None:

@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic_core import PydanticSerializationError
-
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.folder import RunFolder
 
@@ -103,8 +101,6 @@ def writing(results: Path, name: str, resumed: RunFolder | None = None) -> Itera
             advice = ". What was measured is kept; --resume goes on from there"
         place = error.filename or (folder.path if folder else results)
         raise ProfcollectError(f"cannot write to {place}: {error.strerror}{advice}") from None
-    except PydanticSerializationError:
-        raise ProfcollectError("a file that the run reads or makes has a name that is not UTF-8") from None
     finally:
         if folder and not (resumed or folder.exists()):
             shutil.rmtree(folder.path, ignore_errors=True)

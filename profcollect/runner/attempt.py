@@ -59,7 +59,7 @@ class Attempt:
             manifest.started, manifest.label = earlier.started, earlier.label
         if earlier and study.options.only:  # the run still reports the cases that were planned before
             with suppress(ProfcollectError):
-                listed |= {case.id for case in folder.plan(earlier.attempt)}
+                listed |= {case.id for case in folder.plan(earlier)}
         folder.save(manifest, [case for case in study.every if case.id in listed])
 
 
@@ -97,7 +97,7 @@ def cases_left_out(study: Study, folder: RunFolder, earlier: Manifest) -> list[s
     """A warning, if a resume's grid no longer has cases that the run has."""
     try:
         planned = {case.id for case in study.every}
-        gone = [case for case in folder.plan(earlier.attempt) if case.id not in planned]
+        gone = [case for case in folder.plan(earlier) if case.id not in planned]
     except ProfcollectError:  # the resume writes the plan anew
         return []
     if not gone:

@@ -36,7 +36,7 @@ class Fingerprints:
     def __call__(self, planned: PlannedCase, built_from: str) -> dict[str, str]:
         recipe = planned.recipe
         program = digest(
-            recipe.command, recipe.job, sorted(recipe.env.items()), recipe.cwd, built_from, self._model
+            recipe.command, recipe.brief, sorted(recipe.env.items()), recipe.cwd, built_from, self._model
         )
         profiled = f"{program}{self._kernels}{'' if recipe.iterations is None else 'n'}"
         return {
@@ -48,12 +48,12 @@ class Fingerprints:
 
 
 def dependencies(planned: PlannedCase, files: Files, places: Places) -> dict[str, Dependency]:
-    recipe, job = planned.recipe, planned.recipe.job
+    recipe, brief = planned.recipe, planned.recipe.brief
     inputs = recipe.inputs
-    if job:
-        code = [job.get("function"), job.get("reference")]
+    if brief:
+        code = [brief.get("function"), brief.get("reference")]
         python = [text.rpartition(":")[0] for text in code if isinstance(text, str)]
-        inputs = [*inputs, *python, *([job["source"]] if "source" in job else [])]
+        inputs = [*inputs, *python, *([brief["source"]] if "source" in brief else [])]
     return files.named(
         [*recipe.command, *recipe.validate], inputs, places.cwd(recipe.cwd), recipe.env, places.real
     )

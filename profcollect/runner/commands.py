@@ -20,19 +20,23 @@ from profcollect.spec.profiling import KernelChoice
 from profcollect.spec.recipe import Argv
 from profcollect.spec.scope import OUT_DIR
 
-_JOB_FILE = "job.json"
+_BRIEF_FILE = "brief.json"
 # What sudo would clear, though it decides which GPU the program gets and whether it starts.
 _CLEARED_BY_SUDO = (*CHOOSING_VARIABLES, "PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def program_steps(planned: PlannedCase, role: Role) -> list[Argv]:
-    return [harness_command(f"{OUT_DIR}/{_JOB_FILE}", role)] if planned.recipe.job else planned.recipe.command
+    return (
+        [harness_command(f"{OUT_DIR}/{_BRIEF_FILE}", role)]
+        if planned.recipe.brief
+        else planned.recipe.command
+    )
 
 
 def has_validation_pass(planned: PlannedCase) -> bool:
     """A pattern or a bound on the program's own output needs no process of its own."""
-    job = planned.recipe.job
-    return bool(planned.recipe.validate or (job and (job.get("reference") or job.get("function"))))
+    brief = planned.recipe.brief
+    return bool(planned.recipe.validate or (brief and (brief.get("reference") or brief.get("function"))))
 
 
 def validation_steps(planned: PlannedCase) -> tuple[list[Argv], list[Argv]]:
@@ -41,7 +45,7 @@ def validation_steps(planned: PlannedCase) -> tuple[list[Argv], list[Argv]]:
     takes_part = validation.after_command if validation else None
     if takes_part is None:
         takes_part = bool(_possible_outputs(recipe.command) & _possible_outputs(recipe.validate))
-    own = program_steps(planned, "validate") if takes_part or recipe.job or not recipe.validate else []
+    own = program_steps(planned, "validate") if takes_part or recipe.brief or not recipe.validate else []
     return own, recipe.validate
 
 
@@ -57,12 +61,12 @@ def case_env(planned: PlannedCase, device_env: dict[str, str]) -> dict[str, str]
     return {**(device.env if device else {}), **planned.recipe.env, **device_env}
 
 
-def write_job(planned: PlannedCase, execution: Execution) -> None:
-    if (job := planned.recipe.job) is not None and (device := planned.target.device):
+def write_brief(planned: PlannedCase, execution: Execution) -> None:
+    if (brief := planned.recipe.brief) is not None and (device := planned.target.device):
         places = execution.places
         where = {"folder": places.spec, "runtime": device.runtime, "selector": device.selector}
-        options = {"options": places.argv(job["options"])} if "options" in job else {}
-        (execution.folder() / _JOB_FILE).write_text(json.dumps(job | where | options, indent=1))
+        options = {"options": places.argv(brief["options"])} if "options" in brief else {}
+        (execution.folder() / _BRIEF_FILE).write_text(json.dumps(brief | where | options, indent=1))
 
 
 def pass_name(profiler: Profiler[Any], role: Role) -> str:
@@ -81,9 +85,9 @@ def profiler_jobs(
 ) -> list[Job]:
     """A job for each step of the program. `traced` says that a trace has counted the launches."""
     recipe, choice = planned.recipe, planned.target.keys.kernels or KernelChoice()
-    launches = recipe.job.get("launches", ()) if recipe.job else ()
+    launches = recipe.brief.get("launches", ()) if recipe.brief else ()
     warm_up: dict[str, int] = {}
-    if recipe.job:
+    if recipe.brief:
         # The harness does its own warming up, and under counters it runs a single iteration.
         choice = choice.model_copy(update={"skip": 0})
     if launches:
@@ -93,7 +97,7 @@ def profiler_jobs(
             patterns = dict.fromkeys(map(name_pattern, counts))
             choice = choice.model_copy(update={"include": list(map(re.compile, patterns))})
         warm_up = {name: count * profiled_iterations(role, None)[0] for name, count in counts.items()}
-    may_cap = not recipe.job and (recipe.iterations is None or traced)
+    may_cap = not recipe.brief and (recipe.iterations is None or traced)
     steps = program_steps(planned, role)
     env = _carried_env(profiler, places.env(case_env(planned, dict(device_env or {}))))
     return [

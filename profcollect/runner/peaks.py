@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from profcollect.kernels.devices import Devices, NoDevice
-from profcollect.kernels.protocol import RESULT_MARK, python_command
+from profcollect.kernels.protocol import python_command, read_result
 from profcollect.kernels.runtime import RUNTIMES
 from profcollect.results.entries import Device, Peaks
 from profcollect.results.folder import now, write_atomically
@@ -98,11 +98,10 @@ def _recall_or_measure(bench: Workbench, device: Device, env: dict[str, str], *,
     ended = bench.launcher.run(
         command, env, bench.places.run, _SECONDS, lambda stream, data: output[stream].extend(data)
     )
-    _, mark, answer = output[STDOUT].decode(errors="replace").rpartition(RESULT_MARK)
-    if not (ended.ok and mark):
+    rates = read_result(output[STDOUT].decode(errors="replace")) if ended.ok else None
+    if rates is None:
         said = output[STDERR].decode(errors="replace").strip().rpartition("\n")[2][:300]
         raise NoDevice(f"no answer in {_SECONDS} s" if ended.timed_out else said or ended.describe())
-    rates = json.loads(answer.partition("\n")[0])
     peaks = Peaks(rates, now().partition("T")[0], was_busy or _is_busy(device, env))
     if path:
         with suppress(OSError):  # without a cache, the next run only measures again

@@ -11,7 +11,7 @@ from profcollect.parsers.record import Record
 from profcollect.profilers.base import Job, NoKernel, Profiler, ProfilerFailure, Reading, listed, name_pattern
 from profcollect.results.entries import Pass
 from profcollect.results.kernels import calls, mean_launch
-from profcollect.runner.commands import pass_name, profiler_jobs, write_job
+from profcollect.runner.commands import pass_name, profiler_jobs, write_brief
 from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.output import KEPT_BYTES
 from profcollect.runner.study import PlannedCase
@@ -87,7 +87,7 @@ def _measure(
     result, keys = execution.result, planned.target.keys
     timeout = (keys.command and keys.command.timeout) or keys.timeout
     execution.folder()
-    write_job(planned, execution)
+    write_brief(planned, execution)
     earlier = bench.state.case(planned.case.id).results()
     jobs = profiler_jobs(
         planned,
@@ -122,7 +122,7 @@ def _measure(
         result.warnings += [f"{profiler.name}: {warning}" for warning in reading.warnings]
         for name, value in reading.metrics.items():
             result.metrics[name] = result.metrics.get(name, 0) + value
-    if planned.recipe.job:
+    if planned.recipe.brief:
         warm_up, measured = profiled_iterations(result.role, planned.recipe.iterations)
         result.iterations = measured if keys.kernel else warm_up + measured
         if keys.function and result.role == "trace":

@@ -1,4 +1,4 @@
-"""The `kernel` key, and the job that it gives the harness for one case."""
+"""The `kernel` key, and the brief that it gives the harness for one case."""
 
 import ast
 from collections.abc import Mapping
@@ -149,7 +149,7 @@ class Kernel(Launch):
         expected = self.reference.values() if isinstance(self.reference, dict) else ()
         return [argument.value for argument in arguments] + [formula.expression for formula in expected]
 
-    def job(self, scope: Scope, folder: Path) -> dict[str, Any]:
+    def brief(self, scope: Scope, folder: Path) -> dict[str, Any]:
         """Everything the harness needs, as JSON data. Raises LineError."""
         reference = self.reference
         return {
@@ -158,7 +158,7 @@ class Kernel(Launch):
             "options": [text for option in self.options if (text := option(scope))],
             "features": [text for feature in self.features if (text := feature(scope))],
             "buffers": {name: _buffer(buffer, scope) for name, buffer in self.buffers.items()},
-            "launches": [job for launch in self.steps for job in self._launches(launch, scope)],
+            "launches": [brief for launch in self.steps for brief in self._launches(launch, scope)],
             "reference": {name: formula.text for name, formula in reference.items()}
             if isinstance(reference, dict)
             else reference,

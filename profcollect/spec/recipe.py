@@ -40,7 +40,7 @@ class Preparation:
 class Recipe:
     command: list[Argv]
     """Empty for a target that the harness runs."""
-    job: dict[str, Any] | None
+    brief: dict[str, Any] | None
     """What the harness is to run."""
     validate: list[Argv]
     env: dict[str, str]
@@ -76,7 +76,7 @@ class Recipes:
                 formula.number(scope)  # computed on reading, but a mistake should not wait until then
         return Recipe(
             command=_steps(target.command, scope),
-            job=self._job(scope) if target.in_harness else None,
+            brief=self._brief(scope) if target.in_harness else None,
             validate=_steps(validation.command, scope) if validation else [],
             env={name: value(scope) for name, value in target.env.items()},
             cwd=target.cwd(scope) if target.cwd else "",
@@ -94,23 +94,26 @@ class Recipes:
             warmup=target.warmup.count(scope, least=0) if target.warmup else 0,
         )
 
-    def _job(self, scope: Scope) -> dict[str, Any]:
+    def _brief(self, scope: Scope) -> dict[str, Any]:
         target = self._target
         params = {name: scope[name] for name in (*target.axes, *target.let) if name in scope}
-        job: dict[str, Any] = {"iterations": target.iterations.count(scope) if target.iterations else None}
+        brief: dict[str, Any] = {"iterations": target.iterations.count(scope) if target.iterations else None}
         if target.function:
-            return job | {
+            return brief | {
                 "function": self._python(target.function(scope), target.function.line),
                 "params": params,
             }
         assert target.kernel
-        job |= target.kernel.job(scope, self._folder)
-        if isinstance(job["reference"], str):
-            job |= {"reference": self._python(job["reference"], target.kernel.source.line), "params": params}
+        brief |= target.kernel.brief(scope, self._folder)
+        if isinstance(brief["reference"], str):
+            brief |= {
+                "reference": self._python(brief["reference"], target.kernel.source.line),
+                "params": params,
+            }
         else:
-            read = names_in(target.kernel.formulas) if job["reference"] else frozenset()
-            job["params"] = {name: value for name, value in params.items() if name in read}
-        return job
+            read = names_in(target.kernel.formulas) if brief["reference"] else frozenset()
+            brief["params"] = {name: value for name, value in params.items() if name in read}
+        return brief
 
     def _python(self, reference: str, line: int) -> str:
         file, colon, name = reference.rpartition(":")

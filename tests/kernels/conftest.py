@@ -62,13 +62,13 @@ def harness(project):
         study = plan_study(
             read_spec(project.write("spec.yaml", spec)), Options([], [], ["none"]), Machine(Given())
         )
-        job = study.work[0].recipe.job | {
+        brief = study.work[0].recipe.brief | {
             "folder": str(project.folder),
             "runtime": runtime,
             "selector": selector,
         }
         done = subprocess.run(
-            harness_command(str(project.write("job.json", json.dumps(job))), mode),
+            harness_command(str(project.write("brief.json", json.dumps(brief))), mode),
             env=os.environ | project.env | (env or {}),
             capture_output=True,
             text=True,

@@ -39,30 +39,13 @@ def installed(tmp_path_factory):
     return folder / "site"
 
 
-@pytest.mark.usefixtures("opencl")
-def test_the_wheel_holds_every_file_and_does_the_main_job_from_any_folder(installed, project):
+def test_the_wheel_holds_every_file(installed):
+    """scripts/try-wheel runs it."""
     assert {path.name.partition("-")[0] for path in installed.iterdir()} == {"profcollect"}
     files = {
         str(path.relative_to(installed)) for path in (installed / "profcollect").rglob("*") if path.is_file()
     }
     assert files == sources()
-    project.env |= {"PYTHONPATH": str(installed), "CUDA_VISIBLE_DEVICES": ""}
-    done = project.cli(
-        "run",
-        "matmul.yaml",
-        "--set",
-        "width=32",
-        "--only",
-        "algorithm=naive",
-        "--only",
-        "block=8",
-        "--repeats",
-        "1",
-    )
-    assert f"Spec: {installed}" in done.stderr
-    assert "GFLOPS" in project.cli("report", "--summary").stdout
-    project.cli("report")
-    assert next(project.folder.glob("results/matmul/*/report/*.html")).stat().st_size > 100_000
 
 
 def test_init_copies_a_study_and_never_overwrites_an_edit(project):

@@ -125,7 +125,9 @@ def test_a_closed_stdout_ends_quietly(project, logger, command):
 
 
 @pytest.mark.parametrize("file", ["manifest.json", "attempts/0001/plan.json"])
-@pytest.mark.parametrize("text", ["", "[]", '{"format_version": 1}', "[1]"])
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"format_version": 1}', "[1]", '[{"id": "1", "target": "other", "params": {}}]']
+)
 def test_a_damaged_manifest_or_plan_is_named(project, measure, file, text):
     measure("command: 'true'")
     (path,) = project.folder.glob(f"results/*/*/{file}")
@@ -162,5 +164,3 @@ def test_a_name_that_is_not_utf8_is_refused(project):
     ):
         assert "caf\\udce9" in project.cli("run", *arguments, status=2).stderr
     assert "caf\\udce9" in project.cli("import", odd, status=2).stderr
-    project.write("make", '#!/bin/sh\ntouch "$1/$(printf "\\351")"')
-    assert "not UTF-8" in project.run("build: ./make {build_dir}\ncommand: echo", status=2).stderr

@@ -87,7 +87,7 @@ def test_the_sort_gets_its_unsorted_keys_back_each_time_and_its_dispatches_are_s
 
     settings = {"length": 64, "dtype": "uint32", "workgroup": 64}
     run = study("primitives", set=settings, only={"target": "sort"}, validate_only=True)
-    job = json.loads(next(run.folder.rglob("job.json")).read_text())
+    brief = json.loads(next(run.folder.rglob("brief.json")).read_text())
     seen, launch = [], WebGPU.launch
 
     def spy(runtime, **options):
@@ -96,7 +96,7 @@ def test_the_sort_gets_its_unsorted_keys_back_each_time_and_its_dispatches_are_s
         return launch(runtime, **options)
 
     monkeypatch.setattr(WebGPU, "launch", spy)
-    workload = KernelWorkload(job, Path(job["folder"]), "webgpu", job["selector"])
+    workload = KernelWorkload(brief, Path(brief["folder"]), "webgpu", brief["selector"])
     iterations = [workload.iterate() for _ in range(3)]
     assert [list(keys) for keys in seen] == [list(seen[0])] * 3 and list(seen[0]) != sorted(seen[0])
     assert all(len(one.launches_ns) == 21 and one.duration_ns == sum(one.launches_ns) for one in iterations)

@@ -65,8 +65,8 @@ class Monitor:
             if not (self._home / MISSING).exists():
                 return
             self._missing = set(json.loads((self._home / MISSING).read_bytes()))
-            self._cases = {case.id: case for case in folder.plan(self._attempt.number)}
             manifest = folder.manifest()
+            self._cases = {case.id: case for case in folder.plan(manifest)}
             for name in {info.device.name: None for info in manifest.targets.values() if info.device}:
                 observer.say(f"Device: {name}, on {manifest.machine.get('host')}")
             for warning in manifest.warnings:
