@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 _DELIMITERS = ",;\t|"
-_WIDE_GAP = re.compile(r"\s{2,}")
+WIDE_GAP = re.compile(r"\s{2,}")
 _UNIT = re.compile(r"\(([^()]{1,12})\)$|\[([^\[\]]{0,40})\]$")
 _NOT_KEY = re.compile(r"[^a-z0-9%]")
 _ONE_LAUNCH = re.compile(r'"?ID"?[,;\t]"?\d+"?\s*', re.IGNORECASE)  # The only header of two columns.
@@ -56,7 +56,7 @@ class Header:
         if marks >= _MAX_COLUMNS:
             return cls([], delimiter, line)
         if marks < 2 and not _ONE_LAUNCH.fullmatch(line):
-            return cls(_WIDE_GAP.split(line.strip(), _MAX_COLUMNS), "", line)
+            return cls(WIDE_GAP.split(line.strip(), _MAX_COLUMNS), "", line)
         names = [name.strip() for name in split(line, delimiter) or []]
         while names and not names[-1]:
             names.pop()
@@ -89,7 +89,7 @@ class Header:
         if not self.delimiter:
             if any(line[start - 1 : start].strip() for start, _ in self.spans[1:]):
                 # Out of line with the rule, as after pasting: the gaps tell, if no cell is blank.
-                gapped = _WIDE_GAP.split(line.strip())
+                gapped = WIDE_GAP.split(line.strip())
                 return gapped if len(gapped) == width else None
             return [line[start:end].strip() for start, end in self.spans]
         cells = split(line, self.delimiter)

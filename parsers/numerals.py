@@ -2,7 +2,7 @@
 
 `0,28`, `1.420.832` and `1,345.89` can be read only one way, and each tells how the file spells numbers.
 `65.536` can be read two ways. It gets the reading that the file so far suggests; if the whole file then
-says otherwise, `settled` is false and the file is read again with all that is known.
+says otherwise, it is read again with all that is known.
 """
 
 import math
@@ -25,7 +25,7 @@ _OTHER = {".": ",", ",": "."}
 _SPACED = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f\u2009\ufffd]+(?=\d{3}(?!\d))")
 _PLAIN = re.compile(r"[-+]?(?:\d+|(?=[.,]\d))(?:([.,])(\d*))?([eE][-+]?\d{1,3})?", re.ASCII)
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d*)?", re.ASCII)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])(?:\d{2,3}\1)*\d{3}(?:(?!\1)([.,])(\d*))?", re.ASCII)
 _FIXED_DECIMALS = 6  # ncu prints these with a dot in every locale; rocprof prints no fewer.
 _MAX_DIGITS = 64
 _FEW = 50  # Cells that are read sooner one by one than in arrays.
@@ -52,11 +52,10 @@ class AmbiguousNumberError(Exception):
 class Numerals:
     def __init__(self, decimal: str | None = None) -> None:
         self.style = Style.PLAIN
-        self.final = False
-        """Whether this is the second reading, in which doubt is an error."""
         self.fractions: dict[float, str] = {}
         """The ambiguous counter cells that were taken for fractions, by value."""
         self._given = decimal
+        self._evidence: tuple[frozenset[str], frozenset[str]] | None = None  # As of the last whole reading.
         self._doubted = False
         self._guesses: set[tuple[str, Style, bool]] = set()
         self._regrouped = ""
@@ -67,11 +66,17 @@ class Numerals:
         self._short_points: set[str] = set()  # With fewer decimals than a profiler prints.
         self._padded: set[str] = set()  # In a whole number, as in 1500.000.
 
-    @property
-    def settled(self) -> bool:
-        """Whether the whole file bears out every reading made on the way."""
-        borne_out = all(self._is_group(mark, style) == guess for mark, style, guess in self._guesses)
-        return borne_out and not self._doubted and not self._padded & self._groups
+    def needs_rereading(self) -> bool:
+        """Asked at the end of the file: whether it has told something that changes an earlier reading."""
+        evidence = frozenset(self._points), frozenset(self._groups)
+        if self._evidence is None:
+            guessed_wrong = any(self._is_group(mark, style) != guess for mark, style, guess in self._guesses)
+            needed = guessed_wrong or self._doubted or bool(self._padded & self._groups)
+        else:
+            # Cells that were read in bulk tell nothing until doubt has them read one by one.
+            needed = evidence != self._evidence
+        self._evidence = evidence
+        return needed
 
     @property
     def regrouped(self) -> str:
@@ -97,7 +102,7 @@ class Numerals:
 
     def doubt(self, cell: str) -> None:
         """Refuse a cell's reading, once the rest of the file has had its chance to settle it."""
-        if self.final:
+        if self._evidence is not None:
             raise AmbiguousNumberError(cell.strip())
         self._doubted = True
 
@@ -125,7 +130,9 @@ class Numerals:
             return value if math.isfinite(value) else math.nan
         if match := _GROUPED.fullmatch(text):
             self._groups.add(match[1])
-            if match[1] == "." and not whole and self.style is not Style.GROUPED:
+            if match[2]:
+                self._note_point(match[2], match[3], whole)
+            elif match[1] == "." and not whole and self.style is not Style.GROUPED:
                 self._regrouped = self._regrouped or text
             return float(text.replace(match[1], "").replace(",", "."))
         return None

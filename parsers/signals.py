@@ -156,5 +156,5 @@ class Signals:
             behind |= found[1]
         try:
             return source.value(*values), behind
-        except (ZeroDivisionError, ValueError):  # the kernel did none of what the signal is about
+        except (ArithmeticError, ValueError):  # Usually, the kernel did none of what the signal is about.
             return None

@@ -20,7 +20,7 @@ def opened(source: Path | IO[Any]) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         file: Any = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
         if not isinstance(source, Path) or not file.seekable():
-            file = _Spooled(file, stack.enter_context(tempfile.TemporaryFile()))
+            file = _Spooled(file, stack.enter_context(tempfile.SpooledTemporaryFile(_COPIED)))
         if head(file, 2) == _GZIP:
             file = stack.enter_context(_Unzipped(fileobj=file, mode="rb"))
         yield file

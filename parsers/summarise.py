@@ -64,22 +64,22 @@ class _Kernels:
         return result
 
 
+@np.errstate(all="ignore")  # 0/0 and overflow give missing values.
 def summarise(table: Table) -> Table:
     """Counts become means, ratios are weighted by denominator or duration, resources take the maximum."""
     kernels = _Kernels(table)
     result = Table(_shared_labels(table, kernels.names), np.arange(kernels.size), table.layout, table.chip)
     result.file = table.file
-    with np.errstate(all="ignore"):
-        for name, values in table.metrics.items():
-            result.metrics[name] = kernels.reduce(CATALOGUE[name].kind, values, table.weights.get(name))
-        result.raw = {name: kernels.reduce(kind_of(name), values) for name, values in table.raw.items()}
-        for name, values in table.weights.items():
-            lacking = present(table.metrics[name]) & np.isnan(values)
-            result.weights[name] = np.where(
-                kernels.extreme(lacking.astype(float)) > 0, np.nan, kernels.reduce("count", values)
-            )
-        if "counting_ns" in table.extras:
-            result.extras["counting_ns"] = kernels.reduce("count", table.extras["counting_ns"])
+    for name, values in table.metrics.items():
+        result.metrics[name] = kernels.reduce(CATALOGUE[name].kind, values, table.weights.get(name))
+    result.raw = {name: kernels.reduce(kind_of(name), values) for name, values in table.raw.items()}
+    for name, values in table.weights.items():
+        lacking = present(table.metrics[name]) & np.isnan(values)
+        result.weights[name] = np.where(
+            kernels.extreme(lacking.astype(float)) > 0, np.nan, kernels.reduce("count", values)
+        )
+    if "counting_ns" in table.extras:
+        result.extras["counting_ns"] = kernels.reduce("count", table.extras["counting_ns"])
     result.text = {name: kernels.shared(values) for name, values in table.text.items()}
     result.sources = {name: kernels.first(values) for name, values in table.sources.items()}
     result.estimates = {name: kernels.extreme(values) for name, values in table.estimates.items()}

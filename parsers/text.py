@@ -70,12 +70,11 @@ def _starts_table(line: str) -> bool:
 
 def read_text(file: IO[bytes], name: str, path: Path | None, decimal: str | None) -> Contents:
     numerals = Numerals(decimal)
-    found = _read_once(file, Contents(name, path), numerals)
-    if numerals.settled:
-        return found
-    numerals.final = True
     try:
-        return _read_once(file, Contents(name, path), numerals)
+        while True:
+            found = _read_once(file, Contents(name, path), numerals)
+            if not numerals.needs_rereading():
+                return found
     except AmbiguousNumberError as error:
         line = _line_of(str(error), Lines(file, name))
         raise ParseError(

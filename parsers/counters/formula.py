@@ -4,7 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from ..catalogue import CATALOGUE
@@ -48,6 +48,7 @@ class Formula:
         return self.chips is None or chip in self.chips
 
 
+@cache
 def _tree(expression: str) -> ast.expr:
     return ast.parse(expression, mode="eval").body
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..contents import ActivityKind, Tally
 from ..counters.kinds import is_whole
-from ..header import Header
+from ..header import WIDE_GAP, Header
 from ..names import clean_name
 from ..scan import Scan, is_count
 from ..table import Label, Table
@@ -155,11 +155,12 @@ def read_trace(scan: Scan, header: Header) -> None:
 
 def _read_text_trace(scan: Scan, header: Header) -> None:
     """Two spaces part the columns, which depend on what was traced. The name is the last."""
-    between = r"(\S+(?: \S+)*)\s{2,}" * (len(header.names) - 3)
+    between = rf"((?:\S+(?: \S+)*\s{{2,}}){{{len(header.names) - 3}}})"
     pattern = re.compile(rf"\s*({_TIME})\s+({_TIME}|-)\s+{between}(\S.*)")
     labels, figures = [], []
     for match in _text_rows(scan, header, pattern):
-        row = defaultdict(lambda: "-", {key: match[at + 1] for key, at in header.index.items()})
+        cells = [match[1], match[2], *WIDE_GAP.split(match[3].strip()), match[4]]
+        row = defaultdict(lambda: "-", {key: cells[at] for key, at in header.index.items()})
         name, duration = clean_name(row["name"]), _quantity(scan, row["duration"], "Duration")
         if row["gridsize"] == "-":
             kind: ActivityKind = "copies" if is_copy(name) else "api_calls"

@@ -36,7 +36,9 @@ def read_summary(scan: Scan, header: Header) -> None:
             scan.found.warn(
                 f"the last row, {rows.pop()[name]!r}, is the total of the others and was left out"
             )
-    rows = [row for row in rows if row[name] != BARRIER]
+    if nameless := sum(not row[name].strip() for row in rows):
+        scan.found.warn(f"{nameless} of {len(rows)} rows have no name and were left out")
+    rows = [row for row in rows if row[name].strip() not in ("", BARRIER)]
     names = [clean_name(row[name]) for row in rows]
 
     def column(key: str) -> Column:

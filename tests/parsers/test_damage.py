@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from profcollect.parsers import ParseError, ProfilerError, parse
+from profcollect.parsers.diagnosis import explain
 
 SYNTHETIC = Path(__file__).parent / "synthetic"
 TABLES = sorted(SYNTHETIC.glob("*.csv"))
@@ -167,3 +168,22 @@ def test_an_nvprof_time_that_lost_its_unit_is_not_taken_for_nanoseconds():
 def test_a_long_counter_table_without_ids_or_times_is_not_added_up_as_one_launch():
     with pytest.raises(ParseError, match="no dispatch id"):
         parse(io.StringIO("Kernel_Name,Grid_Size,Counter_Name,Counter_Value\n" + "k,64,SQ_INSTS,5\n" * 2))
+
+
+def test_a_summarys_row_without_a_name_is_no_kernel():
+    profile = parse(io.StringIO("Name,Calls,TotalDurationNs\n,1,10\nb,2,10\n"))
+    assert [record.kernel for record in profile] == ["b"]
+    assert "1 of 2 rows have no name" in profile.warnings[0]
+
+
+def test_a_copy_whose_name_was_pasted_with_no_break_spaces_is_no_kernel():
+    text = "Time,Calls,Avg,Name\nus,,us,\n1.0,1,1.0,[CUDA\xa0memset]\n1.0,1,1.0,k\n"
+    assert [record.kernel for record in parse(io.StringIO(text))] == ["k"]
+
+
+def test_figures_beyond_a_float_are_missing_and_print_nothing(recwarn):
+    (record,) = parse(io.StringIO("Name,Calls,TotalDurationNs,AverageNs\nk,9,1,1e308\n")).summary()
+    assert record.metrics == {"calls": 9}
+    header = "Index,KernelName,Grid_Size_X,Grid_Size_Y,Workgroup_Size_X,Cu_Count\n"
+    ((_, findings),), _ = explain(parse(io.StringIO(header + "0,k,1e308,1e308,1,10\n")))
+    assert (findings, recwarn.list) == ([], [])

@@ -97,6 +97,7 @@ class TestRocprofCounters:
         [
             ("2.5", "12800", "12.125", (12800, 12.125)),
             ("2,5", "12.800", "12,125", (12800, 12.125)),
+            ("2", "12.800,000000", "1", (12800, 1)),
             ("2.5000000000", "12,800", "1", (12800, 1)),
         ],
     )
@@ -118,3 +119,11 @@ def test_whole_numbers_written_with_three_decimals_are_not_taken_for_thousands()
     assert times("800.000", "1500.000") == [800, 1500]
     assert times("800.000", decimal=".") == [800]
     assert times("800.000", "1.500.000") == [800_000, 1_500_000]
+
+
+def test_evidence_among_cells_read_in_bulk_is_weighed_against_a_later_contradiction():
+    header = '"ID","Kernel Name","Grid Size","Metric Name","Metric Unit","Metric Value"\n'
+    cells = ["2.50", "12,800", *["2.50"] * 3000, "1,280,000", *["2.50"] * 99]
+    rows = [f'"{number}","k","(1, 1, 1)","Duration","us","{cell}",\n' for number, cell in enumerate(cells)]
+    rows[-1] = rows[-1].replace("(1, ", "(1.024, ")
+    assert parse(io.StringIO(header + "".join(rows))).records[1].metrics["duration_ns"] == 12_800_000
