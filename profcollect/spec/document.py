@@ -1,6 +1,7 @@
 """YAML text to plain data in which every value remembers its line."""
 
 import re
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,7 +60,8 @@ def read_document(text: str) -> Document:
     """Raises LineError where the text is not YAML or is over a limit."""
     try:
         _check_depth(text)
-        root = YAML(typ="safe", pure=True).compose(text)
+        with warnings.catch_warnings(action="ignore"):  # YAML allows an anchor's name to be used again
+            root = YAML(typ="safe", pure=True).compose(text)
     except MarkedYAMLError as error:
         raise _explain(error, text) from None
     except (YAMLError, ValueError, AssertionError, OverflowError) as error:

@@ -69,7 +69,6 @@ targets:
       args: [a]
       blocks: size / 8
       threads: 8
-      dynamic_shared_bytes: 0
       launches: [{each: {round: [1, 2]}}]
       reference: {a: a + 2}
       tolerance: 1e-5

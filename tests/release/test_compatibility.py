@@ -1,6 +1,7 @@
 """What a release has promised. Add to these, and change none."""
 
 import inspect
+import json
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import typer.main
 import profcollect
 from profcollect import parsers
 from profcollect.cli.app import app
+from profcollect.profilers import base
 from profcollect.spec.load import read_spec
 from profcollect.spec.model import SpecFile
 
@@ -130,3 +132,16 @@ def test_a_run_stored_in_format_1_opens_whole(project):
     assert [each.name for each in fast.passes] == ["setup", "build", "validate", "time", "time"]
     project.cli("report", folder, "--charts", "json")
     assert (folder / "report" / "index.html").exists()
+
+
+def test_specs_keep_every_nested_key(project):
+    """keys.json lists the keys of each part of the schema."""
+    schema = json.loads(project.cli("schema").stdout)
+    parts = [set(part.get("properties", ())) for part in (schema, *schema["$defs"].values())]
+    for name, keys in json.loads((HERE / "keys.json").read_text()).items():
+        assert any(set(keys.split()) <= part for part in parts), name
+
+
+def test_profiler_plug_ins_keep_their_interface():
+    assert {"Profiler", "Job", "Invocation", "Reading", "ProfilerFailure"} <= set(dir(base))
+    assert {"probe", "commands", "read", "explain", "suits", "Settings"} <= set(dir(base.Profiler))
