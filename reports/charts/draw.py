@@ -9,7 +9,7 @@ from altair.utils.schemapi import debug_mode
 from profcollect.reports import axes
 from profcollect.reports.charts.palette import Palette
 from profcollect.reports.charts.plan import ChartPlan
-from profcollect.reports.charts.points import Points, Row, points
+from profcollect.reports.charts.points import Points, Row, points, series_name
 from profcollect.reports.charts.roofline import draw_roofline
 from profcollect.reports.charts.scales import extent, metric_axis, size_axis
 from profcollect.reports.charts.theme import HEIGHT, INK, THEME, WIDTH
@@ -144,7 +144,7 @@ def _bars(plan: ChartPlan, found: Points, palette: Palette, width: int) -> Layer
 
 def _heatmap(plan: ChartPlan, found: Points) -> Layers:
     metric = found.metric
-    lines = [axes.key_name(plan.series, line, bare=True) for line in axes.split(plan.cases, plan.series)]
+    lines = [series_name(plan, line) for line in axes.split(plan.cases, plan.series)]
     place: dict[str, Any] = {
         "x": _band("x", found.categories, ", ".join(plan.x), _size(plan, found)[0], padding=0.04),
         "y": alt.Y(
@@ -201,7 +201,7 @@ def _series(plan: ChartPlan, found: Points, palette: Palette) -> dict[str, tuple
     present = {axes.key(case, plan.series) for case in plan.cases}
     drawn = {row["series"] for row in found.rows}
     named = {
-        axes.key_name(plan.series, line, bare=True): style
+        series_name(plan, line): style
         for line, style in palette.styles(plan.series).items()
         if line in present
     }

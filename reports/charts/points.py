@@ -11,6 +11,7 @@ from typing import Any
 
 from profcollect.reports import axes
 from profcollect.reports.charts.plan import ChartPlan
+from profcollect.reports.charts.titles import unreserved
 from profcollect.reports.data import CaseData
 from profcollect.reports.figures import describe_spreads, figure, origin, origins_by_name, spread
 from profcollect.reports.metrics import Shown
@@ -93,16 +94,17 @@ def points(plan: ChartPlan) -> Points:
     return Points(rows, metric, plan.x_scale, continuous, list(categories), tooltips, notes)
 
 
+def series_name(plan: ChartPlan, line: axes.Key) -> str:
+    return unreserved(axes.key_name(plan.series, line, bare=True))
+
+
 def _lines(plan: ChartPlan) -> Iterator[tuple[Row, Shown, list[CaseData]]]:
     """For each panel, series and metric: the fields that its rows share, and its cases along x."""
     order = {place: index for index, place in enumerate(axes.split(plan.cases, plan.x))}
     for place, facet in _facets(plan):
         for line, members in axes.split(facet, plan.series).items():
             members.sort(key=lambda case: order[axes.key(case, plan.x)])
-            names = {
-                "series": axes.key_name(plan.series, line, bare=True),
-                "name": axes.key_name(plan.series, line),
-            }
+            names = {"series": series_name(plan, line), "name": axes.key_name(plan.series, line)}
             for shown in plan.metrics:
                 yield place | names | {"metric": shown.label}, shown, members
 

@@ -1,4 +1,4 @@
-"""Users' text as the title of a chart, an axis or a legend, which Vega-Lite pastes into expressions."""
+"""Users' text in titles and in the names of series, which Vega-Lite pastes into expressions."""
 
 import re
 import textwrap
@@ -14,13 +14,13 @@ _KEYWORD = re.compile(
 
 def literal(text: str) -> str:
     """A backslash, which would be an escape, becomes a sign that looks like one."""
-    return _unreserved(one_line(text).replace("\\", "\u2216"))
+    return unreserved(one_line(text).replace("\\", "\u2216"))
 
 
 def wrapped(lines: Iterable[str], length: int) -> list[str]:
     """Vega does not break the lines of a chart's title."""
-    return [_unreserved(part) for line in lines for part in textwrap.wrap(one_line(line), length)]
+    return [unreserved(part) for line in lines for part in textwrap.wrap(one_line(line), length)]
 
 
-def _unreserved(text: str) -> str:
+def unreserved(text: str) -> str:
     return f"{text} " if _KEYWORD.fullmatch(text) else text

@@ -223,6 +223,13 @@ def test_a_name_that_vega_reserves_is_a_title_like_any_other(name):
     assert svg_text(chart).count(name) == 2
 
 
+@pytest.mark.parametrize("kind", ["line", "bar", "heatmap"])
+def test_a_name_that_vega_reserves_is_a_series_like_any_other(kind):
+    data = run(case({"k": k, "n": n}, n) for k in ("if", "constructor") for n in (1, 2))
+    chart = charts(data, charts=[{"y": "duration_ns", "kind": kind}])[f"{kind}-duration_ns"]
+    assert {"if", "constructor"} <= set(svg_text(chart))
+
+
 def test_a_chart_of_too_many_points_is_left_out_with_a_warning_and_its_table_is_kept(monkeypatch):
     monkeypatch.setattr("profcollect.reports.report.MAX_CHART_POINTS", 2)
     made = report([case({"n": n}, n) for n in (1, 2, 3)])
