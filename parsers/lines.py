@@ -18,6 +18,14 @@ _MAX_BLOCK_LINE = 1 << 20  # Blocks are searched a few bytes of each line at a t
 _COLOUR = re.compile(rb"\x1b\[[0-9;]{0,20}[A-Za-z]")
 
 
+def _as_printed(text: bytes) -> bytes:
+    """Without a terminal's colours, or the no-break spaces of text pasted from a web page."""
+    if b"\x1b" in text:
+        text = _COLOUR.sub(b"", text)
+    # One byte is found much sooner than two.
+    return text.replace("\u00a0".encode(), b" ") if b"\xa0" in text else text
+
+
 class Lines:
     """Text lines, one at a time or a block at once. `number` is that of the last line handed out."""
 
@@ -100,8 +108,7 @@ class Lines:
                 self._block = data
             else:
                 self._block, self._rest = self._rest + memoryview(text)[:end], text[end:]
-            if b"\x1b" in self._block:
-                self._block = _COLOUR.sub(b"", self._block)
+            self._block = _as_printed(self._block)
         return True
 
     def _as_utf8_lines(self, data: bytes) -> bytes:
@@ -115,5 +122,8 @@ class Lines:
     def _take_last_line(self) -> bool:
         last, self._rest = self._rest.rstrip(b"\0\x1a"), b""  # Less padding, and DOS's end-of-file mark.
         if last:
-            self._block, self.unfinished = last.removesuffix(b"\r") + b"\n", not last.endswith(b"\r")
+            self._block, self.unfinished = (
+                _as_printed(last.removesuffix(b"\r")) + b"\n",
+                not last.endswith(b"\r"),
+            )
         return bool(last)

@@ -15,7 +15,7 @@ from ..sheet import Plan, read_sheet
 from ..table import Column, Label, Table, encode
 from ..units import scaled
 
-_COPY = re.compile(r"\[(?:CUDA\s|Unified\sMemory)", re.IGNORECASE)
+_COPY = re.compile(r"\[(?:CUDA |Unified Memory)", re.IGNORECASE)
 
 
 class Trace(NamedTuple):

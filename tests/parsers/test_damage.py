@@ -29,13 +29,14 @@ def resaved(text, delimiter, quoting):
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
-def test_encoding_line_ends_and_gzip_change_nothing(path):
+def test_encoding_line_ends_pasted_spaces_and_gzip_change_nothing(path):
     text = path.read_text()
     for data in (
         text.replace("\n", "\r\n").encode("utf-8-sig"),
         text.replace("\n", "\r").encode(),
         text.replace("\n", "\r\n").encode("utf-16") + b"\n",
         gzip.compress(text.encode()),
+        text.replace(" ", "\u00a0").encode(),
         text.replace("\n", "\n\x1b[0m", 2).encode(),
     ):
         assert figures(data) == figures(text.encode())
@@ -174,11 +175,6 @@ def test_a_summarys_row_without_a_name_is_no_kernel():
     profile = parse(io.StringIO("Name,Calls,TotalDurationNs\n,1,10\nb,2,10\n"))
     assert [record.kernel for record in profile] == ["b"]
     assert "1 of 2 rows have no name" in profile.warnings[0]
-
-
-def test_a_copy_whose_name_was_pasted_with_no_break_spaces_is_no_kernel():
-    text = "Time,Calls,Avg,Name\nus,,us,\n1.0,1,1.0,[CUDA\xa0memset]\n1.0,1,1.0,k\n"
-    assert [record.kernel for record in parse(io.StringIO(text))] == ["k"]
 
 
 def test_figures_beyond_a_float_are_missing_and_print_nothing(recwarn):

@@ -200,3 +200,16 @@ def test_times_that_nsys_rounded_to_a_digit_are_estimates(header, rows):
     assert times(profile) == [("a", 100_000), ("b", 500_000_000)]
     assert [record.estimates for record in profile] == [("duration_ns",), ()]
     assert "--timeunit ns" in profile.warnings[0]
+
+
+def test_nsys_traces_of_launches_and_of_calls_give_the_kernels_own_times_in_order():
+    profile = read(
+        "API Start (ns),API Dur (ns),Kernel Start (ns),Kernel Dur (ns),GridXYZ,BlockXYZ,Kernel Name",
+        "10,5,900,70,   2    1    1,  32    1    1,b",
+        "20,7,800,30,   4    1    1,  32    1    1,a",
+        "Start (ns),Duration (ns),Name,Result,CorrID,Pid,Tid",
+        "10,5,cudaLaunchKernel,0,1,7,7",
+        "20,7,cudaLaunchKernel,0,2,7,7",
+    )
+    assert (times(profile), profile.records[0].grid) == ([("a", 30), ("b", 70)], (4, 1, 1))
+    assert [(call.calls, call.total_ns) for call in profile.api_calls] == [(2, 12)]
