@@ -40,11 +40,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run, report, compare, parse, show, doctor, init, schema):
+for command in (run, report, compare, parse, show, doctor, init, schema, purge):
     app.command()(command)
 app.command("import")(import_files)
 app.command("list")(list_runs)
-app.command()(purge)
 
 
 def _print_version(wanted: bool) -> None:
@@ -104,5 +103,8 @@ def _leave_closed_pipe() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> None:
+    from profcollect.reports.text import printable
+
+    message = printable(message)  # it may quote another person's files
     print(f"error:\n{message}" if "\n" in message else f"error: {message}", file=sys.stderr)
     sys.exit(status)

@@ -38,6 +38,7 @@ def show(
     from profcollect.analysis.run import load
     from profcollect.cli.text import columns
     from profcollect.reports.data import Status
+    from profcollect.reports.text import printable
     from profcollect.spec.selection import known_values, read_only
     from profcollect.spec.values import show_case
 
@@ -62,7 +63,7 @@ def show(
         typer.echo(f"no case of {run.folder} has that status", err=True)
         return
     if len(cases) == 1:
-        print(*_lines(cases[0], data, run.folder), sep="\n")
+        print(printable("\n".join(_lines(cases[0], data, run.folder))))
         return
     print(columns([[case.id, case.status, show_case(case.target, case.params)] for case in cases]))
     typer.echo(f"{len(cases)} cases match; give an id or more K=V to see one", err=True)

@@ -12,7 +12,7 @@ from profcollect.reports import axes
 from profcollect.reports.data import RunData, Status
 from profcollect.reports.doubts import doubt_lines
 from profcollect.reports.tables.tally import MAX_CAUSES, by_cause
-from profcollect.reports.text import counted, format_value
+from profcollect.reports.text import counted, format_value, one_line
 from profcollect.results.entries import FAULTS
 
 _WARNINGS_SHOWN = 6
@@ -26,6 +26,7 @@ _QA_WORDS: dict[Status, str] = {
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "") -> str:
+    rows = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)
     return "\n".join(indent + line.rstrip() for line in lines)

@@ -25,9 +25,8 @@ def list_runs(folder: Path, pattern: str = "*/*") -> list[Listed]:
         try:
             data = json.loads(path.read_bytes())
             times = str(data["started"]), str(data["updated"])
-            runs.append(
-                Listed(RunFolder(path.parent), *times, data.get("label"), data.get("imported", False))
-            )
+            label = None if data.get("label") is None else str(data["label"])
+            runs.append(Listed(RunFolder(path.parent), *times, label, data.get("imported", False)))
         except (OSError, ValueError, KeyError, TypeError):
             changed = datetime.fromtimestamp(path.lstat().st_mtime, UTC).isoformat()
             runs.append(Listed(RunFolder(path.parent), changed, changed, None))

@@ -90,7 +90,7 @@ def _full_name(run: Listed) -> str:
 
 
 def _own_names(run: Listed) -> list[str]:
-    return [run.folder.id, _full_name(run), *([run.label] if isinstance(run.label, str) else [])]
+    return [run.folder.id, _full_name(run), *([run.label] if run.label else [])]
 
 
 def _age_in_days(run: Listed) -> float:

@@ -16,6 +16,13 @@ def test_a_run_ends_with_why_cases_were_not_ok(project):
     assert "1 ok, 1 failed, 1 unsupported" in project.cli("purge", "--keep", "0").stdout
 
 
+def test_a_runs_text_cannot_steer_the_terminal(project):
+    project.run('command: echo {n}\ngrid: {n: ["a\\e[2J", "b\\e]0;c"]}\nrepeats: 1')
+    printed = [project.cli("show").stdout, project.cli("show", project.cases()[1].id).stdout]
+    printed.append(project.cli("show", "n=d", status=2).stderr)
+    assert [("\x1b" in text, "n=" in text) for text in printed] == [(False, True)] * 3
+
+
 @pytest.mark.parametrize(
     ("line", "offered"),
     [

@@ -49,6 +49,8 @@ def test_every_mistake_is_reported_at_once_with_its_line(errors):
         ("command: echo\ngrid:\n  n: [1 2 3]", 3, "commas between the values"),
         ("command: echo\ngrid:\n  n: [2**10, '2**12']", 3, "2**10 would be one value of text"),
         ("command: echo\ncapture: {duration: {regex: (.), unit: msec}}", 2, "not 'msec'"),
+        ("command: echo\ngrid: {n: [1,\xa02]}", 2, "no-break space"),
+        ("name:\xa0a\ncommand: echo", 2, "no-break space"),
         ("command: echo\ngrid: {n: []}", 2, "empty"),
         ("command: echo\ngrid: {n: {from: 3, to: 1}}", 2, "gives no values"),
         ("command: echo\ngrid: {n: {from: 1, to: 3, step: 0}}", 2, "the step is 0"),
