@@ -78,7 +78,9 @@ def _certainty(ranking: Ranking, ties: list[CaseData], names: list[str]) -> list
         others = f"{len(ties):,} others" if len(ties) > MAX_TIES else others
         found = found or spread(ties[0], deciding)
         why = f"{_OVERLAPS[found.kind]} overlap" if found else "values are equal"
-        return [f"It cannot be told apart from {others}: their {why}."]
+        # Cases that do unequal work can tie in rate, however far apart their times are.
+        in_rate = " in rate" if ranking.metric.name in RATES and same_work(ranking.cases) is False else ""
+        return [f"It cannot be told apart{in_rate} from {others}: their {why}."]
     if ranking.metric.name in _TIMES and not found:
         return ["It has one sample, so the order may be noise; raise `repeats`."]
     return []

@@ -41,3 +41,13 @@ def test_the_shell_is_offered_commands_flags_and_names(project, line, offered):
         "COMP_CWORD": str(len(line.split())),
     }
     assert project.cli().stdout.split() == offered
+
+
+def test_a_tie_in_rate_is_not_called_a_tie_in_time(project):
+    project.run("""
+        command: echo T {n}
+        grid: {n: [10, 20]}
+        capture: {duration: {regex: 'T (\\S+)', unit: ms}}
+        work: {flops: 1e6 * n}
+    """)
+    assert "cannot be told apart in rate from n=20" in project.cli("report", "--summary").stdout
