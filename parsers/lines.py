@@ -122,8 +122,6 @@ class Lines:
     def _take_last_line(self) -> bool:
         last, self._rest = self._rest.rstrip(b"\0\x1a"), b""  # Less padding, and DOS's end-of-file mark.
         if last:
-            self._block, self.unfinished = (
-                _as_printed(last.removesuffix(b"\r")) + b"\n",
-                not last.endswith(b"\r"),
-            )
+            self._block = _as_printed(last.removesuffix(b"\r")) + b"\n"
+            self.unfinished = not last.endswith(b"\r")
         return bool(last)
