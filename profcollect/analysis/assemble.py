@@ -112,7 +112,7 @@ def _axes(plan: Sequence[Case], manifest: Manifest, targets: Mapping[str, Target
         name
         for key, names in shapes
         for name in names
-        if name not in targets[key].let and name not in manifest.options.names_set
+        if name not in targets[key].let and name not in manifest.options.settings
     ]
     used = {name for _, names in shapes for name in names}.union(
         *(target.row_params for target in targets.values())
@@ -138,9 +138,9 @@ def _cases(planned: Case, stored: CaseState, state: RunState, target: Target, fa
     prepared = [
         state.cases[key] for key in (stored.begin.preparations if stored.begin else ()) if key in state.cases
     ]
-    case.passes = [
-        _pass(result) for source in (*prepared, stored) for result in source.results() if result.commands
-    ]
+    # What a case keeps through a failed build is of the program before.
+    shown = prepared if "prepare" in stored.passes else [*prepared, stored]
+    case.passes = [_pass(result) for source in shown for result in source.results() if result.commands]
     _place(case, stored)
     if planned.same_as:
         case.warnings.append("it resolves to the same settings as another case, and shares that measurement")

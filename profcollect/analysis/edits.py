@@ -1,14 +1,17 @@
 """Reading a stored run through an edited spec: which edits apply, and which need measuring again."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.manifest import Manifest
+from profcollect.spec.fields import names_in
 from profcollect.spec.load import Spec, parse_spec
 from profcollect.spec.model import Target
 from profcollect.spec.scope import names_behind
+from profcollect.spec.selection import apply_settings
 
 _APPLIED = ("work", "metrics", "baseline", "peaks")
 # Editing these would change the figures, had they been measured that way.
@@ -29,6 +32,9 @@ class Edits:
 
 def apply_edits(manifest: Manifest, spec: Spec) -> Edits:
     stored = spec if spec.text == manifest.spec else parse_spec(manifest.spec, Path(manifest.spec_file))
+    if spec is not stored:
+        with suppress(ProfcollectError):
+            apply_settings(stored, manifest.options.set)  # a `let` may have been set to a formula
     edits, ignored = Edits(), []
     for name in manifest.targets:
         target = _target(stored, name)
@@ -41,12 +47,14 @@ def apply_edits(manifest: Manifest, spec: Spec) -> Edits:
             ignored += [
                 f"`{key}`"
                 for key in (("kernels",) if manifest.imported else _MEASURED)
-                if _written(spec, name, key) not in (None, _written(stored, name, key))
+                if _written(spec, name, key) != _written(stored, name, key)
+                # A spec of formulas alone says nothing of how to measure.
+                and (edited.command or edited.in_harness or _written(spec, name, key) is not None)
             ]
             changed = {
                 key: formula
                 for key, formula in edited.let.items()
-                if key not in manifest.options.names_set
+                if key not in manifest.options.settings
                 and (key not in target.let or target.let[key].text != formula.text)
             }
             fixed = set() if manifest.imported else _given_to_program(target)
@@ -54,7 +62,7 @@ def apply_edits(manifest: Manifest, spec: Spec) -> Edits:
             changed = {key: formula for key, formula in changed.items() if key not in fixed}
             let = target.let | changed
             edits.lets[name] = {key for key in let if not names_behind([key], let).isdisjoint(changed)}
-            edits.lets[name] -= manifest.options.names_set
+            edits.lets[name] -= manifest.options.settings.keys()
             target = target.model_copy(update={key: getattr(edited, key) for key in applied} | {"let": let})
         edits.targets[name] = target
     if ignored:
@@ -83,4 +91,4 @@ def _given_to_program(target: Target) -> set[str]:
     """The `let` values that had a part in measuring. Python code may have read any."""
     if target.function or (target.kernel and isinstance(target.kernel.reference, str)):
         return set(target.let)
-    return names_behind(target.program_names, target.let) & target.let.keys()
+    return names_behind(target.program_names | names_in(target.setup), target.let) & target.let.keys()

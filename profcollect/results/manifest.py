@@ -24,8 +24,9 @@ class Options:
     validate_only: bool = False
 
     @property
-    def names_set(self) -> frozenset[str]:
-        return frozenset(pair.partition("=")[0].strip() for pair in self.set)
+    def settings(self) -> dict[str, str]:
+        """Each of `set`, by the name that it sets."""
+        return {pair.partition("=")[0].strip(): pair for pair in self.set}
 
 
 @dataclass

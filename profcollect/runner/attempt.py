@@ -79,16 +79,15 @@ class Executor(Protocol):
 def run_to_resume(results: Path, spec: Spec, label: str | None) -> RunFolder | None:
     """The newest run of this spec, or the newest with this label."""
     for run in reversed(list_runs(results / spec.name, "*")):
-        if not run.imported and label in (None, run.label) and not _is_namesakes(run.folder, spec):
+        if not run.imported and label in (None, run.label) and not _is_of_another_spec(run.folder, spec):
             return run.folder
     return None
 
 
-def _is_namesakes(folder: RunFolder, spec: Spec) -> bool:
+def _is_of_another_spec(folder: RunFolder, spec: Spec) -> bool:
     """Whether it is the run of another spec of this name, as against one that was edited, moved or copied."""
-    manifest = folder.manifest()
-    origin = Path(manifest.spec_file)
-    if manifest.spec == spec.text or not os.path.isfile(origin) or origin.parent.samefile(spec.folder):  # noqa: PTH113
+    origin = Path(folder.manifest().spec_file)
+    if not os.path.isfile(origin) or origin.parent.samefile(spec.folder):  # noqa: PTH113
         return False
     return started_in(folder) == str(folder.path.resolve())
 
@@ -111,11 +110,11 @@ def cases_left_out(study: Study, folder: RunFolder, earlier: Manifest) -> list[s
 
 def continued(options: Options, earlier: Options, spec: Spec) -> Options:
     """A resume measures the same study unless told otherwise. `--only` is a choice for one start."""
-    kept = {pair.partition("=")[0].strip(): pair for pair in earlier.set}
+    kept = earlier.settings
     usable = {*DEVICE_FACTS}.union(*({*t.axes, *t.let, *names_in(t)} for t in spec.targets.values()))
     return replace(
         options,
-        set=[pair for name, pair in kept.items() if name in usable - options.names_set] + options.set,
+        set=[pair for name, pair in kept.items() if name in usable - options.settings.keys()] + options.set,
         profilers=options.profilers or earlier.profilers,
         repeats=options.repeats or earlier.repeats,
     )

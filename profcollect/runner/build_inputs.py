@@ -4,16 +4,15 @@ import os
 from pathlib import Path
 
 from profcollect.kernels.sources import C_SUFFIXES
-from profcollect.results.entries import LEFT_DAEMONS, MADE
+from profcollect.results.entries import LEFT_DAEMONS, MADE, Pass
 from profcollect.runner.arguments import words
 from profcollect.runner.files import MISSING, Dependency
 from profcollect.runner.workbench import Workbench
-from profcollect.spec.build_files import BUILD_TOOLS, files_under, is_makefile, makefiles
+from profcollect.spec.build_files import BUILD_TOOLS, SCRIPT_SUFFIXES, files_under, is_makefile, makefiles
 from profcollect.spec.recipe import Preparation
 from profcollect.spec.scope import BUILD_DIR
 
-NEARBY = "sources nearby"
-"""Among the dependencies of a build that names no sources: all those that it could be reading."""
+LOADED_SUFFIXES = frozenset((".so", ".dylib", ".cubin", ".fatbin", ".ptx", ".hsaco", ".co", ".spv"))
 
 
 def tools_of(preparation: Preparation) -> set[str]:
@@ -41,30 +40,44 @@ def files_nearby(folders: list[Path]) -> list[Path]:
     return list({path: None for folder in folders for path in files_under(folder)})
 
 
-def dependencies(bench: Workbench, preparation: Preparation) -> dict[str, Dependency]:
+def dependencies(bench: Workbench, preparation: Preparation) -> tuple[dict[str, Dependency], set[str]]:
+    """The files that it reads, and which of them are only suspected.
+
+    A change to a suspect calls for a fresh build, whose programs then show whether it mattered.
+    """
     places = bench.places.of_build(preparation)
     cwd = places.cwd(preparation.cwd)
     found = bench.files.named(preparation.steps, preparation.inputs, cwd, preparation.env, places.real)
-    is_script = any(file.certain and Path(file.path).suffix in (".sh", ".py") for file in found.values())
+    named = [Path(file.path) for file in found.values() if file.certain]
+    is_script = any(path.suffix in SCRIPT_SUFFIXES for path in named)
     if preparation.kind != "build" or not (is_script or tools_of(preparation)):
-        return found
+        return found, set()
+    if is_script and not preparation.inputs:
+        # A script names its sources where we cannot see, so all those beside the spec count.
+        for path in files_under(Path(places.spec)):
+            if path.suffix in C_SUFFIXES:
+                found.setdefault(str(path.relative_to(places.spec)), Dependency(str(path), True))
     folders = source_folders(bench, preparation)
-    for path in makefiles([*folders, *(Path(file.path) for file in found.values() if file.certain)]):
-        found.setdefault(os.path.relpath(path, places.spec), Dependency(str(path), True))
-    if not preparation.inputs:
-        nearby = files_nearby([Path(places.spec), *folders])
-        sources = (path for path in nearby if path.suffix in C_SUFFIXES or is_makefile(path))
-        found[NEARBY] = bench.files.group({os.path.relpath(path, places.spec): str(path) for path in sources})
-    return found
+    paths = makefiles([*folders, *named])
+    if finds_own_sources(preparation):
+        suffixes = C_SUFFIXES | LOADED_SUFFIXES
+        paths += (path for path in files_nearby(folders) if path.suffix in suffixes or is_makefile(path))
+    # Not certain, since the build may be what writes them.
+    suspects = {os.path.relpath(path, places.spec): Dependency(str(path), False) for path in paths}
+    unnamed = {name: file for name, file in suspects.items() if name not in found}
+    return found | unnamed, set(unnamed)
 
 
 def is_unchanged(bench: Workbench, preparation: Preparation) -> bool:
-    """It succeeded, what it made is there, and no file that we know it to read has changed."""
+    """What it made is there, and no file that we know it to read has changed."""
     earlier = next(bench.state.case(preparation.id).results(), None)
     # What a setup started has ended with the attempt.
-    if earlier is None or earlier.status != "ok" or LEFT_DAEMONS in earlier.sources:
+    if earlier is None or LEFT_DAEMONS in earlier.sources:
         return False
-    files, folder = dependencies(bench, preparation), Path(bench.places.of_build(preparation).build)
+    # A build tool can fail for want of a compiler, and leave a good program in place.
+    if earlier.status != "ok" and not (finds_own_sources(preparation) and code_made(earlier)):
+        return False
+    (files, _), folder = dependencies(bench, preparation), Path(bench.places.of_build(preparation).build)
     if any(file.certain and name not in earlier.files for name, file in files.items()):
         return False
     for name, recorded in earlier.files.items():
@@ -78,6 +91,11 @@ def is_unchanged(bench: Workbench, preparation: Preparation) -> bool:
         if not unchanged:
             return False
     return True
+
+
+def code_made(result: Pass) -> dict[str, str]:
+    """The digests of the files in {build_dir} that hold code."""
+    return {name: found for name, found in result.files.items() if name.startswith(MADE) and found}
 
 
 def is_reusable(bench: Workbench, preparation: Preparation) -> bool:

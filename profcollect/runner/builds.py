@@ -5,19 +5,26 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from profcollect.kernels.sources import C_SUFFIXES
 from profcollect.results.entries import LEFT_DAEMONS, MADE, PRODUCT, Begin, Pass
 from profcollect.runner import variants
-from profcollect.runner.build_inputs import NEARBY, dependencies, finds_own_sources, is_unchanged, tools_of
+from profcollect.runner.build_inputs import (
+    LOADED_SUFFIXES,
+    dependencies,
+    finds_own_sources,
+    is_unchanged,
+    tools_of,
+)
 from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.files import Dependency, stamp
 from profcollect.runner.study import PlannedCase
 from profcollect.runner.workbench import Workbench
-from profcollect.spec.build_files import files_under
+from profcollect.spec.build_files import SCRIPT_SUFFIXES, files_under
 from profcollect.spec.plan import digest
 from profcollect.spec.recipe import Preparation
 from profcollect.spec.scope import BUILD_DIR
 
-_LOADED_SUFFIXES = frozenset((".so", ".dylib", ".cubin", ".fatbin", ".ptx", ".hsaco", ".co", ".spv"))
+_CODE_SUFFIXES = LOADED_SUFFIXES.union(C_SUFFIXES, SCRIPT_SUFFIXES)
 
 
 def prepare_all(bench: Workbench, work: Iterable[PlannedCase]) -> bool:
@@ -41,8 +48,7 @@ def _build(bench: Workbench, by_target: list[list[Preparation]]) -> None:
     builds = {build.id: build for own in by_target for build in own}
     # Two targets may well compile to one program, but not by running make with different settings.
     families = [*by_target, [build for build in builds.values() if tools_of(build)]]
-    families = [family for family in families if len(family) > 1]
-    varying = {build.id for family in families for build in family}
+    varying = variants.with_own_variables(builds.values())
     for build in builds.values():
         _prepare(bench, build, varies=build.id in varying)
     warnings = [warning for result in outcomes(bench, builds.values()) for warning in result.warnings][-1:]
@@ -63,15 +69,17 @@ def _prepare(bench: Workbench, preparation: Preparation, *, varies: bool = False
         return
     state = bench.state.case(preparation.id)
     earlier = next(state.results(), None)
-    objects = variants.object_files(bench, preparation) if varies and not unchanged else {}
+    objects = variants.object_files(bench, preparation) if (varies or earlier) and not unchanged else {}
     # Forget the earlier build first, or one killed half-way could pass for it.
     bench.record(state, Begin("begin", preparation.id, {}))
     # A build tool would keep what it made with other flags, or from a header that it does not know of.
-    result = _run(bench, preparation, afresh=not unchanged)
-    if unchanged and result.status != "ok":  # CMake refuses a folder that has moved
-        result = _run(bench, preparation, afresh=True)
+    result = _run(bench, preparation, earlier, afresh=not unchanged)
+    if unchanged and result.status != "ok" and "CMakeCache.txt" in result.output:  # the folder has moved
+        result = _run(bench, preparation, earlier, afresh=True)
     if result.status == "ok":
-        result.warnings = earlier.warnings if earlier and unchanged else variants.reused_objects(objects)
+        result.warnings = (
+            earlier.warnings if earlier and unchanged else variants.reused_objects(objects, varies=varies)
+        )
     is_new = earlier and earlier.status == result.status == "ok" and earlier.sources != result.sources
     if is_new and finds_own_sources(preparation):
         bench.observer.warn(
@@ -81,35 +89,40 @@ def _prepare(bench: Workbench, preparation: Preparation, *, varies: bool = False
     bench.record(state, result)
 
 
-def _run(bench: Workbench, preparation: Preparation, *, afresh: bool) -> Pass:
+def _run(bench: Workbench, preparation: Preparation, earlier: Pass | None, *, afresh: bool) -> Pass:
     name = f"{bench.attempt}-{preparation.kind}"
     places = bench.places.of_build(preparation).of_pass(preparation.id, name)
     bench.observer.preparing(preparation.kind, places.argv(preparation.steps[0]))
-    if afresh and Path(places.build).exists():
+    if afresh and Path(places.build).is_symlink():
+        Path(places.build).unlink()
+    elif afresh and Path(places.build).exists():
         shutil.rmtree(places.build)
     if preparation.has_folder:
         folder = places.cwd(preparation.cwd) if BUILD_DIR in preparation.cwd else places.build
         Path(folder).mkdir(parents=True, exist_ok=True)
-    before = dependencies(bench, preparation)
+    before, _ = dependencies(bench, preparation)
     # A source saved during the build keeps its earlier digest, and so is built again.
     sources = bench.files.digests({name: file for name, file in before.items() if file.certain})
     stamps = {name: stamp(file.path) for name, file in before.items()}
     result = Pass("pass", preparation.id, preparation.kind, "prepare")
     _run_steps(preparation, Execution(bench.launcher, result, places, preparation.env, preparation.cwd))
     bench.files.look_again()
-    after = dependencies(bench, preparation)
+    after, suspects = dependencies(bench, preparation)
     result.files = bench.files.digests(after) | sources
     result.wrote = [
         name for name, file in after.items() if name not in sources and stamp(file.path) != stamps.get(name)
     ]
+    # A build tool writes a file only when it is out of date, and it is no less its own in between.
+    result.wrote += sorted(suspects.intersection(earlier.wrote if earlier else ()).difference(result.wrote))
     made = _made(bench, Path(places.build))
     # What the cases depend on: the sources, and the programs and libraries, named in a command or not.
-    # A build tool's programs show which of the sources nearby matter.
     read = [
         result.files[name]
         for name, file in after.items()
-        if (file.runnable or name not in result.wrote) and not (name == NEARBY and tools_of(preparation))
+        if name not in suspects and (file.runnable or name not in result.wrote)
     ]
+    libraries = (name for name in sorted(suspects) if Path(name).suffix in LOADED_SUFFIXES)
+    read += [result.files[name] for name in libraries if name in result.wrote]
     result.files |= made
     result.sources[PRODUCT] = digest(read, [code for code in made.values() if code])
     return result
@@ -133,7 +146,7 @@ def _made(bench: Workbench, folder: Path) -> dict[str, str]:
     """The files in {build_dir}, with the digests of those that hold code."""
     return {
         f"{MADE}{path.relative_to(folder)}": bench.files.digest(Dependency(str(path), True))
-        if path.suffix in _LOADED_SUFFIXES or os.access(path, os.X_OK)
+        if path.suffix in _CODE_SUFFIXES or os.access(path, os.X_OK)
         else ""
         for path in files_under(folder)
     }

@@ -29,8 +29,9 @@ _SPELLINGS = NANOSECONDS | {
     for prefix, word in ((short, "sec"), (long, "second"))
     for plural in ("", "s")
 }
-_UNIT = re.compile(rf"( ?)({'|'.join(_SPELLINGS)})(?![\w/=:])")
-_MINUTES_AFTER, _MINUTES_BEFORE = re.compile(r"[hm]\d"), re.compile(r"(?<![\w.])0*[1-9]\d*[hm]$")
+_UNIT = re.compile(rf"( ?)({'|'.join(_SPELLINGS)})\b(?!=)")
+_PART_AFTER = re.compile(r"[hms]\d|min ?\d")
+_PART_BEFORE = re.compile(r"(?<![\w.])0*[1-9]\d*([hms]|min ?)$")
 _JSON_LINE = re.compile(r"^[ \t]*(\{.*\})[ \t]*$", re.MULTILINE)
 _TAKE: dict[str, Callable[[Sequence[float]], float]] = {
     "first": lambda values: values[0],
@@ -105,9 +106,9 @@ class _Found:
     def _check_unit(self, text: str, start: int, end: int) -> None:
         """A program may choose its unit by the size of the time, unnoticed by a regex for digits."""
         printed = _UNIT.match(text, end)
-        if _MINUTES_AFTER.match(text, end) or _MINUTES_BEFORE.search(text[max(start - 20, 0) : start]):
+        if _PART_AFTER.match(text, end) or _PART_BEFORE.search(text[max(start - 20, 0) : start]):
             self.fault = (
-                self.fault or f"{text[start:end]} is part of a time with minutes; print it in one unit"
+                self.fault or f"{text[start:end]} is part of a time in several units; print it in one"
             )
         elif printed and _SPELLINGS[printed[2]] != self.capture.scale:
             cause = f"'{text[start : printed.end()]}' is printed, and `unit` is {self.capture.unit}"

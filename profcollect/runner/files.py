@@ -111,7 +111,7 @@ class Files:
                 self._add(found, readable(pattern), matches[""], True, ())
             else:
                 if (group := self._groups.get(real(pattern))) is None:
-                    group = self._groups[real(pattern)] = self.group(matches)
+                    group = self._groups[real(pattern)] = self._group(matches)
                 found[readable(pattern)] = group
         return found
 
@@ -136,7 +136,7 @@ class Files:
                     found[os.path.join(name, *inner)] = str(path)  # noqa: PTH118
         return found
 
-    def group(self, paths: Mapping[str, str]) -> Dependency:
+    def _group(self, paths: Mapping[str, str]) -> Dependency:
         """Several files as one dependency. They are keyed by names that stay the same when folders move."""
         contents = [(name, self.digest(Dependency(path, True))) for name, path in paths.items()]
         return Dependency("", True, digest=digest(contents))

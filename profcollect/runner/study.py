@@ -17,6 +17,7 @@ from profcollect.spec.expressions import Expression
 from profcollect.spec.facts import Facts
 from profcollect.spec.grid import MAX_CASES
 from profcollect.spec.load import Spec
+from profcollect.spec.mistyped import typing_warnings
 from profcollect.spec.model import Repeats, Target
 from profcollect.spec.plan import Case, case_id, expand
 from profcollect.spec.problems import LineError, UnknownValueError
@@ -107,6 +108,7 @@ def plan_study(spec: Spec, options: Options, machine: Machine) -> Study:
     if not spec.document.problems:
         check_baselines(spec, study.every, running, may_be_absent=bool(options.set))
     spec.check()
+    study.warnings += typing_warnings(spec)
     return study
 
 

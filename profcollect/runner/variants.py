@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from profcollect.reports.text import listing
-from profcollect.results.entries import MADE, Pass
-from profcollect.runner.build_inputs import files_nearby, source_folders, tools_of
+from profcollect.results.entries import Pass
+from profcollect.runner.build_inputs import code_made, files_nearby, source_folders, tools_of
 from profcollect.runner.files import Stamp, readable, stamp
 from profcollect.runner.workbench import Workbench
 from profcollect.spec.recipe import Preparation
@@ -25,20 +25,32 @@ def object_files(bench: Workbench, build: Preparation) -> dict[Path, Stamp | Non
     return {path: stamp(str(path)) for path in nearby if path.suffix == ".o"}
 
 
-def reused_objects(before: Mapping[Path, Stamp | None]) -> list[str]:
-    """A warning, if a build has left any of `object_files` as it was."""
+def with_own_variables(builds: Iterable[Preparation]) -> set[str]:
+    """The ids of the builds by a build tool, if they differ in variables and not just in their goals."""
+    variables = {
+        build.id: frozenset(word for word in _all_words(build) if "=" in word)
+        for build in builds
+        if tools_of(build)
+    }
+    return set(variables) if len(set(variables.values())) > 1 else set()
+
+
+def reused_objects(before: Mapping[Path, Stamp | None], *, varies: bool) -> list[str]:
+    """A warning, if a variant's build has left any of `object_files` as it was, or an edit all of them."""
     kept = [str(path) for path, earlier in before.items() if stamp(str(path)) == earlier]
-    text = (
-        f"make did not compile {listing(kept, 3)} again for each variant, which may thus run another's code"
+    if not kept or not (varies or len(kept) == len(before)):
+        return []
+    when = (
+        "for each variant, which may thus run another's code" if varies else "after an edit that it may need"
     )
-    return [f"{text}; {_REMEDY}"] if kept else []
+    return [f"make did not compile {listing(kept, 3)} again {when}; {_REMEDY}"]
 
 
 def twins(builds: Iterable[tuple[Preparation, Pass]]) -> Iterator[str]:
     """Warnings about those of these differing builds whose programs are the same to the byte."""
     by_code: dict[object, list[Preparation]] = {}
     for build, result in builds:
-        code = tuple(item for item in sorted(result.files.items()) if item[0].startswith(MADE) and item[1])
+        code = tuple(code_made(result).items())
         if code and result.status == "ok":
             by_code.setdefault(code, []).append(build)
     groups = [same for same in by_code.values() if len(same) > 1]
@@ -54,10 +66,11 @@ def twins(builds: Iterable[tuple[Preparation, Pass]]) -> Iterator[str]:
         )
 
 
-def _own_words(build: Preparation, other: Preparation) -> str:
-    def all_words(each: Preparation) -> list[str]:
-        variables = (f"{name}={value}" for name, value in each.env.items())
-        return [readable(word) for word in (*variables, *(word for argv in each.steps for word in argv))]
+def _all_words(build: Preparation) -> list[str]:
+    variables = (f"{name}={value}" for name, value in build.env.items())
+    return [readable(word) for word in (*variables, *(word for argv in build.steps for word in argv))]
 
-    theirs = all_words(other)
-    return shlex.join(word for word in all_words(build) if word not in theirs) or "the rest alone"
+
+def _own_words(build: Preparation, other: Preparation) -> str:
+    theirs = _all_words(other)
+    return shlex.join(word for word in _all_words(build) if word not in theirs) or "the rest alone"

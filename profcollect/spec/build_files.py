@@ -9,6 +9,7 @@ from pathlib import Path
 
 # These find their own sources, so without `inputs` only running them tells whether anything changed.
 BUILD_TOOLS = frozenset(("bazel", "cargo", "cmake", "gmake", "make", "meson", "ninja", "scons"))
+SCRIPT_SUFFIXES = (".sh", ".py")
 MOST_FILES = 5000
 
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "CMakeLists.txt", "meson.build")

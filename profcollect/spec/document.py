@@ -18,8 +18,8 @@ MAX_EXPANDED = 2_000_000  # characters, with aliases expanded
 _LEAST_SIZE = 4  # what the shortest value counts for, since each costs memory
 QUOTE_HINT = "YAML reads an unquoted {name} as a mapping: put the whole value in quotes"
 
-_NO_BREAK_SPACE = "\xa0"
-_SPACE_HINT = "a no-break space, as in text copied from a web page, is no space to YAML: type it again"
+NO_BREAK_SPACE = "\xa0"
+SPACE_HINT = "a no-break space, as in text copied from a web page, is no space to YAML: type it again"
 
 KeyPath = tuple[str | int, ...]
 
@@ -111,8 +111,8 @@ def _explain(error: MarkedYAMLError, text: str) -> LineError:
     message = f"not valid YAML: {error.problem}"
     if "\\t" in str(error.problem) or re.match(r" *\t", source):
         message = "YAML does not allow a tab here: use spaces"
-    elif _NO_BREAK_SPACE in "".join(text.split("\n")[max(number - 1, 0) : number + 1]):
-        message = _SPACE_HINT
+    elif NO_BREAK_SPACE in "".join(text.split("\n")[max(number - 1, 0) : number + 1]):
+        message = SPACE_HINT
     elif "escape" in str(error.problem):
         message += "; put a regex or a Windows path in single quotes"
     elif re.search(r"\{\w+\}", source):
@@ -167,8 +167,6 @@ def _mapping(node: MappingNode, path: KeyPath, document: Document) -> dict[str, 
 def _check_characters(node: ScalarNode) -> None:
     if found := UNUSABLE_CHARACTER.search(node.value):
         raise LineError(_line(node), f"text cannot hold the character {found[0]!a}")
-    if node.style is None and _NO_BREAK_SPACE in node.value:
-        raise LineError(_line(node), f"{_SPACE_HINT}, or quote the value")
 
 
 def _scalar(node: ScalarNode) -> Any:

@@ -95,11 +95,23 @@ class Expression:
             name for name in self.names if name in renamer.counters or looks_like_a_counter(name)
         )
 
-    @property
-    def has_text(self) -> bool:
-        return any(
-            isinstance(node, ast.Constant) and isinstance(node.value, str) for node in ast.walk(self._tree)
-        )
+    def gives_text(self, lets: Mapping[str, "Expression"]) -> bool:
+        """Whether text can be its result, as against a key that it looks up or compares with."""
+        pending, seen = [self._tree], set()
+        while pending:
+            match pending.pop():
+                case ast.Constant(str()) | ast.Call(ast.Name("str")):
+                    return True
+                case ast.Name(name) if name in lets and name not in seen:
+                    seen.add(name)
+                    pending.append(lets[name]._tree)
+                case ast.IfExp(_, one, other) | ast.BinOp(one, _, other):
+                    pending += [one, other]
+                case ast.Dict(_, parts) | ast.List(parts) | ast.Tuple(parts) | ast.BoolOp(_, parts):
+                    pending += parts
+                case ast.Subscript(table):
+                    pending.append(table)
+        return False
 
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"

@@ -1,7 +1,6 @@
 """The `grid` key: its axes, and the points that they span."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Annotated, Any, Self
@@ -9,7 +8,6 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Discriminator, Field, PlainValidator, Tag, model_validator
 
 from profcollect.spec.arithmetic import FUNCTIONS, MAX_ITEMS
-from profcollect.spec.document import Sourced
 from profcollect.spec.fields import (
     SCALAR_SCHEMA,
     Formula,
@@ -27,13 +25,6 @@ from profcollect.spec.scope import Scope, names_behind
 from profcollect.spec.values import Value, plain
 
 MAX_CASES = 1_000_000
-
-# A program would read the first number of these and drop the rest.
-_MISTYPED = (
-    (re.compile(r"\d+ *\.{2,3} *\d+"), "{from: FIRST, to: LAST}"),
-    (re.compile(r"[-\d.]+( +[-\d.]+)+"), "commas between the values"),
-    (re.compile(r"\d+( *(\*\*?|\^|<<) *\d+)+"), "the number, or {expr: '[2**10, 2**12]'}"),
-)
 
 Row = dict[str, Value]
 
@@ -97,10 +88,6 @@ class Computed(Model):
 def _axis_value(value: object) -> Value:
     if isinstance(value, str) and value.startswith(("range(", "powers(")):
         raise LineError(line_of(value), f'this would be one value of text; write {{expr: "{value}"}}')
-    if isinstance(value, Sourced) and isinstance(value, str) and not value.is_quoted:
-        for pattern, meant in _MISTYPED:
-            if pattern.fullmatch(value):
-                raise LineError(value.line, f"{value} would be one value of text; write {meant}, or quote it")
     return to_value(value)
 
 

@@ -15,7 +15,7 @@ from profcollect.spec.validation import validate, validate_written
 MAX_BYTES = 1_000_000
 MAX_TARGETS = 500
 MAX_GRIDS = 100_000  # in unions, over all the targets
-MAX_NAMES = 200  # of a target's axes, of its `let` values and of its `metrics`
+MAX_AXES, MAX_FORMULAS = 200, 1000  # of one target
 _SPEC_ONLY = SpecFile.model_fields.keys() - Target.model_fields.keys()
 
 
@@ -104,7 +104,14 @@ def read_spec(file: Path) -> Spec:
         raise SpecError(
             str(file), [Problem(line, "this is not UTF-8 text; save the file as UTF-8")]
         ) from None
-    return parse_spec(text.replace("\r\n", "\n").replace("\r", "\n"), file)
+    spec = parse_spec(text.replace("\r\n", "\n").replace("\r", "\n"), file)
+    # These guard planning, so a spec that is stored in a run opens whatever they are.
+    _limit(spec, len(spec.targets), MAX_TARGETS, "targets", ("targets",))
+    for name, target in spec.targets.items():
+        _limit(spec, len(target.axes), MAX_AXES, "axes", spec.path(name, "grid"))
+        for key, formulas in (("let", target.let), ("metrics", target.metrics)):
+            _limit(spec, len(formulas), MAX_FORMULAS, "formulas", spec.path(name, key))
+    return spec
 
 
 def parse_spec(text: str, file: Path) -> Spec:
@@ -124,15 +131,12 @@ def parse_spec(text: str, file: Path) -> Spec:
     spec = Spec(file, text, document, top)
     if spec.name in ("", ".", "..") or any(mark in spec.name for mark in "/\\\0") or len(spec.name) > 100:
         spec.report(document.line(("name",)), f"name: '{spec.name}' cannot be the name of a folder")
-    _limit(spec, len(entries), MAX_TARGETS, "targets", ("targets",))
     grids = 0
     for name, entry in (entries or {spec.name: None}).items():
         own, own_broken = _target(name, entry, spec)
         grids += len(top.grid) * len(own.grid)
         _limit(spec, grids, MAX_GRIDS, "grids", spec.path(name, "grid"))
-        target = spec.targets[name] = own.over(top)
-        for key, names in (("grid", target.axes), ("let", target.let), ("metrics", target.metrics)):
-            _limit(spec, len(names), MAX_NAMES, "names", spec.path(name, key))
+        spec.targets[name] = own.over(top)
         spec.broken[name] = own_broken | (broken - own.model_fields_set) | (broken & {"grid", "let"})
     return spec
 

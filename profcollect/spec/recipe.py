@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from profcollect.spec.build_files import BUILD_TOOLS, makefiles, text_of
+from profcollect.spec.build_files import BUILD_TOOLS, SCRIPT_SUFFIXES, makefiles, text_of
 from profcollect.spec.fields import StepList, names_in
 from profcollect.spec.kernel import existing_file
 from profcollect.spec.model import DEFAULT_REPEATS, Target
@@ -157,7 +157,7 @@ class Recipes:
         cwd = self._folder / (self._target.cwd.text.replace("{spec_dir}", ".") if self._target.cwd else ".")
         names = [word.removeprefix("-C").removeprefix("-S") for word in words]
         places = [cwd, *(folder / name for folder in {cwd, self._folder} for name in names)]
-        files = [place for place in places if place.suffix in (".sh", ".py")]
+        files = [place for place in places if place.suffix in SCRIPT_SUFFIXES]
         if files or any(Path(word).name in BUILD_TOOLS for word in words):
             files += makefiles(places)
         return "\n".join(map(text_of, files))

@@ -10,7 +10,7 @@ from profcollect.spec.grid import Grid, Span, parameters_of
 from profcollect.spec.load import Spec
 from profcollect.spec.model import Target
 from profcollect.spec.problems import suggest
-from profcollect.spec.scope import DEVICE_FACTS, FOLDERS, names_behind
+from profcollect.spec.scope import DEVICE_FACTS, FOLDERS
 from profcollect.spec.values import Value, read_value, show
 
 
@@ -83,8 +83,7 @@ def _as_formula(target: Target, name: str, text: str) -> Expression | None:
     replaced = target.let.get(name)
     if replaced is None or _is_quoted(text) or not isinstance(read_value(text), str):
         return None
-    behind = [target.let[each] for each in names_behind([name], target.let) if each in target.let]
-    if any(formula.has_text for formula in behind):
+    if replaced.gives_text(target.let):
         return None
     try:
         formula = Expression(text, replaced.line)
@@ -92,7 +91,9 @@ def _as_formula(target: Target, name: str, text: str) -> Expression | None:
         if "^" in text:
             raise
         return None
-    return formula if formula.names <= {*target.axes, *target.let} else None
+    # 0-3 and 1/2 are as likely a range and a ratio, for the program to read.
+    reads_parameters = formula.names and formula.names <= {*target.axes, *target.let}
+    return formula if reads_parameters or "*" in text or "<<" in text else None
 
 
 def _replace(grid: Grid, name: str, parts: list[str]) -> Grid:

@@ -152,3 +152,11 @@ def test_what_was_set_for_the_run_outranks_an_edited_let(project):
     ).folder
     edited = project.write("edited.yaml", EDITABLE.replace("width: 4", "width: 8").replace("* n", "* n * 3"))
     assert profcollect.load(folder, spec=edited).cases[0].metrics["bandwidth_gbs"] == 6
+
+
+@pytest.mark.parametrize(("setup", "given"), [("setup: echo {width}", {}), ("", {"t": "width / 4"})])
+def test_a_let_that_reached_the_program_indirectly_is_not_applied_on_reading(project, setup, given):
+    text = f"{EDITABLE}    {setup}\n"
+    folder = profcollect.run(project.write("a.yaml", text), results=project.folder, set=given).folder
+    data = profcollect.load(folder, spec=project.write("b.yaml", text.replace("width: 4", "width: 8"))).data
+    assert (data.cases[0].metrics["bandwidth_gbs"], "`let.width`" in data.warnings[0]) == (4, True)

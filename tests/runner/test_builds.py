@@ -104,3 +104,50 @@ def test_a_build_that_fails_hides_the_samples_and_loses_none(project, measure):
         'int main(void) { printf("V 1%d ", BLOCK); printf("W',
     )
     assert values(measure(resume=True)) == [11, 12]
+
+
+# Like nvcc, it makes other bytes each time.
+UNSTEADY = "$(OUT)/b: b.c\n\tcc -Iinc -DBLOCK=$(BLOCK) b.c -o $@\n\techo $$$$ >> $@\n"
+
+
+def test_an_unsteady_compiler_is_not_run_again_without_cause(project, measure):
+    project.write(
+        "Makefile", UNSTEADY + "\techo // $$$$ > generated.h\n$(if $(wildcard no),$(error no compiler))\n"
+    )
+    before = [case.samples for case in measure(MAKE)]
+    project.write("other/new.c", "")
+    assert [case.samples for case in measure(resume=True)] == before
+    project.write("no", "")
+    assert [case.status for case in measure(resume=True)] == ["failed"] * 2
+    (project.folder / "no").unlink()
+    assert [case.samples for case in measure(resume=True)] == before
+
+
+def test_a_kernel_that_make_copies_beside_the_program_is_part_of_it(project, measure):
+    project.write("k.cl", "V 7")
+    project.write("Makefile", "$(OUT)/k.cl: k.cl\n\tsed s/$$/$(BLOCK)/ k.cl > $@\n\tcp /bin/cat $(OUT)\n")
+    spec = MAKE.replace("'{build_dir}/b'", "sh -c 'cd $0; ./cat k.*' {build_dir}")
+    assert (values(measure(spec)), project.load().warnings) == ([71, 72], [])
+    project.write("k.cl", "V 9")
+    assert values(measure(resume=True)) == [91, 92]
+
+
+def test_a_library_that_make_builds_among_the_sources_is_part_of_the_program(project, measure):
+    project.write("l.c", "int value(void) { return 7; }")
+    project.write("m.c", '#include <stdio.h>\nint value(void);\nint main(void) { printf("V %d", value()); }')
+    project.write(
+        "Makefile", "m: m.c libl.so\n\tcc m.c ./libl.so -o m\nlibl.so: l.c\n\tcc -shared -fPIC l.c -o $@\n"
+    )
+    before = measure("build: make\ncommand: ./m\ncapture: {value: 'V (.)'}")[0].samples
+    assert measure(resume=True)[0].samples == before
+    edit(project, "l.c", "7", "9")
+    assert values(measure(resume=True)) == [9]
+
+
+def test_objects_among_the_sources_get_a_warning_only_where_they_may_be_stale(project, measure):
+    project.write("Makefile", "x y: %: %.o\n\tcc $< -o $@\nx.o y.o: b.c\n\tcc -Iinc -DBLOCK=1 -c b.c -o $@\n")
+    measure("targets: {x: {build: make x, command: ./x}, y: {build: make y, command: ./y}}")
+    assert project.load().warnings == []
+    edit(project, "inc/more.h", "0", "5")
+    measure(resume=True)
+    assert "again after an edit" in project.load().warnings[0]

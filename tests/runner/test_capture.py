@@ -63,8 +63,11 @@ def test_a_doubtful_number_is_refused(regex, text):
     ("regex", "text", "cause"),
     [
         (r"T ([\d.]+)", "T 5us", "'5us' is printed, and `unit` is s"),
-        (r"T ([\d.]+)", "T 1m2.5s", "part of a time with minutes"),
-        (r"([\d.]+)s", "real 1m2.5s", "part of a time with minutes"),
+        (r"T ([\d.]+)", "T 950us/step", "'950us' is printed"),
+        (r"T ([\d.]+)", "T 1s234ms", "in several units"),
+        (r"([\d.]+)s$", "1min 5s", "in several units"),
+        (r"T ([\d.]+)", "T 1m2.5s", "part of a time in several units"),
+        (r"([\d.]+)s", "real 1m2.5s", "part of a time in several units"),
     ],
 )
 def test_a_time_printed_in_another_unit_is_refused(regex, text, cause):
@@ -72,7 +75,7 @@ def test_a_time_printed_in_another_unit_is_refused(regex, text, cause):
         capture([text.encode()], regex=regex, unit="s")
 
 
-@pytest.mark.parametrize("text", ["T 2.5s", "T 2.5 seconds", "T 0m2.5s", "T 2.5 ms/iter=3", "T 2.5 steps"])
+@pytest.mark.parametrize("text", ["T 2.5s", "T 2.5 seconds", "T 0m2.5s", "T 2.5 ms=3", "T 2.5 steps"])
 def test_a_unit_that_agrees_is_let_be(measure, text):
     (case,) = measure(f"command: echo {text}\ncapture: {{duration: {{regex: '[ m]([\\d.]{{3}})', unit: s}}}}")
     assert (case.metrics["duration_ns"], case.warnings) == (2.5e9, [])

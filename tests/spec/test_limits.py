@@ -35,8 +35,8 @@ SPECS = {
         CASES,
     ),
     "one long axis": ("grid: {a: {from: 1, to: 1e15}}", "a grid may have 1,000,000 cases"),
-    "many axes": (f"grid: {mapping(1500, '[1]')}", "1,500 names, and the limit is 200"),
-    "many lets": (f"let: {mapping(500, 'a{} + 1')}", "500 names, and the limit is 200"),
+    "many axes": (f"grid: {mapping(1500, '[1]')}", "1,500 axes, and the limit is 200"),
+    "many lets": (f"let: {mapping(1500, 'a{} + 1')}", "1,500 formulas, and the limit is 1,000"),
     "a deep chain of lets": (f"let: {mapping(150, '-' * 40 + 'a{}')[:-1]}, a150: 1}}", "too deeply"),
     "many targets": (f"targets: {mapping(1200, '{{fallback_for: a{}}}')}", "the limit is 500"),
     "a union of unions": (

@@ -45,11 +45,7 @@ def test_every_mistake_is_reported_at_once_with_its_line(errors):
         ("command: echo\ngrid: {n: [010]}", 2, "010 is ambiguous"),
         ("command: echo\ngrid:\n  n: 1, 2", 3, "write [1, 2]"),
         ("command: echo\ngrid:\n  n: range(3)", 3, "{expr:"),
-        ("command: echo\ngrid:\n  n: 1..4", 3, "{from: FIRST, to: LAST}"),
-        ("command: echo\ngrid:\n  n: [1 2 3]", 3, "commas between the values"),
-        ("command: echo\ngrid:\n  n: [2**10, '2**12']", 3, "2**10 would be one value of text"),
         ("command: echo\ncapture: {duration: {regex: (.), unit: msec}}", 2, "not 'msec'"),
-        ("command: echo\ngrid: {n: [1,\xa02]}", 2, "no-break space"),
         ("name:\xa0a\ncommand: echo", 2, "no-break space"),
         ("command: echo\ngrid: {n: []}", 2, "empty"),
         ("command: echo\ngrid: {n: {from: 3, to: 1}}", 2, "gives no values"),
@@ -114,3 +110,19 @@ def test_a_bad_spec_builds_and_writes_nothing(project):
     done = project.run("build: touch built\ncommand: echo\nrepeets: 1", status=2)
     assert "spec.yaml:3: unknown key 'repeets'" in done.stderr
     assert [path.name for path in project.folder.iterdir()] == ["spec.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("axis", "cause"),
+    [
+        ("1..4", "{from: FIRST, to: LAST}"),
+        ("[1 2 3]", "commas between the values"),
+        ("[2**10]", "2**10 is one value of text"),
+        ("[1,\xa02]", "no-break space"),
+        ("['1..4', '2**10', a b]", None),
+        ("{from: 2**3, to: 2**4}", None),
+    ],
+)
+def test_text_that_looks_like_several_values_or_a_formula_gets_a_warning(plan, axis, cause):
+    warnings = plan(f"command: echo {{n}}\ngrid:\n  n: {axis}").warnings
+    assert [text.startswith("spec.yaml:3: ") and cause in text for text in warnings] == [True] * bool(cause)
