@@ -14,18 +14,28 @@ _INSTALLS = {
     "/opt": ("cuda/bin", "nvidia/nsight-compute/*", "nvidia/nsight-systems*/*/bin", "rocm/bin", "rocm-*/bin"),
 }
 _PROGRAM_FILES = ("NVIDIA Corporation/Nsight Compute*", "NVIDIA Corporation/Nsight Systems*/target-windows-*")
+_SCRIPT_BYTES = 4096
 
 
 def find_tool(name: str) -> Path | None:
     """The tool on PATH, else under CUDA_HOME or ROCM_PATH, else in the newest of the usual folders."""
     for folder in _folders():
-        if found := shutil.which(name, path=folder):
+        if (found := shutil.which(name, path=folder)) and not _is_npms(Path(found)):
             return Path(found).absolute()
     return None
 
 
-def _folders() -> Iterator[str | None]:
-    yield None
+def _is_npms(program: Path) -> bool:
+    """npm-check-updates installs an `ncu` too: a link into its package, or a script that names it."""
+    try:
+        with program.open("rb") as file:
+            return b"npm-check-updates" in os.fsencode(program.resolve()) + file.read(_SCRIPT_BYTES)
+    except OSError:  # a program may be executable and not readable
+        return False
+
+
+def _folders() -> Iterator[str]:
+    yield from os.get_exec_path()
     roots: dict[str, tuple[str, ...]] = {os.environ.get(home, ""): _UNDER_A_HOME for home in _HOMES}
     roots |= _INSTALLS | {os.environ.get("PROGRAMFILES", ""): _PROGRAM_FILES}
     for root, patterns in roots.items():

@@ -124,3 +124,17 @@ def test_a_tool_off_the_path_is_found_under_its_home_newest_first(tmp_path, monk
     assert find_tool("demo-tool") is None
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     assert find_tool("demo-tool") == program
+
+
+def test_npms_program_of_the_same_name_is_passed_over(tmp_path, monkeypatch):
+    script = tmp_path / "node_modules/npm-check-updates/cli.js"
+    link, shim, real = (tmp_path / folder / "ncu" for folder in ("npm", "pnpm", "cuda/bin"))
+    for path in (script, link, shim, real):
+        path.parent.mkdir(parents=True)
+    for path in (script, shim, real):
+        path.touch(0o755)
+    link.symlink_to(script)
+    shim.write_text(f'#!/bin/sh\nexec node "{script}"')
+    monkeypatch.setenv("PATH", f"{link.parent}:{shim.parent}")
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
+    assert find_tool("ncu") == real
