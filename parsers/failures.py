@@ -65,7 +65,7 @@ _PATTERNS = {cause: re.compile(failure.pattern, re.IGNORECASE) for cause, failur
 ANY_FAILURE = re.compile("|".join(failure.pattern for failure in FAILURES.values()), re.IGNORECASE)
 
 
-def diagnose(log: str) -> tuple[str, str] | None:
+def explain_log(log: str) -> tuple[str, str] | None:
     """The deepest known cause in a profiler's log, and the line that shows it with what to do."""
     for cause, pattern in _PATTERNS.items():
         if match := pattern.search(log):

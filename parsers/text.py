@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 
 from .contents import Contents
 from .errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
-from .failures import diagnose
+from .failures import explain_log
 from .header import Header
 from .lines import Lines
 from .numerals import AmbiguousNumberError, Numerals, Style
@@ -140,7 +140,7 @@ def _read_from(scan: Scan, line: str) -> None:
 
 def _explain_nothing(scan: Scan, first: str) -> None:
     name = scan.found.name
-    if diagnosis := diagnose("\n".join(scan.complaints)):
+    if diagnosis := explain_log("\n".join(scan.complaints)):
         raise ProfilerError(f"{name}: no kernel data. The profiler said: {diagnosis[1]}", diagnosis[0])
     if scan.complaints:
         raise ProfilerError(f"{name}: no kernel data. The profiler said: {next(iter(scan.complaints))}")

@@ -4,11 +4,12 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
-
-from rich.console import Console
+from typing import IO, TYPE_CHECKING
 
 from profcollect.reports.text import one_line, printable, utf8
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
 @contextmanager
@@ -24,7 +25,7 @@ def _while_open(stream: IO[str]) -> Iterator[None]:
 
 
 @contextmanager
-def trimmed(console: Console) -> Iterator[None]:
+def trimmed(console: "Console") -> Iterator[None]:
     """Print with `console` within this. Rich pads lines with blanks, which nobody wants in a file."""
     if console.file.isatty():
         yield

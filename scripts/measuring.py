@@ -43,7 +43,14 @@ def cost(command: Sequence[str]) -> Cost:
     return Cost(seconds, usage.ru_maxrss / 1024)
 
 
+def in_rounds(commands: Mapping[str, Sequence[str]], rounds: int) -> list[dict[str, float]]:
+    """Each command's seconds in each interleaved round, after one that fills the caches."""
+    return [{name: cost(command).seconds for name, command in commands.items()} for _ in range(rounds + 1)][
+        1:
+    ]
+
+
 def side_by_side(commands: Mapping[str, Sequence[str]], rounds: int) -> dict[str, float]:
-    """Median seconds over interleaved rounds, after one that fills the caches."""
-    times = [{name: cost(command).seconds for name, command in commands.items()} for _ in range(rounds + 1)]
-    return {name: statistics.median(each[name] for each in times[1:]) for name in commands}
+    """Median seconds over such rounds."""
+    times = in_rounds(commands, rounds)
+    return {name: statistics.median(each[name] for each in times) for name in commands}

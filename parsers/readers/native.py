@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ParseError, ProfilerError
-from ..failures import diagnose
+from ..failures import explain_log
 from ..header import split
 from ..tools import find_tool
 
@@ -31,7 +31,7 @@ def _run(command: list[str | Path], folder: Path, output: Path, name: str) -> Pa
     if done.returncode or not output.exists() or "Exportation error" in log:
         if output.suffix == ".csv" and output.exists():
             log += output.read_text(errors="replace")[:2000]
-        cause, said = diagnose(log) or ("bad_report", log.strip()[-300:])
+        cause, said = explain_log(log) or ("bad_report", log.strip()[-300:])
         raise ProfilerError(f"{name}: {Path(command[0]).name} could not read the report: {said}", cause)
     return output
 

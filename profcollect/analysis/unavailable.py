@@ -34,7 +34,7 @@ class Reasons:
             if note.kind == "dropped"
             for name in note.subject.split()
         }
-        self._devices = [case.device for case in cases if case.device and case.status == "ok"]
+        self._devices = {case.device for case in cases if case.device and case.status == "ok"}
         self._any_ok = any(case.status == "ok" for case in cases)
 
     def all(self) -> dict[str, str]:

@@ -66,7 +66,6 @@ def compare(
     """Say which cases got faster or slower, and which counters moved with them. It measures nothing.
 
     \b
-    Examples:
       profcollect compare main branch --fail-on-slowdown 5 --format md
       profcollect compare main branch --metric global_loads --fail-on-slowdown 0
       profcollect compare both --base target=old --new target=new

@@ -61,7 +61,6 @@ def report(
     """Print a run's tables, and write them with its charts and an HTML page.
 
     \b
-    Examples:
       profcollect report --summary
       profcollect report --format md > report.md
       profcollect report h100 mi300x --out both --charts svg,png

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from profcollect.parsers.errors import ProfilerError
-from profcollect.parsers.failures import diagnose
+from profcollect.parsers.failures import explain_log
 from profcollect.parsers.tools import find_tool
 from profcollect.profilers.base import Profiler, ProfilerFailure, S
 from profcollect.results.entries import Device
@@ -112,7 +112,7 @@ def log_text(paths: Iterable[Path]) -> str:
 
 def known_failure(log: str) -> ProfilerFailure | None:
     """The tool's own words and the remedy, on one line."""
-    cause, text = diagnose(log) or ("", "")
+    cause, text = explain_log(log) or ("", "")
     if cause in ("", "no_kernels"):
         return None
     said, _, remedy = text.partition("\n")

@@ -1,7 +1,7 @@
 """Append-only JSON Lines journals, one per writer, and the state that they add up to."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -21,12 +21,17 @@ def _adapter() -> TypeAdapter[Entry]:
     return TypeAdapter(Annotated[Entry, Discriminator("type")])
 
 
+@cache
+def _writer(kind: type) -> Callable[..., bytes]:
+    """Twice as quick as the adapter of them all."""
+    return TypeAdapter(kind).serializer.to_json
+
+
 class Journal:
     """A new file that this writer alone appends to. What `append` has returned from survives kill -9."""
 
     def __init__(self, path: Path, flags: int = os.O_CREAT | os.O_EXCL) -> None:
         self.path = path
-        self._dump = _adapter().serializer.to_json
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o666)
 
     @classmethod
@@ -34,7 +39,7 @@ class Journal:
         return cls(Path(os.devnull), 0)
 
     def append(self, *entries: Entry) -> None:
-        data = b"".join([self._dump(entry, exclude_defaults=True) + b"\n" for entry in entries])
+        data = b"".join([_writer(type(entry))(entry, exclude_defaults=True) + b"\n" for entry in entries])
         try:
             while data:
                 data = data[os.write(self._file, data) :]
