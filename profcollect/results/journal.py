@@ -27,6 +27,11 @@ def _writer(kind: type) -> Callable[..., bytes]:
     return TypeAdapter(kind).serializer.to_json
 
 
+def _line(entry: Entry) -> bytes:
+    kind: type = type(entry)
+    return _writer(kind)(entry, exclude_defaults=True) + b"\n"
+
+
 class Journal:
     """A new file that this writer alone appends to. What `append` has returned from survives kill -9."""
 
@@ -39,7 +44,7 @@ class Journal:
         return cls(Path(os.devnull), 0)
 
     def append(self, *entries: Entry) -> None:
-        data = b"".join([_writer(type(entry))(entry, exclude_defaults=True) + b"\n" for entry in entries])
+        data = b"".join([_line(entry) for entry in entries])
         try:
             while data:
                 data = data[os.write(self._file, data) :]
