@@ -72,7 +72,11 @@ class Baselines:
                     key in point.params and show(point.params[key]) == show(wanted[key]) for key in wanted
                 )
             ]
-            found = [point for point in found if point.runs] or found
+            if running := [point for point in found if point.runs]:
+                found = running
+            elif target is not None:
+                # A skipped target and its skipped fallback are one missing baseline, not two.
+                found = [point for point in found if point.target == found[0].target]
             self._candidates[name] = [p for p in found if target is None and p.target == name] or found
         return self._candidates[name]
 

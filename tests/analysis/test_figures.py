@@ -91,6 +91,20 @@ def test_a_baseline_target_matches_on_shared_parameters_and_its_fallback_stands_
     assert [case.metrics["speedup"] for case in cases if case.target == "mine"] == [10, 5, 20, 10]
 
 
+def test_a_baseline_that_is_skipped_with_its_fallback_costs_only_the_speedup(run):
+    cases = run("""
+        command: echo 1
+        capture: {duration: {regex: (.+), unit: ms}}
+        repeats: 1
+        targets:
+          mine: {baseline: {target: torch}}
+          torch: {requires: {modules: no_such_module}}
+          cupy: {fallback_for: torch, requires: {modules: nor_this_one}}
+    """).cases
+    assert [case.status for case in cases] == ["ok", "skipped", "skipped"]
+    assert (cases[0].metrics["duration_ns"], "speedup" in cases[0].metrics) == (1e6, False)
+
+
 def test_list_and_show_find_runs_and_cases(project):
     project.run(SPEC, "--label", "first")
     project.run("command: sh -c 'seq 5000; exit 1'", status=1)
