@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from standins import profilers as standins
-from standins.gpu import environment
+from standins.gpu import enter, environment
 
 import profcollect
 from profcollect.parsers import tools
@@ -36,7 +36,7 @@ class Lab:
         for name in (*tools._HOMES, "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
             self._patch.delenv(name, raising=False)
         env = environment(vendor, self.folder, arch=arch) if vendor else {}
-        self.setenv(**standins.with_profilers(env, self.folder, *profilers))
+        enter(self._patch, standins.with_profilers(env, self.folder, *profilers))
 
     def _utilities(self):
         folder = self.folder / "utilities"

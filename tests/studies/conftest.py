@@ -29,8 +29,7 @@ def standin_gpu(study, project, monkeypatch):
         for name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
             monkeypatch.delenv(name)
         env = with_profilers(gpu.environment(vendor, project.folder), project.folder, *profilers)
-        for name, value in env.items():
-            monkeypatch.setenv(name, value)
+        gpu.enter(monkeypatch, env)
 
     return install
 

@@ -75,7 +75,6 @@ def test_a_failure_shows_the_raw_output_lets_the_sweep_go_on_and_exits_1(study, 
 
 
 def test_on_a_gpu_machine_no_program_is_compared_with_another_devices_baseline(study, standin_gpu):
-
     standin_gpu("nvidia")
     planned = plan_study(read_spec(locate("tensor-ops")), Options(profilers=["none"]), Machine())
     targets = planned.targets

@@ -45,3 +45,12 @@ def environment(vendor, folder, count=1, *, hip_python=10, arch=None):
         "STANDIN_GPU_CACHE": str(folder / "cache"),
         "STANDIN_HIP_PYTHON": str(hip_python),
     }
+
+
+def enter(monkeypatch, env):
+    """Give this process those variables. The runner looks for a binding on sys.path before it starts one."""
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    for entry in reversed(env.get("PYTHONPATH", "").split(os.pathsep)):
+        if Path(entry).parent == HERE:
+            monkeypatch.syspath_prepend(entry)
