@@ -53,10 +53,10 @@ class Local:
                 f"the cases are spread over unlike GPUs, {names}, and do not compare across them"
             )
         if not self._here.gpus:
-            variable = next(iter(self._slots[0].env))
-            study.warnings.append(
-                f"no GPU was found, so --devices only runs cases side by side and sets {variable}"
-            )
+            effect = "has no effect: these cases run one at a time"
+            if any(map(self._can_be_pinned, study.work)):
+                effect = f"only runs commands side by side and sets {next(iter(self._slots[0].env))}"
+            study.warnings.append(f"no GPU was found, so --devices {effect}")
         return study
 
     def describe(self, study: Study, results: Path) -> Iterable[str]:

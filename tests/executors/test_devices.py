@@ -1,5 +1,6 @@
 """The GPUs here are stand-ins: only the vendors' listing tools and the visibility variables take part."""
 
+import os
 import signal
 
 import pytest
@@ -52,6 +53,19 @@ def test_cases_run_side_by_side_and_each_stays_on_one_gpu(project, vendor, visib
     found = gpus_by_case(project)
     assert {case.params["n"]: [case.device_id] * 3 for case in project.cases()} == found
     assert ({gpus[0] for gpus in found.values()}, len(project.lines("builds.log"))) == (used, 1)
+
+
+@pytest.mark.parametrize(
+    ("device", "effect", "is_pinned"),
+    [("auto", "only runs commands side by side", True), ("cpu", "has no effect", False)],
+)
+def test_without_a_gpu_the_warning_says_what_devices_does(project, device, effect, is_pinned):
+    project.write("bin/nvidia-smi", "#!/bin/sh\n")
+    project.write("bin/rocminfo", "#!/bin/sh\n")
+    project.env["PATH"] = f"{project.folder / 'bin'}:{os.environ['PATH']}"
+    done = project.run(f"{{command: echo, device: {device}, repeats: 1}}", "--devices", "0")
+    assert f"no GPU was found, so --devices {effect}" in done.stderr
+    assert (project.cases()[0].device_id is not None) == is_pinned
 
 
 def test_unlike_gpus_get_their_own_builds_and_are_named(project):
