@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from profcollect.runner.turns import Turns
+
 PROFCOLLECT = [sys.executable, "-c", "from profcollect.cli.app import main; main()"]
 
 
@@ -45,9 +47,11 @@ def cost(command: Sequence[str]) -> Cost:
 
 def in_rounds(commands: Mapping[str, Sequence[str]], rounds: int) -> list[dict[str, float]]:
     """Each command's seconds in each interleaved round, after one that fills the caches."""
-    return [{name: cost(command).seconds for name, command in commands.items()} for _ in range(rounds + 1)][
-        1:
-    ]
+    times, order, turns = [], list(commands), Turns()
+    for _ in range(rounds + 1):
+        times.append({name: cost(commands[name]).seconds for name in order})
+        order = turns.after(order)
+    return times[1:]
 
 
 def side_by_side(commands: Mapping[str, Sequence[str]], rounds: int) -> dict[str, float]:

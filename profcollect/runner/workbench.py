@@ -26,6 +26,7 @@ class Workbench:
     """Shared by a run's workbenches, so that it measures each device once."""
     outputs: frozenset[str]
     """Files in the arguments that earlier attempts saw programs write."""
+    is_order_fixed: bool
     device_id: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     """What keeps its processes on its device."""

@@ -9,6 +9,7 @@ from profcollect.runner.changes import Fingerprints, changed_files, dependencies
 from profcollect.runner.needs import estimate
 from profcollect.runner.posix.gpu_lock import GpuLocks
 from profcollect.runner.study import PlannedCase
+from profcollect.runner.turns import Turns
 from profcollect.runner.workbench import Workbench
 
 
@@ -74,8 +75,10 @@ class Worker:
             if self._expected[run]:
                 measured.append(run)
                 self._advance(run)
-        active = measured
+        active, turns = measured, Turns()
         while active := [run for run in active if self._expected[run]]:
+            if not self._bench.is_order_fixed:
+                active = turns.after(active)
             active.sort(key=lambda run: run.agenda.cost_if_rationed())
             for run in active:
                 self._advance(run)

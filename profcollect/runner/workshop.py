@@ -43,6 +43,7 @@ class Workshop:
             self._observer,
             self._peaks,
             self._outputs,
+            is_order_fixed=attempt.study.spec.top.order == "fixed",
         )
 
     def for_preparing(self, bench: Workbench) -> Workbench:

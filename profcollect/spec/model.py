@@ -198,4 +198,7 @@ class SpecFile(Target):
 
     name: Text | None = doc("The study's name, and its results folder's; by default, the file's.")
     targets: dict[str, Target | None] = doc("Several programs or kernels, each with keys of its own.", {})
+    order: Literal["varied", "fixed"] = doc(
+        "`fixed` runs every round in the grid's order, for cases that rely on the one before.", "varied"
+    )
     slurm: SlurmSettings | None = doc("What `run --slurm` asks of the cluster.")

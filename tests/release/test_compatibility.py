@@ -66,7 +66,7 @@ def test_modules_and_classes_keep_their_names():
 
 def test_the_spec_of_every_key_has_every_key():
     data = read_spec(HERE / "every-key.yaml").document.data
-    written = set(data).union(*data["targets"].values())
+    written = set(data).union(*data["targets"].values(), read_spec(HERE / "later-keys.yaml").document.data)
     assert written == {field.alias or name for name, field in SpecFile.model_fields.items()}
 
 
@@ -110,6 +110,10 @@ OUTCOME = [
 def test_the_spec_of_every_key_still_runs(project):
     project.cli("run", HERE / "every-key.yaml", status=1)
     assert outcome(project.cases()) == OUTCOME
+
+
+def test_the_spec_of_later_keys_still_runs(project):
+    assert "2 cases: 2 ok" in project.cli("run", HERE / "later-keys.yaml").stderr
 
 
 def test_a_run_stored_in_format_1_opens_whole(project):

@@ -1,3 +1,17 @@
+import pytest
+
+import profcollect
+from profcollect.analysis.comparing import Side, compare_runs
+
+# Prints the next of its arguments at each start, whichever case starts it.
+CYCLE = """#!/bin/sh
+turn=$(cat turn 2>/dev/null || echo 0)
+echo $((turn + 1)) > turn
+shift $((turn % $#))
+echo "$1"
+"""
+
+
 def test_setup_builds_and_validation_come_before_interleaved_repeats(measure, logger):
     cases = measure("""
         setup: ./log setup
@@ -9,14 +23,49 @@ def test_setup_builds_and_validation_come_before_interleaved_repeats(measure, lo
         warmup: 1
     """)
     points = ["x 1", "x 2", "y 1", "y 2"]
-    assert logger() == [
-        "setup",
-        "build x",
-        "build y",
-        *(f"check {p}" for p in points),
-        *[f"run {p}" for p in points] * 3,
-    ]
+    calls = logger()
+    assert calls[:7] == ["setup", "build x", "build y", *(f"check {p}" for p in points)]
+    rounds = [sorted(calls[start : start + 4]) for start in range(7, len(calls), 4)]
+    assert rounds == [[f"run {p}" for p in points]] * 3
     assert [len(case.samples["wall_ns"]) for case in cases] == [2] * 4
+
+
+def test_a_fixed_order_is_the_grids_in_every_round(measure, logger):
+    measure("{command: './log {n}', grid: {n: [3, 1, 2]}, repeats: 4, order: fixed}")
+    assert logger() == ["3", "1", "2"] * 4
+
+
+def on_a_cycling_machine(project, times, sizes, repeats):
+    project.write("cycle", CYCLE)
+    spec = f"""
+        command: ./cycle {" ".join(map(str, times))}
+        env: {{CASE: "{{side}} {{n}}"}}
+        capture: {{duration: {{regex: (.+), unit: ms}}}}
+        grid: {{side: [old, new], n: {{from: 1, to: {sizes}}}}}
+        repeats: {repeats}
+        profilers: []
+    """
+    return profcollect.run(project.write("spec.yaml", spec), results=project.folder / "results").data
+
+
+@pytest.mark.parametrize("sizes", [1, 2, 5])
+def test_where_every_other_process_is_slow_each_case_gets_half_of_them(project, sizes):
+    cases = on_a_cycling_machine(project, [4, 6], sizes, 6).cases
+    assert [sorted(case.samples["duration_ns"]) for case in cases] == [[4e6] * 3 + [6e6] * 3] * 2 * sizes
+
+
+def test_a_steady_drift_touches_all_cases_alike(project):
+    cases = on_a_cycling_machine(project, range(1, 25), 3, 4).cases
+    assert [sum(case.samples["duration_ns"]) for case in cases] == [50e6] * 6
+
+
+@pytest.mark.parametrize(
+    ("times", "sizes"), [([4, 6], 1), ([4, 4, 6], 3), ([4, 4, 6, 6], 2), ([4, 4, 4, 4, 6, 6, 6, 6], 4)]
+)
+def test_a_cycle_of_the_machine_does_not_trip_the_gate(project, times, sizes):
+    run = on_a_cycling_machine(project, times, sizes, 10)
+    old, new = (Side(run, run.id, [f"side={side}"]) for side in ("old", "new"))
+    assert not compare_runs(old, new, limit=0).tripped and not compare_runs(new, old, limit=0).tripped
 
 
 def test_a_variable_for_the_program_does_not_multiply_builds(measure, logger):

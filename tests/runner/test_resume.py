@@ -7,7 +7,7 @@ import time
 import pytest
 
 SPEC = "command: ./log {n} data.txt\ngrid: {n: [1, 2]}\nrepeats: 2\ninputs: [more]\n"
-EVERYTHING = ["1 data.txt", "2 data.txt"] * 2
+EVERYTHING = ["1 data.txt", "2 data.txt", "2 data.txt", "1 data.txt"]
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ class TestAfterAWholeRun:
         journal.write_bytes(journal.read_bytes()[:-20])
         assert not any("damaged" in warning for warning in project.load().warnings)
         measure(resume=True)
-        assert logger() == ["2 data.txt"]
+        assert logger() == ["1 data.txt"]
 
     @pytest.mark.parametrize("line", range(6))
     def test_a_damaged_line_is_reported_and_measured_again(self, project, measure, line):
