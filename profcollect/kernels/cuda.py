@@ -20,7 +20,7 @@ _DEFAULT_STREAM = 0
 _LEAST_FLUSH_BYTES = 2**26
 _ADVICE = {
     "cudaErrorInsufficientDriver": "there is no NVIDIA driver, or it is older than this CuPy's CUDA",
-    "cudaErrorNoDevice": "check CUDA_VISIBLE_DEVICES, and that a container or brief was given a GPU",
+    "cudaErrorNoDevice": "check CUDA_VISIBLE_DEVICES, and that a container or job was given a GPU",
     "ILLEGAL_ADDRESS": "the kernel reached outside a buffer",
     "cudaErrorIllegalAddress": "the kernel reached outside a buffer",
     "UNSUPPORTED_PTX_VERSION": "NVRTC is newer than the driver",

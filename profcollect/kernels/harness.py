@@ -1,6 +1,6 @@
 """The program that runs a `kernel` or `function` case, as an ordinary child that any profiler can wrap.
 
-    python -m profcollect.kernels.harness JOB.json validate|time|trace|counters|simulation [--warm-up]
+    python -m profcollect.kernels.harness BRIEF.json validate|time|trace|counters|simulation [--warm-up]
 
 --warm-up runs one more iteration first, for a profiler that counts with warm caches.
 It prints one line that starts with RESULT_MARK. A wrong answer or a declined case still exits 0.

@@ -158,7 +158,7 @@ class Kernel(Launch):
             "options": [text for option in self.options if (text := option(scope))],
             "features": [text for feature in self.features if (text := feature(scope))],
             "buffers": {name: _buffer(buffer, scope) for name, buffer in self.buffers.items()},
-            "launches": [brief for launch in self.steps for brief in self._launches(launch, scope)],
+            "launches": [each for launch in self.steps for each in self._launches(launch, scope)],
             "reference": {name: formula.text for name, formula in reference.items()}
             if isinstance(reference, dict)
             else reference,
