@@ -4,13 +4,12 @@ import hashlib
 import json
 import os
 import re
-import secrets
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
 
+from profcollect.atomic import replace_files
 from profcollect.reports.errors import FolderError
 
 LEDGER = ".profcollect-report.json"
@@ -43,26 +42,6 @@ def refuse_link(path: Path) -> None:
         raise unwritable(f"{path} is a link")
 
 
-def replace_files(files: Mapping[Path, bytes]) -> None:
-    """None is put in place until all are written, so a full disk leaves the earlier ones whole."""
-    token = secrets.token_hex(4)
-    drafts = {path: path.with_name(f".{token}-{number}.tmp") for number, path in enumerate(files)}
-    try:
-        for path, draft in drafts.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(files[path])
-        for path, draft in drafts.items():
-            draft.replace(path)
-    except BaseException as error:
-        for draft in drafts.values():
-            with suppress(OSError):
-                draft.unlink()
-        # The error names a draft that is gone, or no file at all.
-        if isinstance(error, OSError) and error.filename in (None, str(drafts[path])):
-            raise OSError(error.errno, error.strerror, str(path)) from None
-        raise
-
-
 def _write(folder: Path, files: Mapping[str, bytes]) -> Written:
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("tables", "charts", LEDGER):
@@ -72,6 +51,8 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> Written:
     contents = {places[name]: content for name, content in files.items()}
     new = {place: _digest(content) for place, content in contents.items()}
     changed = {folder / place: contents[place] for place in new if ours.get(place) != new[place]}
+    for path in changed:
+        path.parent.mkdir(parents=True, exist_ok=True)
     # Both versions are listed first, so that after an interruption either is still known as ours.
     replace_files({folder / LEDGER: _ledger([*ours.items(), *new.items()]), **changed})
     for name in ours.keys() - new.keys():

@@ -157,14 +157,15 @@ def _print(comparison: "Comparison", output_format: Format) -> None:
 
 
 def _draw(comparison: "Comparison", path: Path) -> None:
+    from profcollect.atomic import replace_files
     from profcollect.reports.charts.comparison import draw_comparison
     from profcollect.reports.charts.files import chart_file
     from profcollect.reports.streams import tell, warn
-    from profcollect.reports.writer import replace_files
 
     if (chart := draw_comparison(comparison)) is None:
         warn(f"{path} is not written, since no case has a change to draw")
         return
     _, content = chart_file(path.stem, chart.to_dict(validate=False), path.suffix.lower()[1:])
+    path.parent.mkdir(parents=True, exist_ok=True)
     replace_files({path: content})
     tell(f"Wrote {path}")

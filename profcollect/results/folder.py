@@ -19,6 +19,7 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from profcollect.atomic import replace_files
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.journal import Journal, RunState, read_journals
 from profcollect.results.manifest import FORMAT_VERSION, Manifest
@@ -37,16 +38,6 @@ def _plans() -> TypeAdapter[list[Case]]:
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        temporary.write_bytes(data)
-        temporary.replace(path)
-    except OSError as error:
-        temporary.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 class RunFolder:
@@ -99,10 +90,10 @@ class RunFolder:
 
     def save(self, manifest: Manifest, cases: list[Case]) -> None:
         """The manifest goes last, so that it always names a plan that is whole."""
-        write_atomically(
-            self.attempt(manifest.attempt) / "plan.json", _plans().dump_json(cases, exclude_none=True)
+        replace_files(
+            {self.attempt(manifest.attempt) / "plan.json": _plans().dump_json(cases, exclude_none=True)}
         )
-        write_atomically(self.path / "manifest.json", _manifests().dump_json(manifest, indent=2))
+        replace_files({self.path / "manifest.json": _manifests().dump_json(manifest, indent=2)})
 
     def attempt(self, number: int) -> Path:
         return self.path / "attempts" / f"{number:04}"
@@ -118,7 +109,7 @@ class RunFolder:
 
     def record_jobs(self, attempt: int, jobs: list[str]) -> None:
         record = {"jobs": jobs, "folder": str(self.path.resolve())}
-        write_atomically(self.attempt(attempt) / "jobs.json", json.dumps(record).encode())
+        replace_files({self.attempt(attempt) / "jobs.json": json.dumps(record).encode()})
 
     def jobs(self) -> list[str]:
         """The Slurm jobs of the last attempt, which may still be writing here. A copied folder has none."""

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from profcollect.atomic import replace_files
 from profcollect.kernels.devices import Devices, NoDevice
 from profcollect.kernels.protocol import python_command, read_result
 from profcollect.kernels.runtime import RUNTIMES
 from profcollect.results.entries import Device, Peaks
-from profcollect.results.folder import now, write_atomically
+from profcollect.results.folder import now
 from profcollect.runner.commands import case_env
 from profcollect.runner.posix.process import STDERR, STDOUT
 from profcollect.runner.slots import CHOOSING_VARIABLES
@@ -106,7 +107,7 @@ def _recall_or_measure(bench: Workbench, device: Device, env: dict[str, str], *,
     if path:
         with suppress(OSError):  # without a cache, the next run only measures again
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, json.dumps(asdict(peaks) | {"device": device.name}).encode())
+            replace_files({path: json.dumps(asdict(peaks) | {"device": device.name}).encode()})
     return peaks
 
 

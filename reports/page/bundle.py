@@ -7,8 +7,8 @@ from pathlib import Path
 
 import vl_convert
 
+from profcollect.atomic import replace_files
 from profcollect.reports.charts.files import VEGA_LITE_VERSION
-from profcollect.reports.writer import replace_files
 
 
 def vega_bundle() -> str:
@@ -23,6 +23,7 @@ def vega_bundle() -> str:
     if path:
         # Without a cache the page is only slower.
         with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
             replace_files({path: _digest(bundle.encode()) + b"\n" + bundle.encode()})
     return bundle
 

@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from profcollect.atomic import replace_files
 from profcollect.parsers.errors import ProfcollectError
-from profcollect.results.folder import RunFolder, write_atomically
+from profcollect.results.folder import RunFolder
 from profcollect.results.manifest import Manifest, Options
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.build_inputs import is_reusable
@@ -73,7 +74,7 @@ class Slurm:
             len(study.work) if is_new else _outstanding(attempt), settings, client.array_limit()
         )
         request = Request(str(study.spec.file), study.spec.text, study.options, tasks)
-        write_atomically(home / REQUEST, REQUESTS.dump_json(request, indent=2))
+        replace_files({home / REQUEST: REQUESTS.dump_json(request, indent=2)})
         if is_new:
             attempt.save(provisional=True)
         jobs: list[str] = []

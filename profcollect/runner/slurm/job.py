@@ -15,8 +15,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from profcollect.atomic import replace_files
 from profcollect.parsers.errors import ProfcollectError
-from profcollect.results.folder import RunFolder, write_atomically
+from profcollect.results.folder import RunFolder
 from profcollect.results.manifest import Options
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.builds import prepare_all
@@ -62,7 +63,7 @@ def _prepare(attempt: Attempt, restarts: int) -> None:
         prepare_all(shop.for_preparing(bench), study.work)
         missing = Worker(bench, None, validate_only=study.options.validate_only).outstanding(study.work)
     ids = json.dumps([planned.case.id for planned in missing])
-    write_atomically(attempt.folder.attempt(attempt.number) / MISSING, ids.encode())
+    replace_files({attempt.folder.attempt(attempt.number) / MISSING: ids.encode()})
 
 
 def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
