@@ -12,16 +12,20 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 
+def silence(stream: IO[str]) -> None:
+    """What is printed from now on goes nowhere."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, stream.fileno())
+    os.close(nowhere)
+
+
 @contextmanager
 def _while_open(stream: IO[str]) -> Iterator[None]:
     try:
         yield
         stream.flush()
     except BrokenPipeError:
-        # Files are still to be written and a gate's status given; what is printed from now on goes nowhere.
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(nowhere, stream.fileno())
-        os.close(nowhere)
+        silence(stream)  # files are still to be written, and a gate's status given
 
 
 @contextmanager

@@ -48,14 +48,18 @@ def run(
     return sweep.measure(Observer())[0]
 
 
-def choose_executor(
-    devices: str | int | Iterable[int] | None, slurm: Mapping[str, object] | None, *, detach: bool = False
-) -> Executor:
+def require_posix() -> None:
     if find_spec("fcntl") is None:
         raise ProfcollectError(
             "running a spec needs Linux or another POSIX system, such as WSL; "
             "parse, import, report and compare work here"
         )
+
+
+def choose_executor(
+    devices: str | int | Iterable[int] | None, slurm: Mapping[str, object] | None, *, detach: bool = False
+) -> Executor:
+    require_posix()
     if slurm is None:
         from profcollect.runner.local import Local
 

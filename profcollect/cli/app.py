@@ -98,7 +98,9 @@ def main() -> None:
 
 
 def _leave_closed_pipe() -> NoReturn:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
+    from profcollect.reports.streams import silence
+
+    silence(sys.stdout)  # or Python complains again on exit
     sys.exit(CLOSED_PIPE)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from profcollect.cli.options import RESULTS, Results
+from profcollect.cli.options import BAD_INPUT, RESULTS, Results
 from profcollect.cli.report import CHART_KINDS
 from profcollect.parsers.errors import ProfcollectError
 
@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from profcollect.reports.comparison import Comparison
     from profcollect.reports.data import RunData
 
-# A gate that could judge nothing was given runs that do not suit it, and that is bad input.
-_TRIPPED, _BLIND = 1, 2
+_TRIPPED = 1
 
 
 class Format(StrEnum):
@@ -98,7 +97,8 @@ def compare(
     _print(comparison, output_format)
     if chart:
         _draw(comparison, chart)
-    raise typer.Exit(_TRIPPED if comparison.tripped else _BLIND if comparison.is_blind else 0)
+    # A gate that could judge nothing was given runs that do not suit it.
+    raise typer.Exit(_TRIPPED if comparison.tripped else BAD_INPUT if comparison.is_blind else 0)
 
 
 def _fraction(text: str, flag: str) -> float:

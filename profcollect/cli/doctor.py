@@ -28,9 +28,9 @@ def doctor(
     from dataclasses import asdict
 
     from profcollect.analysis.doctor import examine
-    from profcollect.analysis.sweep import choose_executor
+    from profcollect.analysis.sweep import require_posix
 
-    choose_executor(None, None)  # refuses, with the reason, a system that cannot run the trials
+    require_posix()
     from profcollect.runner.posix.process import interrupt_on_termination
 
     def announce(name: str) -> None:

@@ -110,11 +110,11 @@ def cases_left_out(study: Study, folder: RunFolder, earlier: Manifest) -> list[s
 
 def continued(options: Options, earlier: Options, spec: Spec) -> Options:
     """A resume measures the same study unless told otherwise. `--only` is a choice for one start."""
-    kept = earlier.settings
     usable = {*DEVICE_FACTS}.union(*({*t.axes, *t.let, *names_in(t)} for t in spec.targets.values()))
+    kept = usable - options.settings.keys()
     return replace(
         options,
-        set=[pair for name, pair in kept.items() if name in usable - options.settings.keys()] + options.set,
+        set=[pair for name, pair in earlier.settings.items() if name in kept] + options.set,
         profilers=options.profilers or earlier.profilers,
         repeats=options.repeats or earlier.repeats,
     )
