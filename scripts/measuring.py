@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from profcollect.runner.turns import Turns
 
 PROFCOLLECT = [sys.executable, "-c", "from profcollect.cli.app import main; main()"]
+Clock = Callable[[Sequence[str]], float]
 
 
 class Cost(NamedTuple):
@@ -45,16 +46,24 @@ def cost(command: Sequence[str]) -> Cost:
     return Cost(seconds, usage.ru_maxrss / 1024)
 
 
-def in_rounds(commands: Mapping[str, Sequence[str]], rounds: int) -> list[dict[str, float]]:
+def wall_seconds(command: Sequence[str]) -> float:
+    return cost(command).seconds
+
+
+def in_rounds(
+    commands: Mapping[str, Sequence[str]], rounds: int, clock: Clock = wall_seconds
+) -> list[dict[str, float]]:
     """Each command's seconds in each interleaved round, after one that fills the caches."""
     times, order, turns = [], list(commands), Turns()
     for _ in range(rounds + 1):
-        times.append({name: cost(commands[name]).seconds for name in order})
+        times.append({name: clock(commands[name]) for name in order})
         order = turns.after(order)
     return times[1:]
 
 
-def side_by_side(commands: Mapping[str, Sequence[str]], rounds: int) -> dict[str, float]:
+def side_by_side(
+    commands: Mapping[str, Sequence[str]], rounds: int, clock: Clock = wall_seconds
+) -> dict[str, float]:
     """Median seconds over such rounds."""
-    times = in_rounds(commands, rounds)
+    times = in_rounds(commands, rounds, clock)
     return {name: statistics.median(each[name] for each in times) for name in commands}
