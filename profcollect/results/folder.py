@@ -112,11 +112,11 @@ class RunFolder:
         replace_files({self.attempt(attempt) / "jobs.json": json.dumps(record).encode()})
 
     def jobs(self) -> list[str]:
-        """The Slurm jobs of the last attempt, which may still be writing here. A copied folder has none."""
+        """The last attempt's Slurm jobs, as `ID` or `ID;CLUSTER`. A copied folder has none."""
         try:
             record = json.loads((self.attempt(self.last_attempt()) / "jobs.json").read_bytes())
             jobs = record["jobs"] if record["folder"] == str(self.path.resolve()) else []
-            return [job for job in jobs if job.isdecimal()]
+            return [job for job in jobs if job.partition(";")[0].isdecimal()]
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return []
 

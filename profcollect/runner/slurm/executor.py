@@ -7,6 +7,7 @@ from pathlib import Path
 
 from profcollect.atomic import replace_files
 from profcollect.parsers.errors import ProfcollectError
+from profcollect.reports.text import counted
 from profcollect.results.folder import RunFolder
 from profcollect.results.manifest import Manifest, Options
 from profcollect.runner.attempt import Attempt
@@ -24,6 +25,8 @@ from profcollect.spec.document import Document
 from profcollect.spec.load import Spec
 from profcollect.spec.slurm import SlurmSettings
 from profcollect.spec.validation import validate
+
+_GPU_REQUESTS = ("--gres", "--gpus", "-G", "--tres-per-task", "SBATCH_GRES", "SBATCH_GPUS")
 
 
 class Slurm:
@@ -68,31 +71,33 @@ class Slurm:
     def execute(self, attempt: Attempt, observer: Observer) -> bool:
         folder, study, settings = attempt.folder, attempt.study, self._settings(attempt.study)
         home, is_new = folder.attempt(attempt.number), not folder.exists()
-        if not (settings.gres or any(word.startswith(("--gres", "--gpus", "-G")) for word in settings.args)):
+        words = [*settings.args, *os.environ]
+        if not (settings.gres or any(word.startswith(_GPU_REQUESTS) for word in words)):
             observer.warn("the jobs ask for no GPU; most clusters need --gres gpu:1")
-        tasks = task_count(
-            len(study.work) if is_new else _outstanding(attempt), settings, client.array_limit()
-        )
-        request = Request(str(study.spec.file), study.spec.text, study.options, tasks)
-        replace_files({home / REQUEST: REQUESTS.dump_json(request, indent=2)})
+        cases = len(study.work) if is_new else _outstanding(attempt)
         if is_new:
             attempt.save(provisional=True)
         jobs: list[str] = []
         try:
-            for script in scripts(settings, study.spec.name, folder.path, home, tasks):
+            for stage in range(2):
+                # The array's limit is that of the cluster which took the first job.
+                tasks = task_count(cases, settings, client.array_limit(jobs[0]) if jobs else cases)
+                request = Request(str(study.spec.file), study.spec.text, study.options, tasks)
+                replace_files({home / REQUEST: REQUESTS.dump_json(request, indent=2)})
+                script = scripts(settings, study.spec.name, folder.path, home, tasks)[stage]
                 (path := home / f"{script.name}.sh").write_bytes(os.fsencode(script.text))
-                jobs.append(
-                    client.submit(path, [*script.options, *(f"--dependency=afterok:{job}" for job in jobs)])
-                )
+                jobs.append(client.submit(path, script.options, after=jobs[0] if jobs else None))
                 folder.record_jobs(attempt.number, jobs)
+            (first, second), cluster = map(client.job_id, jobs), jobs[0].partition(";")[2]
             observer.say(
-                f"Submitted job {jobs[0]} to prepare, and array {jobs[1]} of {tasks} task{'s' * (tasks > 1)}"
+                f"Submitted job {first} to prepare, and array {second} of {counted(tasks, 'task')}"
+                + (f", on cluster {cluster}" if cluster else "")
             )
             finished = self._detach or Monitor(attempt, jobs, tasks, observer).until_ended()
         except BaseException as error:
-            complaint = client.cancel(jobs) if jobs else ""
+            outcome = client.cancel(jobs) if jobs else ""
             if jobs and not isinstance(error, ProfcollectError):
-                observer.say(complaint or f"Cancelled jobs {' and '.join(jobs)}")
+                observer.say(outcome)
             if is_new and not jobs:
                 shutil.rmtree(folder.path)  # no run came of it
             raise

@@ -14,6 +14,7 @@ from profcollect.runner.slurm import client
 from profcollect.runner.slurm.client import JobState
 from profcollect.runner.slurm.job import MISSING, finished_mark
 from profcollect.spec.plan import Case
+from profcollect.tools import NoAnswer
 
 # Quick at first, then sparing of a controller that serves a whole cluster.
 _LEAST_PAUSE, _MOST_PAUSE, _PAUSE_SHARE = 0.5, 30.0, 0.05
@@ -35,26 +36,32 @@ class Monitor:
         """Whether every task finished. Raises ProfcollectError if the preparing job did not."""
         start = answered = time.monotonic()
         while True:
-            listed = client.queue(self._jobs)
-            self._show_news()
-            if listed is not None:
+            try:
+                listed = client.states(self._jobs)
+            except NoAnswer as error:
+                self._show_news()
+                self._show_status(f"Waiting for Slurm to answer; {error}")
+                if time.monotonic() - answered > _SILENCE_SECONDS:
+                    self._observer.warn(
+                        "squeue no longer answers; the jobs may go on, and `report` shows their results"
+                    )
+                    return False
+            else:
+                self._show_news()
                 answered = time.monotonic()
                 self._seen |= listed
                 if not (active := client.active(listed)):
                     return self._conclude()
                 self._show_queue(active)
-            elif time.monotonic() - answered > _SILENCE_SECONDS:
-                self._observer.warn(
-                    "squeue no longer answers; the jobs may go on, and `report` shows their results"
-                )
-                return False
             time.sleep(min(max((time.monotonic() - start) * _PAUSE_SHARE, _LEAST_PAUSE), _MOST_PAUSE))
 
     def _show_queue(self, active: dict[str, JobState]) -> None:
         """Why nothing runs is worth a line; once something does, the cases tell the progress."""
         reasons = Counter(job.reason for job in active.values() if job.reason not in ("None", "Dependency"))
         is_waiting = all(job.state == "PENDING" for job in active.values())
-        status = f"Waiting in Slurm's queue: {', '.join(reasons)}" if is_waiting and reasons else ""
+        self._show_status(f"Waiting in Slurm's queue: {', '.join(reasons)}" if is_waiting and reasons else "")
+
+    def _show_status(self, status: str) -> None:
         if status and status != self._status:
             self._observer.say(status)
         self._status = status
@@ -92,20 +99,19 @@ class Monitor:
         return "\n  | ".join([ending + (f"; the end of {log}:" if lines else ""), *lines])
 
     def _conclude(self) -> bool:
+        prepare, array = map(client.job_id, self._jobs)
         if self._cases is None:
-            fate = self._fate(self._jobs[0], self._home / "prepare.log")
-            if self._jobs[0] in self._seen and self._seen[self._jobs[0]].state == "FAILED":
-                raise ProfcollectError(
-                    f"job {self._jobs[0]}, which plans and builds on a compute node, {fate}"
-                )
-            self._note(f"job {self._jobs[0]}, which plans and builds, {fate}")
+            fate = self._fate(prepare, self._home / "prepare.log")
+            if prepare in self._seen and self._seen[prepare].state == "FAILED":
+                raise ProfcollectError(f"job {prepare}, which plans and builds on a compute node, {fate}")
+            self._note(f"job {prepare}, which plans and builds, {fate}")
             return False
         unfinished = [task for task in range(self._tasks) if not finished_mark(self._home, task).exists()]
         for task in unfinished if self._missing else ():
-            job = f"{self._jobs[1]}_{task}"
+            job = f"{array}_{task}"
             # Tasks that were cancelled before they started have one record between them.
-            fate = self._fate(job if job in self._seen else self._jobs[1], self._home / f"task-{task}.log")
-            self._note(f"task {task} of job {self._jobs[1]} did not finish: it {fate}")
+            fate = self._fate(job if job in self._seen else array, self._home / f"task-{task}.log")
+            self._note(f"task {task} of job {array} did not finish: it {fate}")
         if self._missing:
             self._observer.warn(
                 f"{len(self._missing):,} cases are unfinished; add --resume to submit only those"
