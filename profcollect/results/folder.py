@@ -75,7 +75,7 @@ class RunFolder:
                     f"{FORMAT_VERSION}; upgrade profcollect"
                 )
             return _manifests().validate_json(text)
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise ProfcollectError(f"{path} is damaged: {_cause(error)}") from None
 
     def plan(self, manifest: Manifest) -> list[Case]:
@@ -98,10 +98,11 @@ class RunFolder:
     def attempt(self, number: int) -> Path:
         return self.path / "attempts" / f"{number:04}"
 
+    def _attempts(self) -> list[int]:
+        return sorted({int(path.name) for path in self.path.glob("attempts/*") if path.name.isdecimal()})
+
     def last_attempt(self) -> int:
-        return max(
-            (int(path.name) for path in self.path.glob("attempts/*") if path.name.isdecimal()), default=0
-        )
+        return max(self._attempts(), default=0)
 
     def journal(self, attempt: int, writer: str, rank: int = 0) -> Journal:
         """A new journal, read after those of lower rank. Clocks cannot order them, since nodes' differ."""
@@ -122,14 +123,16 @@ class RunFolder:
 
     def state(self) -> RunState:
         state = RunState()
-        for number in range(1, self.last_attempt() + 1):
+        for number in self._attempts():
             state.start_attempt()
-            read_journals(sorted(self.attempt(number).glob("*.jsonl")), state)
+            read_journals(sorted(filter(Path.is_file, self.attempt(number).glob("*.jsonl"))), state)
         return state
 
 
 def _read(path: Path) -> bytes:
     try:
+        if path.exists() and not path.is_file():  # a pipe or a device may never end
+            raise ProfcollectError(f"cannot read {path}: it is not a plain file")
         return path.read_bytes()
     except OSError as error:
         raise ProfcollectError(f"cannot read {path}: {error.strerror}") from None
