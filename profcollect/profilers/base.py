@@ -14,6 +14,7 @@ from profcollect.parsers.counters.reasons import ESTIMATE
 from profcollect.parsers.names import short_name
 from profcollect.parsers.record import Busy, Record
 from profcollect.profilers.filters import COLLECTIVE
+from profcollect.profilers.launcher import Launched, Probing
 from profcollect.results.entries import Device, Role
 from profcollect.results.kernels import calls
 from profcollect.spec.profiling import KernelChoice, ProfilerSettings
@@ -71,6 +72,8 @@ class Context:
     """The spec says `timing: counters`."""
     folder: Path = Path()
     """The spec's, from which relative paths start."""
+    timeout: float = _PROBE_SECONDS
+    """The spec's, for a probe behind a launcher."""
 
 
 @dataclass(frozen=True)
@@ -255,6 +258,7 @@ class Profiler(ABC, Generic[S]):
         self.settings, self.context = settings, context
         self.path = settings.path and self._located(settings.path)
         self.launcher = [*map(self._located, settings.launcher[:1]), *settings.launcher[1:]]
+        self._launched: Launched | None = None
 
     def _located(self, program: str) -> str:
         """Probes and passes run in different folders, so a relative path is settled here."""
@@ -273,6 +277,14 @@ class Profiler(ABC, Generic[S]):
     @abstractmethod
     def probe(self) -> str:
         """Its version. Raises ProfilerFailure if it is not usable here."""
+
+    def probe_for_run(self, probing: Probing) -> str:
+        """`probe`, with the patience that a launcher needs."""
+        try:
+            with Launched(self.launcher, self.context.timeout, probing) as self._launched:
+                return self.probe()
+        finally:
+            self._launched = None
 
     @abstractmethod
     def commands(self, job: Job) -> list[Invocation]:
@@ -316,6 +328,8 @@ class Profiler(ABC, Generic[S]):
 
     def reply(self, *argv: str) -> Reply:
         try:
+            if self.launcher and self._launched:
+                return Reply(*self._launched.ask(argv))
             answer = tools.ask([*self.launcher, *argv], _PROBE_SECONDS, os.environ | {"LC_ALL": "C"})
         except tools.NoAnswer as error:
             raise ProfilerFailure(str(error), lasting=True) from None

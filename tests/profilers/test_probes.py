@@ -3,7 +3,9 @@
 import pytest
 
 from profcollect.parsers import tools
+from profcollect.profilers import base, launcher
 from profcollect.profilers.base import Context, Job, ProfilerFailure
+from profcollect.profilers.launcher import Probing
 from profcollect.profilers.registry import PROFILERS
 from profcollect.results.entries import Device
 from profcollect.spec.profiling import KernelChoice
@@ -102,3 +104,68 @@ def test_the_nsys_inside_nsight_compute_is_found(project, monkeypatch, ncu, nsys
         project.write(ncu, "#!/bin/sh\n")
     inside = project.write(f"{nsys}/host/target-linux-x64/nsys", "#!/bin/sh\n")
     assert tools.find_tool("nsys") == inside
+
+
+SRUN = """#!/bin/sh
+    # Synthetic: it takes no options, and starts the program at once.
+    echo "$1" >> "$0.log"
+    """
+
+
+def behind(project, name, script, timeout=60):
+    """An nsys whose launcher is a script of this name."""
+    program = str(project.write(name, SRUN + script))
+    tool = project.write("tool", '#!/bin/sh\nprintf "Nsight Systems version 2025.1 $*"\n')
+    kind = PROFILERS["nsys"]
+    settings = kind.Settings(path=str(tool), launcher=[program])
+    return kind(settings, Context(Device("", "cpu"), timeout=timeout))
+
+
+@pytest.mark.parametrize(
+    ("name", "script", "started"),
+    [
+        ("srun", 'exec "$@"', ["sh"]),
+        ("srun", 'exec "$@" </dev/null', ["sh", "tool", "tool"]),
+        ("srun", '[ "$1" != sh ] && exec "$@"', ["sh", "tool", "tool"]),
+        ("sudo", 'exec "$@"', ["tool", "tool"]),
+    ],
+    ids=["one job", "no input", "no shell", "the tool alone"],
+)
+def test_a_launcher_is_started_as_seldom_as_it_allows_for_all_targets(project, name, script, started):
+    probing = Probing(pytest.fail)
+    for _ in "ab":
+        tool = behind(project, name, script)
+        assert (tool.probe_for_run(probing), tool.help) == (
+            "2025.1",
+            "Nsight Systems version 2025.1 profile --help",
+        )
+    assert [line.rpartition("/")[2] for line in project.lines(f"{name}.log")] == started
+
+
+def test_behind_a_launcher_a_probe_waits_for_the_specs_timeout_and_says_so_once(project, monkeypatch):
+    monkeypatch.setattr(base, "_PROBE_SECONDS", 0)
+    monkeypatch.setattr(launcher, "_PATIENCE_SECONDS", 0)
+    said = []
+    assert (
+        behind(project, "docker", 'sleep 0.1; exec "$@"', 90).probe_for_run(Probing(said.append)) == "2025.1"
+    )
+    assert said == [f"`{project.folder}/docker` is slow to answer, and is given the spec's `timeout` of 90 s"]
+
+
+def test_a_launchers_refusal_is_shown(project):
+    with pytest.raises(ProfilerFailure, match="it said srun: error: invalid partition"):
+        behind(project, "srun", "echo srun: error: invalid partition >&2; exit 1").probe_for_run(
+            Probing(print)
+        )
+
+
+def test_a_stopped_run_ends_the_launcher_that_its_probe_waits_for(project, monkeypatch, alive):
+    def sleep(_):
+        if project.lines("pid"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(launcher, "_ENDING_SECONDS", 0.1)
+    with pytest.raises(KeyboardInterrupt):
+        tool = behind(project, "srun", f"echo $$ > '{project.folder}/pid'; exec sleep 600")
+        tool.probe_for_run(Probing(print, sleep))
+    assert not alive(project.lines("pid")[0])
