@@ -93,7 +93,7 @@ def array_limit(job: str = "") -> int:
 
 def states(jobs: Sequence[str]) -> dict[str, JobState]:
     """The jobs and tasks that Slurm still knows, by id. Raises NoAnswer if squeue fails."""
-    listed = {}
+    listed: dict[str, JobState] = {}
     # Given two ids, squeue fetches every job of the cluster; and --user would hide a colleague's run.
     for job in jobs:
         options = ["--noheader", "--array", "--states=all", "--format=%i %T %r", *cluster_option(job)]
