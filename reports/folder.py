@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from profcollect.reports.charts.files import chart_file
+from profcollect.reports.charts.files import chart_files
 from profcollect.reports.exports import tidy_csv
 from profcollect.reports.page.render import page_charts, render_page
 from profcollect.reports.report import Report
 from profcollect.reports.spreadsheet import csv_text
-from profcollect.reports.text import utf8
+from profcollect.reports.text import counted, utf8
 from profcollect.reports.writer import Written, write_files
 
 PAGE = "index.html"
@@ -19,17 +19,25 @@ def write_report(
 ) -> Written:
     """`kinds` are the chart formats: svg, png, json. `extra` holds further files by name."""
     charts = page_charts(report)
+    page, no_charts = render_page(report, charts)
     files = {
-        PAGE: utf8(render_page(report, charts)),
+        PAGE: utf8(page),
         "cases.csv": utf8(tidy_csv(report.data, report.data.cases)),
     }
     for table in report.tables():
         files[f"tables/{table.name}.csv"] = utf8(csv_text(table.unrounded()))
-    for kind in kinds:
-        for name, chart in charts.items():
-            file, content = chart_file(name, chart, kind)
-            files[f"charts/{file}"] = content
+    drawn, no_images = chart_files(charts, kinds)
+    files |= {f"charts/{name}": content for name, content in drawn.items()}
     written = write_files(folder, files | dict(extra or {}))
+    lost = f"{counted(len(charts) * len(kinds) - len(drawn), 'chart image')} not written"
+    if no_charts:
+        written.warnings.append(
+            f"{f'{lost}, and ' * bool(no_images)}the page has no charts, since {no_charts}"
+        )
+    elif no_images:
+        written.warnings.append(
+            f"{lost}, since {no_images}. The page has the charts, with a menu to save each"
+        )
     if (total := len(report.charts())) > len(charts):
         written.warnings.append(
             f"drew the first {len(charts):,} of {total:,} charts; narrow the report with `where` or `metrics`"

@@ -70,7 +70,7 @@ def main() -> None:
     # Start-up and large runs make many objects and little garbage.
     gc.set_threshold(100_000)
     # NumPy's idle threads slow its import. Commands that measure must leave the programs' environment alone.
-    if sys.argv[1:2] in (["parse"], ["import"], ["report"], ["compare"]):
+    if sys.argv[1:2] in (["parse"], ["import"], ["report"], ["compare"], ["show"], ["list"], ["purge"]):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed by the caller

@@ -162,13 +162,17 @@ def _print(comparison: "Comparison", output_format: Format) -> None:
 def _draw(comparison: "Comparison", path: Path) -> None:
     from profcollect.atomic import replace_files
     from profcollect.reports.charts.comparison import draw_comparison
-    from profcollect.reports.charts.files import chart_file
+    from profcollect.reports.charts.files import chart_files
     from profcollect.reports.streams import tell, warn
 
-    if (chart := draw_comparison(comparison)) is None:
-        warn(f"{path} is not written, since no case has a change to draw")
+    chart = draw_comparison(comparison)
+    charts = {} if chart is None else {"changes": chart.to_dict(validate=False)}
+    files, failure = chart_files(charts, [path.suffix.lower()[1:]])
+    if not files:
+        warn(f"{path} is not written, since {failure or 'no case has a change to draw'}")
+        path.unlink(missing_ok=True)  # an earlier chart would pass for this comparison's
         return
-    _, content = chart_file(path.stem, chart.to_dict(validate=False), path.suffix.lower()[1:])
+    (content,) = files.values()
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_files({path: content})
     tell(f"Wrote {path}")

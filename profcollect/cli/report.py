@@ -109,7 +109,7 @@ def _print(drawn: "Report", output_format: Format, summary: bool) -> dict[str, b
     from rich.console import Console
 
     from profcollect.reports import exports, printing
-    from profcollect.reports.streams import print_document
+    from profcollect.reports.streams import print_document, warn
     from profcollect.reports.text import utf8
 
     cases = drawn.summary.cases if summary and drawn.summary.cases else drawn.data.cases
@@ -130,7 +130,9 @@ def _print(drawn: "Report", output_format: Format, summary: bool) -> dict[str, b
         case Format.html:
             from profcollect.reports.page.render import page_charts, render_page
 
-            text = render_page(drawn, page_charts(drawn))
+            text, failure = render_page(drawn, page_charts(drawn))
+            if failure:
+                warn(f"the page has no charts, since {failure}")
     print_document(text)
     return {_FILES[output_format]: utf8(text)} if output_format in _FILES else {}
 

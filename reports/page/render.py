@@ -42,8 +42,9 @@ def page_charts(report: Report) -> dict[str, VegaLite]:
     return {plan.name: draw(plan, palette).to_dict(validate=False) for plan in plans}
 
 
-def render_page(report: Report, charts: dict[str, VegaLite]) -> str:
-    """`charts` is from `page_charts`."""
+def render_page(report: Report, charts: dict[str, VegaLite]) -> tuple[str, str]:
+    """The page, and why it has no charts if they are lost. `charts` is from `page_charts`."""
+    bundle, failure = vega_bundle() if charts else ("", "")
     folder = files(__package__)
     environment = Environment(
         autoescape=True,
@@ -55,11 +56,14 @@ def render_page(report: Report, charts: dict[str, VegaLite]) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     template = environment.from_string((folder / "page.html.j2").read_text("utf-8"))
     sections = page_sections(report)
+    left_out = sum(len(s.items) for s in report.sections) - sum(len(s.items) for s in sections)
+    if failure:
+        charts, sections = {}, _without_charts(sections)
     data = report.data
-    return template.render(
+    page = template.render(
         report=report,
         sections=sections,
-        left_out=sum(len(s.items) for s in report.sections) - sum(len(s.items) for s in sections),
+        left_out=left_out,
         is_wide=_is_wide,
         max_rows=MAX_ROWS,
         runs={name: facts(run) for name, run in (data.parts or {"": data}).items()},
@@ -69,8 +73,15 @@ def render_page(report: Report, charts: dict[str, VegaLite]) -> str:
         cases=case_list(report),
         style=(folder / "page.css").read_text("utf-8"),
         script=(folder / "page.js").read_text("utf-8"),
-        bundle=vega_bundle() if charts else "",
+        bundle=bundle,
+        failure=failure,
     )
+    return page, failure
+
+
+def _without_charts(sections: list[Section]) -> list[Section]:
+    tables = ([replace(item, chart=None) for item in section.items if item.table] for section in sections)
+    return [replace(section, items=items) for section, items in zip(sections, tables, strict=True) if items]
 
 
 def _is_wide(item: Item, charts: dict[str, VegaLite]) -> bool:

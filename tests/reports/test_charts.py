@@ -8,7 +8,7 @@ import vl_convert
 
 from profcollect import reports
 from profcollect.parsers.catalogue import Metric
-from profcollect.reports.charts.files import VEGA_LITE_VERSION, chart_file
+from profcollect.reports.charts.files import VEGA_LITE_VERSION, chart_files
 from profcollect.reports.errors import ReportError
 from profcollect.reports.settings import ReportSettings
 
@@ -198,7 +198,7 @@ def test_a_heat_map_leaves_a_hole_empty():
 
 def test_names_stay_text_in_every_chart():
     for name, chart in charts(hostile()).items():
-        svg = ElementTree.fromstring(chart_file(name, chart.to_dict(), "svg")[1])
+        svg = ElementTree.fromstring(chart_files({name: chart.to_dict()}, ["svg"])[0][f"{name}.svg"])
         assert HOSTILE[0] in " ".join(svg.itertext())
         assert {node.tag.rpartition("}")[2] for node in svg.iter()} <= {
             "svg", "g", "path", "rect", "line", "text", "tspan", "defs", "clipPath",
@@ -206,7 +206,7 @@ def test_names_stay_text_in_every_chart():
 
 
 def svg_text(chart):
-    svg = chart_file("chart", chart.to_dict(), "svg")[1]
+    svg = chart_files({"chart": chart.to_dict()}, ["svg"])[0]["chart.svg"]
     return [text.strip() for text in ElementTree.fromstring(svg).itertext()]
 
 

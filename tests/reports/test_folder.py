@@ -33,7 +33,7 @@ def test_a_report_folder_holds_the_page_the_cases_and_each_table_and_chart(
     )
     assert files["charts/duration_ns.png"].startswith(b"\x89PNG")
     assert "vega-lite" in json.loads(files["charts/duration_ns.vl.json"])["$schema"]
-    assert files["index.html"].count(bundle.vega_bundle().encode()) == 1
+    assert files["index.html"].count(bundle.vega_bundle()[0].encode()) == 1
     assert not any(b"not-for-sharing" in content for content in files.values())
 
 
@@ -112,9 +112,9 @@ def test_a_redraw_leaves_a_hard_linked_copy_alone(tmp_path):
 
 def test_the_bundle_is_built_once_and_again_if_its_cache_is_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    builds = iter(["first('</script>')", "second()"])
-    monkeypatch.setattr(bundle.vl_convert, "javascript_bundle", lambda **_: next(builds))
-    assert bundle.vega_bundle() == bundle.vega_bundle() == r"first('<\/script>')"
+    builds = iter([b"first('</script>')", b"second()"])
+    monkeypatch.setattr(bundle, "render", lambda _: ([next(builds)], ""))
+    assert bundle.vega_bundle() == bundle.vega_bundle() == (r"first('<\/script>')", "")
     (cached,) = (tmp_path / "profcollect").iterdir()
     cached.write_bytes(cached.read_bytes()[:-3])
-    assert bundle.vega_bundle() == "second()"
+    assert bundle.vega_bundle() == ("second()", "")
