@@ -1,4 +1,4 @@
-"""Real Slurm, on the one-node cluster of scripts/slurm-cluster. Its two GPUs are stand-ins."""
+"""Real Slurm, on the cluster of scripts/slurm-cluster. Its GPUs are stand-ins."""
 
 import os
 import re
@@ -25,14 +25,34 @@ SPEC = """
 WORK = """#!/bin/sh
     if [ "$1" = 3 ] && [ -e hold ]; then echo "$SLURM_JOB_ID" >> held; exec sleep 600; fi
     echo "$(cat "$2/b") $1" >> calls.log
+    echo "$GREETING ${SLURM_RESTART_COUNT-}${SLURM_MEM_PER_CPU-}${HIP_VISIBLE_DEVICES-}" >> env.log
     echo V "$(cat "$2/b")$1"
 """
+# Any one of these, passed on, would hide the jobs, keep them from being cancelled, or change how they run.
+USERS_DEFAULTS = {
+    "SQUEUE_PARTITION": "other",
+    "SQUEUE_NAMES": "other",
+    "SQUEUE_USERS": "nobody",
+    "SCANCEL_NAME": "other",
+    "SCANCEL_STATE": "suspended",
+    "SBATCH_WAIT": "1",
+    "SBATCH_ARRAY_INX": "0-1",
+    "SBATCH_EXPORT": "NONE",
+    "SBATCH_INPUT": "/nonexistent",
+}
+OUTER_JOB = {
+    "SLURM_JOB_ID": "1",
+    "SLURM_RESTART_COUNT": "1",
+    "SLURM_MEM_PER_CPU": "1",
+    "HIP_VISIBLE_DEVICES": "3",
+}
 
 
 @pytest.fixture(autouse=True)
 def work(project):
     project.folder /= "100% a folder"
     project.write("work", WORK)
+    project.env |= USERS_DEFAULTS
 
 
 def outcome(project):
@@ -50,7 +70,9 @@ def queued(jobs):
 
 @cluster
 def test_a_sweep_through_slurm_equals_a_local_one(project):
-    done = project.run(SPEC, "--slurm", "--concurrency", "2")
+    project.env |= OUTER_JOB | {"GREETING": "hello"}
+    done = project.run(SPEC, "--slurm", "--concurrency", "3")
+    assert set(project.lines("env.log")) == {"hello "}
     assert "of 5 tasks" in done.stderr  # the cluster's limit
     assert (sorted(project.lines("builds.log")), len(project.lines("calls.log"))) == (["1", "2"], 16)
     assert {case.device_id.partition(":")[2] for case in project.cases()} <= {"0", "1"}
@@ -77,25 +99,6 @@ def test_after_scancel_a_resume_ends_with_every_case_exactly_once(project, wait_
         ({"b": b, "n": n}, "ok", [10 * b + n] * 2) for b in (1, 2) for n in (1, 2, 3, 4)
     ]
     assert len(project.lines("builds.log")) == 2
-
-
-@cluster
-def test_a_killed_task_is_reported_and_only_its_cases_are_submitted_again(project, wait_until):
-    project.write("hold", "")
-    project.write("spec.yaml", SPEC)
-    process = project.start("run", "spec.yaml", "--slurm", "--only", "b=1", "--set", "n=1,3")
-    wait_until(lambda: project.lines("held"))
-    log = next(project.folder.glob("results/*/*/attempts/*/jobs.json")).read_text()
-    subprocess.run(["scancel", "--signal=KILL", "--full", re.findall(r'"(\d+)"', log)[1] + "_1"], check=True)
-    _, errors = process.communicate()
-    assert (process.returncode, "task 1 of job" in errors, "1 ok, 1 not measured" in errors) == (
-        1,
-        True,
-        True,
-    )
-    (project.folder / "hold").unlink()
-    assert "of 1 task\n" in project.run(None, "--slurm", "--resume", "--only", "b=1").stderr
-    assert project.lines("calls.log") == ["1 1", "1 1", "1 3", "1 3"]
 
 
 @cluster
@@ -129,6 +132,8 @@ def test_the_architecture_is_found_on_the_compute_node(project):
 @cluster
 def test_a_rejected_submission_shows_slurms_reason_and_leaves_no_run(project):
     assert "invalid partition" in project.run(SPEC, "--slurm", "--partition", "none", status=2).stderr.lower()
+    project.env["SBATCH_PARTITION"] = "none"  # a site's default still counts
+    assert "invalid partition" in project.run(None, "--slurm", status=2).stderr.lower()
     assert "no runs" in project.cli("list").stderr
 
 

@@ -1,14 +1,12 @@
 """Real Slurm, where a test needs the two nodes to itself. Each starts a cluster, in about a second."""
 
 import os
-import shlex
 import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
-from standins.gpu import NAMES, environment
 
 from profcollect.profilers import launcher
 from profcollect.profilers.base import Context, ProfilerFailure
@@ -25,14 +23,16 @@ SPEC = """
     profilers: []
     slurm: {gres: "gpu:2", tasks: 2}
 """
-# A task takes both GPUs of a node. Each waits for the other, so they cannot share one.
+# A task takes both GPUs of a node, and waits until both nodes are at work. The task that started on node2
+# hangs after as many calls as logs/limit.log says.
 WORK = """#!/bin/sh
-    touch "logs/$(hostname).up"
-    until [ -e logs/node1.up ] && [ -e logs/node2.up ]; do sleep 0.05; done
-    if [ "$(hostname)" = node2 ] && [ "$(grep -c node2 logs/calls.log)" = 3 ]; then
-        echo "$SLURM_JOB_ID" > logs/held.log; exec sleep 600
+    node=$(hostname) task=$SLURM_ARRAY_JOB_ID.$SLURM_ARRAY_TASK_ID
+    echo "$task" > "logs/$node.log"
+    until [ -e logs/node1.log ] && [ -e logs/node2.log ]; do sleep 0.05; done
+    if grep -qx "$task" logs/node2.log && [ "$(grep -c " $task" logs/calls.log)" = "$(cat logs/limit.log)" ]
+    then echo "$node" >> logs/held.log; exec sleep 600
     fi
-    echo "$1 $(hostname)" >> logs/calls.log
+    echo "$1 $node $task" >> logs/calls.log
     echo V "$1"
 """
 
@@ -60,45 +60,37 @@ def named_nodes():
         pytest.skip("without namespaces the nodes share a host name")
 
 
-def test_after_a_node_dies_its_cases_go_on_on_the_other_and_none_is_doubled(
+def test_cases_of_a_dead_node_go_on_on_the_other_by_requeue_and_by_resume(
     project, cluster, named_nodes, wait_until
 ):
     project.write("work", WORK)
     project.write("logs/calls.log", "")
-    project.write("spec.yaml", SPEC.replace("tasks: 2", "tasks: 2, args: --no-requeue"))
+    project.write("logs/limit.log", "2")
+    project.write("spec.yaml", SPEC)
     process = project.start("run", "spec.yaml", "--slurm")
-    wait_until(lambda: project.lines("logs/held.log"))
-    os.kill(int((cluster / "node2.started").read_text()), signal.SIGKILL)
-    slurm("scontrol", "update", "nodename=node2", "state=down", "reason=dead")  # as SlurmdTimeout would
-    _, errors = process.communicate()
-    assert (process.returncode, "did not finish: it ended NODE_FAIL" in errors) == (1, True), errors
+    wait_until(lambda: project.lines("logs/held.log") == ["node2"])
     assert {case.device_id for case in project.cases()} == {"node1:0,1", "node2:0,1"}
+
+    project.write("logs/limit.log", "3")
+    os.kill(int((cluster / "node2.started").read_text()), signal.SIGKILL)
+    # Left alone, Slurm would notice after five minutes, and hold the task back for two more.
+    slurm("scontrol", "update", "nodename=node2", "state=down", "reason=dead")
+    job = project.lines("logs/node2.log")[0].replace(".", "_")
+    slurm("scontrol", "update", f"jobid={job}", "starttime=now")
+    wait_until(lambda: project.lines("logs/held.log") == ["node2", "node1"])
+
+    slurm("scancel", "--signal=KILL", "--full", job)
+    _, errors = process.communicate()
+    assert process.returncode == 1
+    for text in (f"Slurm restarted task {job[-1]}", f"task {job[-1]} of job", "1 case left unfinished"):
+        assert text in errors
     assert "of 1 task\n" in project.run(None, "--slurm", "--resume").stderr
     assert [(case.status, case.samples["value"]) for case in project.cases()] == [
         ("ok", [n, n]) for n in (1, 2, 3, 4)
     ]
     calls = [line.split() for line in project.lines("logs/calls.log")]
-    assert sorted(n for n, _ in calls) == list("11223344")
-    assert [node for _, node in calls].count("node2") == 3
-
-
-def test_a_task_that_slurm_requeues_from_a_dead_node_goes_on_where_it_stopped(
-    project, cluster, named_nodes, wait_until
-):
-    project.write("work", WORK)
-    project.write("logs/calls.log", "")
-    project.write("spec.yaml", SPEC)
-    process = project.start("run", "spec.yaml", "--slurm")
-    wait_until(lambda: project.lines("logs/held.log"))
-    os.kill(int((cluster / "node2.started").read_text()), signal.SIGKILL)
-    slurm("scontrol", "update", "nodename=node2", "state=down", "reason=dead")
-    # Slurm would hold it back for two minutes.
-    job = slurm("squeue", "--noheader", "--states=pending", "--format=%i")
-    slurm("scontrol", "update", f"jobid={job}", "starttime=now")
-    _, errors = process.communicate()
-    assert (process.returncode, "Slurm restarted task" in errors) == (0, True), errors
-    assert [case.samples["value"] for case in project.cases()] == [[n, n] for n in (1, 2, 3, 4)]
-    assert sorted(line[0] for line in project.lines("logs/calls.log")) == list("11223344")
+    nodes = sorted([node for n, node, _ in calls if n == case] for case in "1234")
+    assert nodes == [["node1", "node1"]] * 2 + [["node2", "node1"]] * 2
 
 
 def test_a_probe_on_a_busy_cluster_waits_in_the_queue_once_and_says_why(project, monkeypatch):

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from profcollect.parsers.errors import ProfcollectError
+from profcollect.reports.text import counted
 from profcollect.results.entries import FAULTS, Done, Note, Pass
 from profcollect.results.journal import Follower
 from profcollect.runner.attempt import Attempt
@@ -108,13 +109,15 @@ class Monitor:
             return False
         unfinished = [task for task in range(self._tasks) if not finished_mark(self._home, task).exists()]
         for task in unfinished if self._missing else ():
-            job = f"{array}_{task}"
             # Tasks that were cancelled before they started have one record between them.
-            fate = self._fate(job if job in self._seen else array, self._home / f"task-{task}.log")
+            job = f"{array}_{task}" if f"{array}_{task}" in self._seen else array
+            if job in self._seen and self._seen[job].state == "COMPLETED":
+                continue  # it left cases out, and has said why
+            fate = self._fate(job, self._home / f"task-{task}.log")
             self._note(f"task {task} of job {array} did not finish: it {fate}")
         if self._missing:
             self._observer.warn(
-                f"{len(self._missing):,} cases are unfinished; add --resume to submit only those"
+                f"{counted(len(self._missing), 'case')} left unfinished; add --resume to go on"
             )
         return not self._missing
 
