@@ -40,23 +40,29 @@ def purge(
     if not names and keep is None and older_than is None:
         raise ProfcollectError("say which runs: a study, a label or a run, --keep N or --older-than DAYS")
     candidates = choose(results, names or [], keep, older_than, _are_active)
+    rows, total, errors = [], 0.0, []
+    # Nothing is printed until all is deleted, since the output may go to a file on the full disk.
+    for one in (one for one in candidates if not one.spared):
+        size, folder = size_of(one.run.folder) / 1e6, one.run.folder
+        cases = stored_tally(folder.path) if folder.exists() else "no manifest"
+        try:
+            if yes:
+                delete(one)
+            rows.append([one.name, one.run.label or "", f"{size:,.1f} MB", cases])
+            total += size
+        except ProfcollectError as error:
+            errors.append(str(error))
     for candidate in candidates:
         if candidate.spared:
             typer.echo(f"keeping {candidate.name}: {candidate.spared}", err=True)
-    doomed = [(one, size_of(one.run.folder) / 1e6) for one in candidates if not one.spared]
-    if not doomed:
+    if rows:
+        print(columns(rows), flush=True)
+        amount = f"{counted(len(rows), 'run')}, {total:,.1f} MB"
+        typer.echo(f"Deleted {amount}." if yes else f"Would delete {amount}; add --yes to do it.", err=True)
+    if errors:
+        raise ProfcollectError("\n".join(errors))
+    if not rows:
         typer.echo(f"No run to delete in {results}.", err=True)
-        return
-    rows = [
-        [one.name, one.run.label or "", f"{size:,.1f} MB", stored_tally(one.run.folder.path)]
-        for one, size in doomed
-    ]
-    print(columns(rows), flush=True)
-    amount = f"{counted(len(doomed), 'run')}, {sum(size for _, size in doomed):,.1f} MB"
-    if yes:
-        for candidate, _ in doomed:
-            delete(candidate.run.folder)
-    typer.echo(f"Deleted {amount}." if yes else f"Would delete {amount}; add --yes to do it.", err=True)
 
 
 def _are_active(jobs: list[str]) -> bool | None:

@@ -44,7 +44,7 @@ def stored_tally(folder: Path) -> str:
     try:
         run = load(folder)
         return tally(run.data) + ", only validated" * run.manifest.options.validate_only
-    except ProfcollectError as error:
+    except (ProfcollectError, OSError) as error:
         return f"unreadable: {error}"
 
 

@@ -23,11 +23,11 @@ def list_runs(folder: Path, pattern: str = "*/*") -> list[Listed]:
     runs = []
     for path in folder.glob(f"{pattern}/manifest.json"):
         try:
-            data = json.loads(path.read_bytes())
+            data = json.loads(path.read_bytes() if path.is_file() else b"")  # a pipe or a device never ends
             times = str(data["started"]), str(data["updated"])
             label = None if data.get("label") is None else str(data["label"])
             runs.append(Listed(RunFolder(path.parent), *times, label, data.get("imported", False)))
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             changed = datetime.fromtimestamp(path.lstat().st_mtime, UTC).isoformat()
             runs.append(Listed(RunFolder(path.parent), changed, changed, None))
     return sorted(runs, key=lambda run: run.started)

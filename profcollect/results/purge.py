@@ -1,9 +1,12 @@
 """Choosing old runs, and deleting them."""
 
+import errno
 import os
 import platform
+import re
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +14,13 @@ from typing import NamedTuple
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.find import Listed, list_runs
 from profcollect.results.folder import RunFolder
-from profcollect.results.ownership import claim, owner_file, owner_of, release, running_pid
+from profcollect.results.ownership import owner_file, owner_of, running_pid
 from profcollect.spec.problems import suggest
 
 _DAY_SECONDS = 86_400
+_RUN_ID = re.compile(r"\d{8}-\d{6}(-\d+)?")
+_FIRST_FILES = ("manifest.json", ".gitignore")
+_DOOMED = ".purged-"
 
 AreActive = Callable[[list[str]], bool | None]
 """Whether any of these Slurm jobs is queued or running; None where Slurm does not answer."""
@@ -22,6 +28,8 @@ AreActive = Callable[[list[str]], bool | None]
 
 class Candidate(NamedTuple):
     run: Listed
+    attempt: int
+    """Its last, when it was chosen."""
     spared: str | None
     """Why it stays, though it was selected."""
 
@@ -34,27 +42,31 @@ def choose(
     results: Path, names: Sequence[str], keep: int | None, days: float | None, are_active: AreActive
 ) -> list[Candidate]:
     """The runs that meet every condition given, oldest first. A name is a study, a label or a run."""
-    runs = list_runs(results)
+    remains = {run.folder.path: run for run in _remains(results)}
+    runs = [run for run in list_runs(results) if run.folder.path not in remains]
+    runs = sorted([*runs, *remains.values()], key=lambda run: run.started)
     known = [name for run in runs for name in (_study(run), *_own_names(run))]
     for name in names:
         if name not in known:
             raise ProfcollectError(f"'{name}' is no study, label or run in {results}{suggest(name, known)}")
-    faults = {run.folder: _not_ours(run.folder) for run in runs}
+    faults = {run.folder: _not_ours(run.folder, run.folder.path in remains) for run in runs}
     newest: dict[str, list[Listed]] = {}
     for run in reversed(runs):
         # Nothing unreadable takes the place of a run worth keeping.
-        if not faults[run.folder] and len(kept := newest.setdefault(_study(run), [])) < (keep or 0):
+        is_whole = not faults[run.folder] and run.folder.path not in remains
+        if is_whole and len(kept := newest.setdefault(_study(run), [])) < (keep or 0):
             kept.append(run)
     chosen = []
     for run in runs:
         is_named = not set(names).isdisjoint(_own_names(run))
         if (names and not is_named and _study(run) not in names) or run in newest.get(_study(run), ()):
             continue
+        attempt = run.folder.last_attempt()  # before the checks, so that a resume during them shows
         if fault := faults[run.folder]:
-            chosen.append(Candidate(run, fault))
+            chosen.append(Candidate(run, attempt, fault))
         elif days is None or _age_in_days(run) >= days:
             labelled = "it has a label; name it to delete it" if run.label and not is_named else None
-            chosen.append(Candidate(run, _in_use(run.folder, are_active) or labelled))
+            chosen.append(Candidate(run, attempt, _in_use(run.folder, are_active) or labelled))
     return chosen
 
 
@@ -64,21 +76,46 @@ def size_of(folder: RunFolder) -> int:
     return sum(file.lstat().st_size for file in files)
 
 
-def delete(folder: RunFolder) -> None:
-    """Raises ProfcollectError if the run has been resumed since it was chosen."""
-    attempt = claim(folder)
-    # Under another name, a resume cannot start writing into what is half deleted.
-    doomed = RunFolder(folder.path.with_name(f".purged-{folder.id}"))
+def delete(candidate: Candidate) -> None:
+    """Needs no free space. Raises ProfcollectError if the run has been resumed since it was chosen."""
+    folder = doomed = candidate.run.folder
+    resumed = ProfcollectError(f"{folder.path} has just been resumed, so it stays")
+    if folder.last_attempt() != candidate.attempt:
+        raise resumed
     try:
-        folder.path.rename(doomed.path)
-    except OSError:
-        release(folder, attempt)
-        raise
-    (doomed.path / "manifest.json").unlink()
+        # Under another name, a resume cannot start writing into what is half deleted.
+        doomed = RunFolder(
+            folder.path.rename(folder.path.with_name(_DOOMED + folder.id.removeprefix(_DOOMED)))
+        )
+    except OSError as error:
+        if error.errno not in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+        ):  # on some file systems even a new name takes space
+            raise ProfcollectError(f"cannot delete {folder.path}: {error.strerror}") from None
+    if doomed.last_attempt() != candidate.attempt:
+        doomed.path.rename(folder.path)
+        raise resumed
     try:
+        (doomed.path / "manifest.json").unlink(missing_ok=True)
         shutil.rmtree(doomed.path)
     except OSError as error:
         raise ProfcollectError(f"part of {doomed.path} is left: {error}") from None
+
+
+def _remains(results: Path) -> list[Listed]:
+    """What a full disk or an interrupted purge left of runs: folders whose manifest is missing or empty."""
+    found = []
+    for path in results.glob("*/*"):
+        with suppress(OSError):
+            inside = {entry.name: entry.lstat().st_size for entry in path.iterdir()}
+            is_run = _RUN_ID.fullmatch(path.name) and (
+                (path / "attempts").is_dir() or all(name in _FIRST_FILES for name in inside)
+            )
+            if path.name.startswith(_DOOMED) or (is_run and not inside.get("manifest.json")):
+                changed = datetime.fromtimestamp(path.lstat().st_mtime, UTC).isoformat()
+                found.append(Listed(RunFolder(path), changed, changed, None))
+    return found
 
 
 def _study(run: Listed) -> str:
@@ -100,14 +137,17 @@ def _age_in_days(run: Listed) -> float:
     return (datetime.now(UTC).timestamp() - last) / _DAY_SECONDS
 
 
-def _not_ours(folder: RunFolder) -> str | None:
+def _not_ours(folder: RunFolder, is_remains: bool) -> str | None:
     if folder.path.is_symlink() or folder.path.parent.is_symlink():
         return "it is a link to another place"
+    if is_remains:
+        return None
     try:
         datetime.fromisoformat(folder.manifest().updated)
     except (ProfcollectError, ValueError):
         return "its manifest.json is not one that this profcollect wrote"
-    return None if folder.last_attempt() else "it holds no attempt that profcollect wrote"
+    is_ours = folder.last_attempt() or _RUN_ID.fullmatch(folder.id)
+    return None if is_ours else "it holds no attempt that profcollect wrote"
 
 
 def _in_use(folder: RunFolder, are_active: AreActive) -> str | None:
@@ -116,6 +156,7 @@ def _in_use(folder: RunFolder, are_active: AreActive) -> str | None:
     if (jobs := folder.jobs()) and (active := are_active(jobs)) is not False:
         return "Slurm is at work on it" if active else "Slurm does not say whether its jobs have ended"
     owner, file = owner_of(folder), owner_file(folder)
-    if file.exists() and not (owner and owner.host == platform.node()):
+    # A claim is written before it is put in place, so an empty one is nobody's.
+    if file.exists() and file.stat().st_size and not (owner and owner.host == platform.node()):
         return f"another machine may be measuring it; if none is, delete {file}"
     return None

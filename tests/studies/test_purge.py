@@ -1,5 +1,9 @@
+import errno
 import json
 import os
+import resource
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +11,7 @@ from profcollect.cli.purge import purge
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.folder import RunFolder
 from profcollect.results.ownership import claim
+from profcollect.results.purge import choose, delete
 
 
 @pytest.fixture
@@ -82,3 +87,63 @@ def test_nothing_that_profcollect_did_not_write_is_deleted_or_reached_through_a_
     notes = project.write("results/a/notes.txt", "mine")
     purge(keep=0, yes=True)
     assert left(run, moved / "manifest.json", foreign, notes) == [False, True, True, True]
+
+
+def test_it_deletes_though_not_a_byte_can_be_written(make, project):
+    runs = make("a", "paper"), make("a"), make("a")
+    with (project.folder / "log").open("w") as log:
+        project.start(
+            *("purge", "a", "--keep", "1", "--yes"),
+            stdout=log,
+            stderr=log,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)),
+        ).wait()
+    assert left(*runs) == [True, False, True]
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+def test_it_deletes_though_no_name_can_be_made(make, monkeypatch, code):
+    def full(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    run = make("a")
+    for call in ("mkdir", "rename"):
+        monkeypatch.setattr(Path, call, full)
+    purge(["a"], yes=True)
+    assert list(run.parent.iterdir()) == []
+
+
+def test_what_a_full_disk_left_goes_and_takes_no_whole_runs_place(make):
+    whole, emptied, missing, starting, interrupted = [make("a") for _ in range(5)]
+    (emptied / "manifest.json").write_text("")
+    (emptied / "attempts/0002").mkdir()
+    (emptied / "attempts/0002/owner.json").touch()
+    shutil.rmtree(missing / "attempts/0001")
+    for run in (missing, starting, interrupted):
+        (run / "manifest.json").unlink()
+    claim(RunFolder(starting))
+    interrupted.rename(whole.with_name(f".purged-{interrupted.name}"))
+    whole.with_name("20200101-000000").mkdir()
+    (foreign := whole.with_name("20200101-000001")).mkdir()
+    (foreign / "notes.txt").write_text("mine")
+    purge(keep=1, yes=True)
+    assert set(whole.parent.iterdir()) == {whole, starting, foreign}
+
+
+@pytest.mark.parametrize("at_the_last_moment", [False, True])
+def test_a_run_resumed_since_it_was_chosen_stays(make, monkeypatch, at_the_last_moment):
+    run, rename = make("a"), Path.rename
+
+    def resume_first(path, target):
+        monkeypatch.setattr(Path, "rename", rename)
+        claim(RunFolder(run))
+        return rename(path, target)
+
+    (candidate,) = choose(run.parents[1], ["a"], None, None, lambda _: False)
+    if at_the_last_moment:
+        monkeypatch.setattr(Path, "rename", resume_first)
+    else:
+        claim(RunFolder(run))
+    with pytest.raises(ProfcollectError, match="resumed"):
+        delete(candidate)
+    assert (run / "manifest.json").exists()
