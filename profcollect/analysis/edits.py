@@ -3,18 +3,19 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from profcollect.analysis.totals import Iterations
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.manifest import Manifest
-from profcollect.spec.expressions import Expression
+from profcollect.spec.expressions import read_formula
 from profcollect.spec.fields import names_in
-from profcollect.spec.load import Spec, parse_spec
+from profcollect.spec.limits import NEW, applying
+from profcollect.spec.load import Spec
 from profcollect.spec.model import LAUNCHES, Target
 from profcollect.spec.problems import LineError
 from profcollect.spec.scope import Scope, names_behind
 from profcollect.spec.selection import apply_settings
+from profcollect.spec.stored import left_out, stored_spec
 
 _ON_THE_COMMAND_LINE = 0  # As the line of a formula.
 _APPLIED = ("work", "metrics", "baseline", "peaks")
@@ -33,11 +34,11 @@ class Edits:
 
 def apply_edits(manifest: Manifest, spec: Spec, iterations: str | None = None) -> Edits:
     """`iterations` is that of --iterations, which goes before the spec's."""
-    stored = spec if spec.text == manifest.spec else parse_spec(manifest.spec, Path(manifest.spec_file))
+    stored = spec if spec.text == manifest.spec else stored_spec(manifest.spec, Path(manifest.spec_file))
     if spec is not stored:
         with suppress(ProfcollectError):
             apply_settings(stored, manifest.options.set)  # a `let` may have been set to a formula
-    edits, ignored = Edits(), []
+    edits, ignored = Edits(warnings=left_out(stored)), []
     for name in manifest.targets:
         target = _target(stored, name)
         if manifest.imported:  # the files are all there is, whatever the spec would have run
@@ -47,7 +48,8 @@ def apply_edits(manifest: Manifest, spec: Spec, iterations: str | None = None) -
         if spec is not stored:
             target, edits.lets[name], unapplied = _edited(target, name, stored, spec, manifest)
             ignored += unapplied
-        edits.targets[name] = with_iterations(target, iterations)
+        with applying(NEW):
+            edits.targets[name] = with_iterations(target, iterations)
     if ignored:
         remedy = "import the files again" if manifest.imported else "`profcollect run --resume` applies that"
         edits.warnings.append(
@@ -65,8 +67,8 @@ def _edited(
 
     def differs(key: str) -> bool:
         # A spec of formulas alone says nothing of how to measure.
-        has_a_say = edited.command or edited.in_harness or _written(spec, name, key) is not None
-        return bool(has_a_say) and _written(spec, name, key) != _written(stored, name, key)
+        has_a_say = edited.command or edited.in_harness or spec.written(name, key) is not None
+        return bool(has_a_say) and spec.written(name, key) != stored.written(name, key)
 
     ignored = [f"`{key}`" for key in (("kernels",) if manifest.imported else _MEASURED) if differs(key)]
     changed = {
@@ -97,12 +99,13 @@ def with_iterations(target: Target, text: str | None) -> Target:
     if text is None:
         return target
     try:
-        return target.model_copy(update={"iterations": Expression(text, _ON_THE_COMMAND_LINE)})
+        return target.model_copy(update={"iterations": read_formula(text, _ON_THE_COMMAND_LINE)})
     except ValueError as error:
         raise ProfcollectError(f"--iterations: {error}") from None
 
 
-def iterations_of(target: Target, scope: Scope) -> Iterations:
+def iterations_of(target: Target, scope: Scope) -> Iterations | LineError:
+    """The error of a stored formula is returned, since the rest of its run can still be read."""
     if target.iterations is None:
         return None
     if target.iterations.text == LAUNCHES and LAUNCHES not in scope:
@@ -110,6 +113,8 @@ def iterations_of(target: Target, scope: Scope) -> Iterations:
     try:
         return target.iterations.count(scope)
     except LineError as error:
+        if target.iterations.is_stored:
+            return error
         where = "--iterations" if target.iterations.line == _ON_THE_COMMAND_LINE else "iterations"
         raise ProfcollectError(f"{where}: {error}; give a whole number, a formula or `launches`") from None
 
@@ -120,11 +125,6 @@ def _target(spec: Spec, name: str) -> Target:
     if "targets" not in spec.document.data:
         return next(iter(spec.targets.values()))
     raise ProfcollectError(f"{spec.file} has no target '{name}', which the run has")
-
-
-def _written(spec: Spec, target: str, key: str) -> Any:
-    data = spec.document.data
-    return ((data.get("targets") or {}).get(target) or {}).get(key, data.get(key))
 
 
 def _given_to_program(target: Target) -> set[str]:

@@ -10,6 +10,7 @@ from profcollect.parsers.record import Number
 from profcollect.reports.data import CaseData
 from profcollect.reports.figures import SAY_ITERATIONS
 from profcollect.spec.expressions import Expression
+from profcollect.spec.limits import STEPS_PER_CASE, in_force
 from profcollect.spec.model import Target
 from profcollect.spec.problems import LineError, UnknownValueError
 from profcollect.spec.scope import Scope
@@ -35,6 +36,7 @@ def _number(case: CaseData, name: str, formula: Expression, scope: Scope) -> Num
 
 
 def add_derived(case: CaseData, target: Target, scope: Scope, uncounted_tensor_work: bool) -> None:
+    in_force.steps += STEPS_PER_CASE
     work = {
         name: value
         for name, formula in (vars(target.work).items() if target.work else ())

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
+from copy import deepcopy
 
 from profcollect.analysis.launches import as_sample, merge_kernels, without_set_up
 from profcollect.analysis.totals import TIMES, Iterations, is_sum, totals
@@ -11,6 +12,7 @@ from profcollect.results.entries import PROFILED, Pass
 from profcollect.results.journal import CaseState
 from profcollect.results.kernels import mean_launch
 from profcollect.spec.model import Target
+from profcollect.spec.problems import LineError
 
 _WORST_FIRST = ("invalid", "unsupported", "timeout", "failed")
 
@@ -28,8 +30,25 @@ def add_samples(case: CaseData, name: str, values: Sequence[Number], source: str
     case.sources[name] = source if len(values) == 1 else f"{source}; median of {len(values)} processes"
 
 
-def fill_measured(case: CaseData, state: CaseState, target: Target, iterations: Iterations) -> bool:
+def fill_measured(
+    case: CaseData, state: CaseState, target: Target, iterations: Iterations | LineError
+) -> bool:
     """Returns whether tensor work ran that no counter covers."""
+    if not isinstance(iterations, LineError):
+        return _fill(case, state, target, iterations)
+    # With the count unknown, the figures that hold are those which two different counts agree on.
+    other = deepcopy(case)
+    _fill(other, state, target, 2)
+    uncounted = _fill(case, state, target, 1)
+    for name in [name for name, value in case.metrics.items() if other.metrics.get(name) != value]:
+        del case.metrics[name], case.sources[name]
+        case.samples.pop(name, None)
+        case.withheld[name] = f"`iterations` has no value: {iterations}; give it with --iterations"
+    case.timing = case.timing if "duration_ns" in case.metrics else None
+    return uncounted
+
+
+def _fill(case: CaseData, state: CaseState, target: Target, iterations: Iterations) -> bool:
     results = list(state.results())
     case.warnings += dict.fromkeys(warning for result in results for warning in result.warnings)
     faults = [result for result in results if result.status in _WORST_FIRST]

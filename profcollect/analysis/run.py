@@ -13,9 +13,11 @@ from profcollect.results.folder import RunFolder
 from profcollect.results.journal import RunState
 from profcollect.results.manifest import Manifest
 from profcollect.spec.checks import check_spec
-from profcollect.spec.load import Spec, parse_spec, read_spec
+from profcollect.spec.limits import STORED, applying
+from profcollect.spec.load import Spec, read_spec
 from profcollect.spec.locate import locate
 from profcollect.spec.report import report_settings
+from profcollect.spec.stored import stored_spec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +45,8 @@ class Run:
     def data(self) -> RunData:
         state, self._state = self._state or self._store.state(), None
         plan = self._store.plan(self.manifest)
-        return assemble(self._store.id, self.manifest, plan, state, self._spec, self._iterations)
+        with applying(STORED):
+            return assemble(self._store.id, self.manifest, plan, state, self._spec, self._iterations)
 
     @property
     def cases(self) -> list[CaseData]:
@@ -81,7 +84,7 @@ def load(
     manifest = folder.manifest()
     told = None if iterations is None else str(iterations)
     if spec is None:
-        return Run(folder, manifest, parse_spec(manifest.spec, Path(manifest.spec_file)), iterations=told)
+        return Run(folder, manifest, stored_spec(manifest.spec, Path(manifest.spec_file)), iterations=told)
     edited = read_spec(locate(spec))
     edited.known_params = list({name: None for case in folder.plan(manifest) for name in case.params})
     check_spec(edited, to_run=False)

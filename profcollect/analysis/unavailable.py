@@ -45,7 +45,18 @@ class Reasons:
     def all(self) -> dict[str, str]:
         captured = [name for target in self._targets if target.capture for name in target.capture.quantities]
         names = dict.fromkeys([*CATALOGUE, *self._formulas, *captured])
-        return {name: self._why(name, captured) for name in names if name not in self._present}
+        absent = names.keys() - self._present
+        lacks = {name: min(formula.names & absent, default=name) for name, formula in self._formulas.items()}
+
+        def origin(name: str) -> str:
+            """The first absent figure in a chain of formulas, which may be too long to recurse through."""
+            seen = set()
+            while name not in seen:
+                seen.add(name)
+                name = lacks.get(name, name)
+            return name
+
+        return {name: self._why(origin(name), captured) for name in names if name in absent}
 
     def _why(self, name: str, captured: list[str]) -> str:
         if not self._any_ok:
@@ -55,13 +66,8 @@ class Reasons:
         if name in captured:
             return "no program reported it"
         if name in self._formulas:
-            formula = self._formulas[name]
-            inputs = [
-                used for used in sorted(formula.names) if used in (*CATALOGUE, *self._formulas, *captured)
-            ]
-            missing = next((used for used in inputs if used not in self._present), None)
-            if missing or formula.counters:
-                return self._why(missing, captured) if missing else self._no_counter(name)
+            if self._formulas[name].counters:
+                return self._no_counter(name)
             return "its formula gave no value; `profcollect show` has each case's warnings"
         if name in ("speedup", "baseline_duration_ns"):
             if not any(target.baseline for target in self._targets):

@@ -3,30 +3,29 @@
 import ast
 import math
 import operator
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import simpleeval
 
+from profcollect.spec.limits import in_force
 from profcollect.spec.values import Value, plain, show
 
-MAX_BITS = 1000  # under the range of a float, so that every result converts to one
-MAX_ITEMS = 1_000_000  # over all the lists, ranges and texts that one evaluation makes or reads
+_ITEMS_PER_STEP = 20  # about as many as take the time of one step
+_MOST_DIGITS = 1000  # rounding to more changes nothing, and takes long
 
 
-class _Spent(threading.local):
-    items = 0
-
-
-spent = _Spent()
-"""What the evaluation in progress has used of MAX_ITEMS."""
+def take_steps(steps: int) -> None:
+    if in_force.steps < steps:
+        raise ValueError("the run's formulas take too long to compute")
+    in_force.steps -= steps
 
 
 def spend(items: int) -> None:
-    spent.items += items
-    if spent.items > MAX_ITEMS:
-        raise ValueError(f"the result has more than {MAX_ITEMS:,} items")
+    in_force.items += items
+    if in_force.items > in_force.limits.items:
+        raise ValueError(f"the result has more than {in_force.limits.items:,} items")
+    take_steps(items // _ITEMS_PER_STEP)
 
 
 def spend_all(value: object) -> None:
@@ -34,6 +33,7 @@ def spend_all(value: object) -> None:
     if isinstance(value, list | tuple | dict | range | str):
         spend(len(value))
     if isinstance(value, list | tuple | dict):
+        take_steps(len(value))
         for item in value.items() if isinstance(value, dict) else value:
             spend_all(item)
 
@@ -43,8 +43,8 @@ def _arithmetic(function: Callable[[Any, Any], Any], bits: Callable[[Any, Any], 
         # Python would repeat '128' * 2 and format '%d' % 2.
         if not (isinstance(left, int | float) and isinstance(right, int | float)):
             raise ValueError(f"arithmetic needs numbers, not {str(left)[:40]!r} and {str(right)[:40]!r}")
-        if bits and left and right and bits(left, right) > MAX_BITS:
-            raise ValueError(f"the result is larger than 2**{MAX_BITS}")
+        if bits and left and right and bits(left, right) > in_force.limits.bits:
+            raise ValueError(f"the result is larger than 2**{in_force.limits.bits}")
         result = function(left, right)
         if isinstance(result, complex):
             raise ValueError("the result is not a real number")
@@ -84,7 +84,7 @@ def _over_items(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _round(value: float, digits: int = 0) -> float:
-    return round(value, max(-MAX_BITS, min(digits, MAX_BITS)))
+    return round(value, max(-_MOST_DIGITS, min(digits, _MOST_DIGITS)))
 
 
 _multiply = _arithmetic(operator.mul, lambda a, b: math.log2(abs(a)) + math.log2(abs(b)))
@@ -99,6 +99,7 @@ def _sum(*values: Any) -> Any:
 def _product(values: Any) -> Any:
     result = 1
     for value in values:
+        take_steps(1)
         result = _multiply(result, value)
     return result
 

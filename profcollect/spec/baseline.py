@@ -93,9 +93,11 @@ class Baselines:
 
     def _stands_for(self, name: str | None, wanted: str) -> bool:
         """A fallback serves as the baseline in place of the target that it replaces."""
-        while name is not None and name != wanted:
+        seen = set()
+        while name is not None and name not in seen:  # a stored spec is not checked for cycles
+            seen.add(name)
             name = self._targets[name].fallback_for if name in self._targets else None
-        return name is not None
+        return wanted in seen
 
     def _index(self, name: str, own: tuple[str, ...]) -> _Index:
         fixed = self._fixed(name)

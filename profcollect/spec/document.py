@@ -1,5 +1,6 @@
 """YAML text to plain data in which every value remembers its line."""
 
+import math
 import re
 import warnings
 from dataclasses import dataclass, field
@@ -7,14 +8,13 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
+from profcollect.spec.limits import in_force, is_stored
 from profcollect.spec.problems import LineError, Problem
 from profcollect.spec.values import UNUSABLE_CHARACTER, read_scalar
 
-MAX_DEPTH = 40
-MAX_EXPANDED = 2_000_000  # characters, with aliases expanded
 _LEAST_SIZE = 4  # what the shortest value counts for, since each costs memory
 QUOTE_HINT = "YAML reads an unquoted {name} as a mapping: put the whole value in quotes"
 
@@ -46,6 +46,8 @@ class Document:
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    dropped: set[str] = field(default_factory=set)
+    """The top-level keys of a stored spec that are too large to read."""
 
     def existing(self, path: KeyPath) -> KeyPath:
         """The parts of `path` that the file has: shorthands and defaults add others."""
@@ -62,7 +64,7 @@ class Document:
 def read_document(text: str) -> Document:
     """Raises LineError where the text is not YAML or is over a limit."""
     try:
-        _check_depth(text)
+        _check_events(text)
         with warnings.catch_warnings(action="ignore"):  # YAML allows an anchor's name to be used again
             root = YAML(typ="safe", pure=True).compose(text)
     except MarkedYAMLError as error:
@@ -74,33 +76,67 @@ def read_document(text: str) -> Document:
         raise LineError(line, f"not valid YAML: {str(error).partition(chr(10))[0]}") from None
     document = Document()
     if root is not None:
+        if is_stored() and isinstance(root, MappingNode):
+            _drop_vast_keys(root, document)
         _size(root, {}, 0)
-        document.data = _build(root, (), document)
+        try:
+            document.data = _build(root, (), document)
+        except RecursionError:
+            raise LineError(1, "mappings are merged into each other too deeply") from None
     return document
 
 
-def _check_depth(text: str) -> None:
-    # The composer recurses, so depth is checked on the flat event stream first.
-    depth = 0
+def _check_events(text: str) -> None:
+    # The composer recurses and keeps every node, so the flat event stream is checked first.
+    depth, nodes, limits = 0, 0, in_force.limits
     for event in YAML(typ="safe", pure=True).parse(text):
         depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise LineError(event.start_mark.line + 1, f"nested more than {MAX_DEPTH} levels deep")
+        nodes += isinstance(event, NodeEvent)
+        if depth > limits.depth:
+            raise LineError(event.start_mark.line + 1, f"nested more than {limits.depth} levels deep")
+        if nodes > (most := limits.expanded // _LEAST_SIZE):
+            raise LineError(event.start_mark.line + 1, f"more than {most:,} values")
+
+
+def _drop_vast_keys(root: MappingNode, document: Document) -> None:
+    """Keep the smallest keys that fit within the limits together."""
+    sizes: dict[int, int] = {}
+    room = in_force.limits.expanded - _LEAST_SIZE
+
+    def size(pair: tuple[Node, Node]) -> float:
+        try:
+            return sum(_size(node, sizes, 1) for node in pair)
+        except LineError:
+            return math.inf
+
+    for key, child in sorted(root.value, key=size):
+        if (needed := size((key, child))) <= room:
+            room -= int(needed)
+        elif isinstance(key, ScalarNode) and key.value not in ("<<", "targets"):
+            document.dropped.add(key.value)
+            document.problems.append(Problem(_line(key), f"{key.value}: too large once aliases are expanded"))
+    root.value = [
+        (key, child)
+        for key, child in root.value
+        if not (isinstance(key, ScalarNode) and key.value in document.dropped)
+    ]
 
 
 def _size(node: Node, sizes: dict[int, int], depth: int) -> int:
     """The characters with aliases expanded, counted without expanding them."""
-    if depth > MAX_DEPTH:
-        raise LineError(_line(node), f"aliases nest more than {MAX_DEPTH} levels deep, or contain themselves")
+    deepest, most = in_force.limits.depth, in_force.limits.expanded
+    if depth > deepest or sizes.get(id(node)) == 0:
+        raise LineError(_line(node), f"aliases nest more than {deepest} levels deep, or contain themselves")
     if isinstance(node, ScalarNode):
         return max(len(node.value), _LEAST_SIZE)
     if id(node) not in sizes:
         children = (
             [part for pair in node.value for part in pair] if isinstance(node, MappingNode) else node.value
         )
+        sizes[id(node)] = 0  # until all that it holds is counted
         sizes[id(node)] = _LEAST_SIZE + sum(_size(child, sizes, depth + 1) for child in children)
-    if sizes[id(node)] > MAX_EXPANDED:
-        raise LineError(_line(node), f"more than {MAX_EXPANDED:,} characters once aliases are expanded")
+    if sizes[id(node)] > most:
+        raise LineError(_line(node), f"more than {most:,} characters once aliases are expanded")
     return sizes[id(node)]
 
 
@@ -129,8 +165,8 @@ def _line(node: Node) -> int:
 
 
 def _build(node: Node, path: KeyPath, document: Document) -> Any:
-    if len(path) > MAX_DEPTH:
-        raise LineError(_line(node), f"aliases nest more than {MAX_DEPTH} levels deep")
+    if len(path) > (deepest := in_force.limits.depth):
+        raise LineError(_line(node), f"aliases nest more than {deepest} levels deep")
     document.lines.setdefault(path, _line(node))
     if not str(node.tag).startswith("tag:yaml.org,2002:") or "python" in str(node.tag):
         document.problems.append(Problem(_line(node), f"the YAML tag {node.tag} means nothing in a spec"))

@@ -3,17 +3,16 @@
 import ast
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import simpleeval
 
 from profcollect.spec.arithmetic import FUNCTIONS as FUNCTIONS
-from profcollect.spec.arithmetic import OPERATORS, spend_all, spent
+from profcollect.spec.arithmetic import OPERATORS, spend_all, take_steps
+from profcollect.spec.limits import in_force, is_stored
 from profcollect.spec.problems import LineError, UnknownValueError, suggest
 from profcollect.spec.values import UNUSABLE_CHARACTER, Value, plain, show
-
-MAX_LENGTH = 2000
 
 
 class _Idle(threading.local):
@@ -21,7 +20,6 @@ class _Idle(threading.local):
 
 
 _idle = _Idle()
-_MAX_DEPTH = 60
 _SYNTAX = (
     *(ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Call, ast.Name, ast.Constant),
     *(ast.List, ast.Tuple, ast.Dict, ast.Subscript, ast.Slice, ast.ListComp, ast.comprehension),
@@ -36,6 +34,7 @@ class Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
 
 class _Bounded(Evaluator):
     def _eval(self, node: ast.AST) -> Any:
+        take_steps(1)
         result = super()._eval(node)
         if type(node) is ast.Name and not isinstance(result, Value):
             spend_all(result)  # a comprehension's variable, which may be used any number of times
@@ -71,12 +70,13 @@ def looks_like_a_counter(name: str) -> bool:
 class Expression:
     """A checked formula. `names` are the values that it reads."""
 
-    __slots__ = ("_tree", "counters", "line", "names", "text")
+    __slots__ = ("_size", "_tree", "counters", "is_stored", "line", "names", "text")
 
     def __init__(self, text: str, line: int = 1, functions: Mapping[str, Any] = FUNCTIONS) -> None:
         self.text, self.line = " ".join(text.strip().splitlines()), line
         self._tree, counters = self._rewritten(_parse(self.text))
         nodes = list(ast.walk(self._tree))
+        self._size, self.is_stored = len(nodes), is_stored()
         for node in nodes:
             self._check(node, functions)
         called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
@@ -126,7 +126,9 @@ class Expression:
         except LineError:
             raise
         except simpleeval.NameNotDefined as error:
-            raise UnknownValueError(self.line, f"'{self.text}': '{error.name}' has no value here") from None
+            raise UnknownValueError(
+                self.line, f"'{_cut(self.text)}': '{error.name}' has no value here"
+            ) from None
         except simpleeval.IterableTooLong:
             most = simpleeval.MAX_COMPREHENSION_LENGTH
             raise self.error(f"its comprehensions take more than {most:,} steps", values) from None
@@ -140,13 +142,14 @@ class Expression:
     def _evaluate(self, values: Mapping[str, Any]) -> Any:
         # A `let` may be evaluated in the middle of another formula, so the evaluator is borrowed.
         evaluator = _idle.evaluator or _Bounded(OPERATORS, dict(FUNCTIONS))
-        outer, spent.items, _idle.evaluator = spent.items, 0, None
+        outer, in_force.items, _idle.evaluator = in_force.items, 0, None
+        in_force.steps += self._size  # so that only loops use steps up, and plain formulas always have theirs
         try:
             evaluator.functions = FUNCTIONS
             evaluator.names = values
             return evaluator.eval(self.text, self._tree)
         finally:
-            spent.items, _idle.evaluator = outer, evaluator
+            in_force.items, _idle.evaluator = outer, evaluator
 
     def value(self, values: Mapping[str, Any]) -> Value:
         result = self(values)
@@ -175,12 +178,40 @@ class Expression:
 
     def error(self, cause: str, values: Mapping[str, Any]) -> LineError:
         given = ", ".join(f"{name}={str(values[name])[:60]}" for name in sorted(self.names) if name in values)
-        return LineError(self.line, f"'{self.text}': {cause}" + (f" (with {given})" if given else ""))
+        return LineError(self.line, f"'{_cut(self.text)}': {cause}" + f" (with {_cut(given)})" * bool(given))
+
+
+class Unreadable(Expression):
+    """A stored formula that cannot be read. It says why when its value is asked for."""
+
+    __slots__ = ("_cause",)
+
+    def __init__(self, text: str, cause: str) -> None:
+        super().__init__("0")
+        self.text, self._cause = _cut(text), _cut(cause.replace(f"'{text}': ", ""))
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        raise self.error(self._cause, values)
+
+
+def read_formula(text: str, line: int, kind: Callable[[str, int], Expression] = Expression) -> Expression:
+    """Raises ValueError only for a new spec."""
+    try:
+        return kind(text, line)
+    except (ValueError, RecursionError) as error:
+        if not is_stored():
+            raise
+        return Unreadable(text, str(error))
+
+
+def _cut(text: str) -> str:
+    """Short enough to repeat for every case."""
+    return text if len(text) <= 300 else f"{text[:300]}..."
 
 
 def _parse(text: str) -> ast.expr:
-    if len(text) > MAX_LENGTH:
-        raise ValueError(f"a formula may have {MAX_LENGTH} characters, and this has {len(text)}")
+    if len(text) > (most := in_force.limits.formula_length):
+        raise ValueError(f"a formula may have {most} characters, and this has {len(text)}")
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text, mode="eval").body
@@ -195,7 +226,7 @@ def _parse(text: str) -> ast.expr:
         raise ValueError(f"'{text}' is not a formula: {getattr(error, 'msg', error)}{hint}") from None
     except (RecursionError, MemoryError):
         raise ValueError("the formula is nested too deeply") from None
-    if _depth(tree) > _MAX_DEPTH:
+    if _depth(tree) > in_force.limits.formula_depth:
         raise ValueError("the formula is nested too deeply")
     return tree
 

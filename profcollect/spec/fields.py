@@ -16,7 +16,8 @@ from pydantic import (
 )
 
 from profcollect.spec.document import QUOTE_HINT, Sourced
-from profcollect.spec.expressions import Expression
+from profcollect.spec.expressions import Expression, read_formula
+from profcollect.spec.limits import refuse
 from profcollect.spec.spelling import Spelt, has_leading_zero, spelt
 from profcollect.spec.templates import Template, split_command
 from profcollect.spec.values import Value, plain, show
@@ -57,14 +58,12 @@ def to_expression(value: object) -> Expression:
         raise ValueError("a formula names parameters without braces")
     if isinstance(value, list | dict) or value is None:
         raise ValueError("expected a number or a formula")
-    return Expression(str(value) if isinstance(value, str) else show(to_value(value)), line_of(value))
+    return read_formula(str(value) if isinstance(value, str) else show(to_value(value)), line_of(value))
 
 
 def to_value(value: object) -> Value:
     if isinstance(value, Sourced) and isinstance(value, int) and has_leading_zero(value.typed):
-        raise ValueError(
-            f"{value.typed} is ambiguous: write {int(value)} for the number, or quote it as text"
-        )
+        refuse(f"{value.typed} is ambiguous: write {int(value)} for the number, or quote it as text")
     if is_unquoted_placeholder(value):
         raise ValueError(QUOTE_HINT)
     if value is None:
@@ -100,12 +99,13 @@ def _to_regex(value: object) -> re.Pattern[str]:
     try:
         return re.compile(typed_text(value), re.MULTILINE)
     except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"'{value}' is not a regular expression: {error}") from None
+        refuse(f"'{value}' is not a regular expression: {error}")
+        return re.compile("")  # reading a run searches nothing
 
 
 def _check_name(name: str) -> str:
     if not name.isidentifier():
-        raise ValueError(f"'{name}' is not a name: use letters, digits and _, and start with a letter")
+        refuse(f"'{name}' is not a name: use letters, digits and _, and start with a letter")
     return name
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, PlainValidator, Tag, model_validator
 
-from profcollect.spec.arithmetic import FUNCTIONS, MAX_ITEMS
+from profcollect.spec.arithmetic import FUNCTIONS
 from profcollect.spec.fields import (
     SCALAR_SCHEMA,
     Formula,
@@ -20,6 +20,7 @@ from profcollect.spec.fields import (
     one_or_more,
     to_parameter,
 )
+from profcollect.spec.limits import is_stored, refuse
 from profcollect.spec.problems import LineError
 from profcollect.spec.scope import Scope, names_behind
 from profcollect.spec.spelling import settle
@@ -41,7 +42,7 @@ class Span(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.step and self.factor:
-            raise ValueError("give `step` or `factor`, not both")
+            refuse("give `step` or `factor`, not both")
         return self
 
     def values(self, scope: Mapping[str, Any]) -> Sequence[Value]:
@@ -66,7 +67,7 @@ def _stepped(start: float, to: float, step: float) -> Sequence[Value]:
     # In decimal, so that 0.1 + 0.1 + 0.1 is the 0.3 that was meant.
     first, last, stride = (Decimal(str(number)) for number in (start, to, step))
     count = math.floor((last - first) / stride) + 1
-    if count > MAX_ITEMS:
+    if count > MAX_CASES:
         raise ValueError(f"{count:,} values, and a grid may have {MAX_CASES:,} cases")
     if isinstance(start, int) and isinstance(step, int):
         return range(start, start + count * step, step)
@@ -87,7 +88,7 @@ class Computed(Model):
 
 
 def _axis_value(value: object) -> Value:
-    if isinstance(value, str) and value.startswith(("range(", "powers(")):
+    if isinstance(value, str) and value.startswith(("range(", "powers(")) and not is_stored():
         raise LineError(line_of(value), f'this would be one value of text; write {{expr: "{value}"}}')
     return to_parameter(value)
 
@@ -106,7 +107,7 @@ def _axis_kind(axis: object) -> str:
 
 def _bare_list(value: object) -> object:
     if isinstance(value, str) and "," in value:
-        raise ValueError(f"write [{value}] for several values, or ['{value}'] for one")
+        refuse(f"write [{value}] for several values, or ['{value}'] for one")
     return value if isinstance(value, list) else [value]
 
 

@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +12,7 @@ from simpleeval import NameNotDefined
 
 from profcollect.spec import grid
 from profcollect.spec.array_formulas import DTYPES, MISTAKES, ArrayFormula
-from profcollect.spec.expressions import FUNCTIONS, Expression
+from profcollect.spec.expressions import FUNCTIONS, Expression, Unreadable, read_formula
 from profcollect.spec.fields import (
     AS_TYPED,
     SCALAR_SCHEMA,
@@ -24,6 +25,7 @@ from profcollect.spec.fields import (
     line_of,
     typed_text,
 )
+from profcollect.spec.limits import refuse
 from profcollect.spec.problems import LineError, UnknownValueError, suggest
 from profcollect.spec.python_files import fault_in_function
 from profcollect.spec.scope import SPEC_DIR, Scope
@@ -45,12 +47,13 @@ class Argument:
     def __init__(self, source: object) -> None:
         self.text = typed_text(source)
         self.dtype: str | None = None
-        call = Expression(self.text, line_of(source), dict.fromkeys(DTYPES) | FUNCTIONS)
+        with_types = partial(Expression, functions=dict.fromkeys(DTYPES) | FUNCTIONS)
+        call = read_formula(self.text, line_of(source), with_types)
         inner = call.text
-        match ast.parse(inner, mode="eval").body:
+        match None if isinstance(call, Unreadable) else ast.parse(inner, mode="eval").body:
             case ast.Call(ast.Name(name), [value]) if name in DTYPES:
                 self.dtype, inner = name, ast.unparse(value)
-        self.value = Expression(inner, call.line)
+        self.value = read_formula(inner, call.line)
 
     def resolve(self, scope: Scope, buffers: Mapping[str, object]) -> dict[str, Any]:
         if self.text in buffers:
@@ -76,8 +79,8 @@ def _to_python_reference(source: object) -> PythonReference:
     return reference
 
 
-def _to_array_formula(source: object) -> ArrayFormula:
-    return ArrayFormula(typed_text(source), line_of(source))
+def _to_array_formula(source: object) -> Expression:
+    return read_formula(typed_text(source), line_of(source), ArrayFormula)
 
 
 Arguments = list[Annotated[Argument, PlainValidator(Argument), SCALAR_SCHEMA, AS_TYPED]]
@@ -141,10 +144,10 @@ class Kernel(Launch):
     def _check(self) -> Self:
         for key in ("name", "blocks", "threads"):
             if not all(getattr(launch, key) or getattr(self, key) for launch in self.steps):
-                raise ValueError(f"every launch needs `{key}`")
+                refuse(f"every launch needs `{key}`")
         for name in self.reference if isinstance(self.reference, dict) else ():
             if name not in self.buffers:
-                raise ValueError(f"`reference` names no buffer '{name}'{suggest(name, self.buffers)}")
+                refuse(f"`reference` names no buffer '{name}'{suggest(name, self.buffers)}")
         return self
 
     @property

@@ -7,15 +7,13 @@ from typing import Any
 
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.spec.document import Document, KeyPath, read_document
+from profcollect.spec.limits import in_force, is_stored
 from profcollect.spec.model import SpecFile, Target
 from profcollect.spec.problems import LineError, Problem, SpecError, suggest
 from profcollect.spec.profiling import ProfilerSettings
 from profcollect.spec.validation import validate, validate_written
 
-MAX_BYTES = 1_000_000
-MAX_TARGETS = 500
-MAX_GRIDS = 100_000  # in unions, over all the targets
-MAX_AXES, MAX_FORMULAS = 200, 1000  # of one target
+_MOST_INHERITED = 5_000_000  # a stored spec has no count of cases to bound the work of merging
 _SPEC_ONLY = SpecFile.model_fields.keys() - Target.model_fields.keys()
 
 
@@ -58,6 +56,12 @@ class Spec:
             return self.document.lines[merged]
         return self.document.line((*self.path(target, key), *rest))
 
+    def written(self, target: str, key: str) -> Any:
+        """A target's key as it was typed, or else the top level's."""
+        targets = self.document.data.get("targets")
+        own = targets.get(target) if isinstance(targets, dict) else None
+        return (own if isinstance(own, dict) and key in own else self.document.data).get(key)
+
     def first_mention(self, name: str) -> int:
         lines = enumerate(self.text.splitlines(), 1)
         return next((number for number, line in lines if name in line.partition(" #")[0]), 1)
@@ -90,13 +94,14 @@ class Spec:
 
 
 def read_spec(file: Path) -> Spec:
+    most = in_force.limits.size
     try:
         with file.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
+            data = stream.read(most + 1)
     except OSError as error:
         raise ProfcollectError(f"cannot read {file}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise SpecError(str(file), [Problem(1, f"a spec may have {MAX_BYTES:,} bytes, and this has more")])
+    if len(data) > most:
+        raise SpecError(str(file), [Problem(1, f"a spec may have {most:,} bytes, and this has more")])
     try:
         text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except UnicodeDecodeError as error:
@@ -104,14 +109,7 @@ def read_spec(file: Path) -> Spec:
         raise SpecError(
             str(file), [Problem(line, "this is not UTF-8 text; save the file as UTF-8")]
         ) from None
-    spec = parse_spec(text.replace("\r\n", "\n").replace("\r", "\n"), file)
-    # These guard planning, so a spec that is stored in a run opens whatever they are.
-    _limit(spec, len(spec.targets), MAX_TARGETS, "targets", ("targets",))
-    for name, target in spec.targets.items():
-        _limit(spec, len(target.axes), MAX_AXES, "axes", spec.path(name, "grid"))
-        for key, formulas in (("let", target.let), ("metrics", target.metrics)):
-            _limit(spec, len(formulas), MAX_FORMULAS, "formulas", spec.path(name, key))
-    return spec
+    return parse_spec(text.replace("\r\n", "\n").replace("\r", "\n"), file)
 
 
 def parse_spec(text: str, file: Path) -> Spec:
@@ -128,23 +126,45 @@ def parse_spec(text: str, file: Path) -> Spec:
         entries = {}
     # Targets are validated one by one, so that a mistake in one hides nothing in another.
     top, broken = validate_written(SpecFile, {**data, "targets": {}} if entries else data, (), document)
+    broken |= document.dropped
     spec = Spec(file, text, document, top)
     if spec.name in ("", ".", "..") or any(mark in spec.name for mark in "/\\\0") or len(spec.name) > 100:
         spec.report(document.line(("name",)), f"name: '{spec.name}' cannot be the name of a folder")
-    grids = 0
+    limits, grids = in_force.limits, 0
+    if len(entries) > limits.targets:
+        message = f"targets: {len(entries):,} targets, and the limit is {limits.targets:,}"
+        raise SpecError(str(file), [*document.problems, Problem(document.line(("targets",)), message)])
+    if (
+        is_stored()
+        and len(entries) * sum(path[:1] != ("targets",) for path in document.lines) > _MOST_INHERITED
+    ):
+        raise SpecError(str(file), [Problem(1, f"the targets inherit more than {_MOST_INHERITED:,} values")])
     for name, entry in (entries or {spec.name: None}).items():
         own, own_broken = _target(name, entry, spec)
-        grids += len(top.grid) * len(own.grid)
-        _limit(spec, grids, MAX_GRIDS, "grids", spec.path(name, "grid"))
-        spec.targets[name] = own.over(top).settled()
         spec.broken[name] = own_broken | (broken - own.model_fields_set) | (broken & {"grid", "let"})
+        grids += len(top.grid) * len(own.grid)
+        axes = len({*top.axes, *own.axes} - own.let.keys())
+        if _is_over(spec, name, "grid", grids, limits.grids, "grids") or _is_over(
+            spec, name, "grid", axes, limits.axes, "axes"
+        ):
+            target = own.model_copy(update={"grid": [{}]}).over(top.model_copy(update={"grid": [{}]}))
+        else:
+            target = own.over(top)
+        for key in ("let", "metrics"):
+            if _is_over(spec, name, key, len(getattr(target, key)), limits.formulas, "formulas"):
+                target = target.model_copy(update={key: {}})
+        spec.targets[name] = target.settled()
     return spec
 
 
-def _limit(spec: Spec, count: int, most: int, what: str, path: KeyPath) -> None:
+def _is_over(spec: Spec, target: str, key: str, count: int, most: int, what: str) -> bool:
+    """A new spec is refused for it. A stored one is read without that key."""
     if count > most:
-        spec.report(spec.document.line(path), f"{path[-1]}: {count:,} {what}, and the limit is {most:,}")
-        spec.check()
+        spec.report(spec.line(target, key), f"{key}: {count:,} {what}, and the limit is {most:,}")
+        spec.broken[target].add(key)
+        if not is_stored():
+            spec.check()
+    return count > most
 
 
 def _target(name: str, entry: Any, spec: Spec) -> tuple[Target, set[str]]:

@@ -29,6 +29,7 @@ from profcollect.spec.fields import (
 )
 from profcollect.spec.grid import Grid, Grids, parameters, settled_axis
 from profcollect.spec.kernel import Kernel
+from profcollect.spec.limits import refuse
 from profcollect.spec.outputs import Captures, Unsupported, Validation
 from profcollect.spec.patterns import filled, placeholders
 from profcollect.spec.peaks import Measuring, PeakSettings
@@ -70,9 +71,9 @@ class Repeats(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.count is None) == (self.precision is None):
-            raise ValueError("give a count or a `precision`")
+            refuse("give a count or a `precision`")
         if self.max < self.min:
-            raise ValueError(f"`max` is below `min`, which is {self.min}")
+            refuse(f"`max` is below `min`, which is {self.min}")
         return self
 
 

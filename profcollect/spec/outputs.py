@@ -16,6 +16,7 @@ from profcollect.spec.fields import (
     one_or_more,
     shorthand,
 )
+from profcollect.spec.limits import refuse
 
 NANOSECONDS = {"ns": 1.0, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9}
 _TIMES = {"duration": "duration_ns", "host_duration": "host_duration_ns"}
@@ -51,9 +52,9 @@ class Capture(Quantity):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.regex is None) == (self.key is None):
-            raise ValueError("give either `regex` or `json`")
+            refuse("give either `regex` or `json`")
         if self.regex and self.regex.groups != 1:
-            raise ValueError(
+            refuse(
                 f"the regex needs one (group) around the number and has {self.regex.groups}; "
                 "write other groups as (?:...)"
             )
@@ -109,7 +110,7 @@ class Validation(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not (self.command or self.regex or self.exit_code or self.max):
-            raise ValueError("give `command`, `regex`, `exit_code` or `max`")
+            refuse("give `command`, `regex`, `exit_code` or `max`")
         return self
 
 
@@ -122,5 +123,5 @@ class Unsupported(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not (self.exit_code or self.regex):
-            raise ValueError("give `exit_code` or `regex`")
+            refuse("give `exit_code` or `regex`")
         return self

@@ -6,6 +6,7 @@ import string
 from collections.abc import Mapping
 from typing import Any
 
+from profcollect.spec.limits import refuse
 from profcollect.spec.problems import UnknownValueError
 from profcollect.spec.spelling import as_typed
 
@@ -49,14 +50,12 @@ def split_command(text: str) -> list[str]:
         raise ValueError(f"cannot split the command into arguments: {str(error).lower()}") from None
     unquoted = re.sub(r"""\\.|'[^']*'|"(\\.|[^"\\])*\"""", "q", text.replace("\\\n", " "))
     if re.search(r"\S *\n+[^-\s]", unquoted):
-        raise ValueError(
-            "these lines would be one command; use {steps: [...]}, or indent a line that goes on"
-        )
+        refuse("these lines would be one command; use {steps: [...]}, or indent a line that goes on")
     if operator := next((word for word in unquoted.split() if _SHELL_OPERATOR.fullmatch(word)), None):
-        raise ValueError(
+        refuse(
             f"no shell reads a command, so '{operator}' would be an argument; "
             "use {steps: [...]} or sh -c '...', or quote it if it is one"
         )
     if words and re.match(r"[A-Za-z_]\w*=", words[0]):
-        raise ValueError(f"no shell reads a command; set {words[0].partition('=')[0]} under `env`")
+        refuse(f"no shell reads a command; set {words[0].partition('=')[0]} under `env`")
     return words

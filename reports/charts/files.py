@@ -18,7 +18,7 @@ PNG_SCALE = 3
 def chart_files(charts: Mapping[str, VegaLite], kinds: Sequence[str]) -> tuple[dict[str, bytes], str]:
     """The files that could be made, by name, and why any others could not."""
     # A chart holds its own data, so the renderer may fetch nothing.
-    options = {"vl_version": VEGA_LITE_VERSION, "allowed_base_urls": []}
+    options: dict[str, Any] = {"vl_version": VEGA_LITE_VERSION, "allowed_base_urls": []}
     images = {"svg": options, "png": options | {"scale": PNG_SCALE}}
     calls = {
         f"{name}.{kind}": (f"vegalite_to_{kind}", {"vl_spec": chart, **images[kind]})
