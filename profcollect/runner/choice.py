@@ -69,6 +69,7 @@ def choose_profilers(
         auto=auto,
         times_by_counters=target.timing == "counters",
         folder=spec.folder,
+        timeout=(target.command and target.command.timeout) or target.timeout,
     )
     profilers = [
         PROFILERS[tool](settings.get(tool) or PROFILERS[tool].Settings(), context)

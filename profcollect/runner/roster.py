@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from profcollect.profilers.base import Profiler, ProfilerFailure
+from profcollect.profilers.launcher import Probing
 from profcollect.results.entries import Note
 
 # Failures before any success, after which the fault is taken to lie with the profiler and not the cases.
@@ -15,7 +16,8 @@ Announce = Callable[[Note], None]
 
 
 class Roster:
-    def __init__(self) -> None:
+    def __init__(self, probing: Probing) -> None:
+        self._probing = probing
         self._lock = threading.Lock()
         self._unusable: dict[Profiler[Any], str | None] = {}
         self._versions: set[tuple[str, str]] = set()
@@ -29,7 +31,7 @@ class Roster:
         with self._lock:
             if profiler not in self._unusable:
                 try:
-                    version = profiler.probe()
+                    version = profiler.probe_for_run(self._probing)
                 except ProfilerFailure as failure:
                     self._unusable[profiler] = str(failure)
                 else:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
+from profcollect.profilers.launcher import Probing
 from profcollect.results.entries import Peaks
 from profcollect.results.journal import Journal
 from profcollect.runner.attempt import Attempt
@@ -22,10 +23,11 @@ class Workshop:
 
     def __init__(self, attempt: Attempt, observer: Observer, stack: ExitStack, token: str) -> None:
         self._attempt, self._observer, self._stack, self._token = attempt, observer, stack, token
-        self._files, self._roster = Files(attempt.folder.path.parent.parent), Roster()
+        self._files = Files(attempt.folder.path.parent.parent)
         self._peaks: dict[object, Peaks] = {}
         self._outputs = outputs_among_files(attempt.state.cases.values())
         self.stop = stack.enter_context(closing(Stop()))
+        self._roster = Roster(Probing(observer.warn, self.stop.wait))
         self.may_have_daemons = True
 
     def bench(self, writer: str | None, rank: int = 0) -> Workbench:

@@ -75,6 +75,8 @@ class Slurm:
         if not (settings.gres or any(word.startswith(_GPU_REQUESTS) for word in words)):
             observer.warn("the jobs ask for no GPU; most clusters need --gres gpu:1")
         cases = len(study.work) if is_new else _outstanding(attempt)
+        request = Request(str(study.spec.file), study.spec.text, study.options)
+        replace_files({home / REQUEST: REQUESTS.dump_json(request, indent=2)})
         if is_new:
             attempt.save(provisional=True)
         jobs: list[str] = []
@@ -82,8 +84,6 @@ class Slurm:
             for stage in range(2):
                 # The array's limit is that of the cluster which took the first job.
                 tasks = task_count(cases, settings, client.array_limit(jobs[0]) if jobs else cases)
-                request = Request(str(study.spec.file), study.spec.text, study.options, tasks)
-                replace_files({home / REQUEST: REQUESTS.dump_json(request, indent=2)})
                 script = scripts(settings, study.spec.name, folder.path, home, tasks)[stage]
                 (path := home / f"{script.name}.sh").write_bytes(os.fsencode(script.text))
                 jobs.append(client.submit(path, script.options, after=jobs[0] if jobs else None))

@@ -40,7 +40,6 @@ class Request:
     spec_file: str
     spec: str
     options: Options
-    tasks: int
 
 
 REQUESTS = TypeAdapter(Request)
@@ -69,11 +68,17 @@ def _prepare(attempt: Attempt, restarts: int) -> None:
 def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
     home, node = attempt.folder.attempt(attempt.number), platform.node()
     share = json.loads((home / MISSING).read_bytes())[task::tasks]
-    # A node unlike the one that prepared may have other cases, or want builds that nobody made.
+    # A node unlike the one that prepared may have other cases, or want builds that nobody made. And times
+    # from another model of device would pass for a difference between the cases.
+    first = {
+        name: info.device.model for name, info in attempt.folder.manifest().targets.items() if info.device
+    }
     runnable = {
         planned.case.id: planned
         for planned in attempt.study.work
-        if not planned.recipe.build or attempt.state.case(planned.recipe.build.id).passes
+        if planned.target.device
+        and planned.target.device.model == first.get(planned.target.name)
+        and (not planned.recipe.build or attempt.state.case(planned.recipe.build.id).passes)
     }
     gpu = next((os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ), None)
     with workshop(attempt, _Log()) as shop:
@@ -82,7 +87,7 @@ def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
         if restarts:
             bench.warn(f"Slurm restarted task {task}, which went on where it had stopped")
         if unfit := [case for case in share if case not in runnable]:
-            text = f"task {task} left out {len(unfit)} cases, since {node} is unlike the node that built them"
+            text = f"task {task} left out {len(unfit)} cases, since {node} is unlike the first job's node"
             bench.warn(f"{text}; ask for one kind of node with `gres` or `args`")
         try:
             worker = Worker(bench, None, validate_only=attempt.study.options.validate_only)
@@ -106,7 +111,8 @@ def main(role: str, run: str, number: str) -> int:
         if role == "prepare":
             _prepare(attempt, restarts)
         else:
-            _measure(attempt, restarts, int(os.environ["SLURM_ARRAY_TASK_ID"]), request.tasks)
+            task, tasks = (int(os.environ[f"SLURM_ARRAY_TASK_{name}"]) for name in ("ID", "COUNT"))
+            _measure(attempt, restarts, task, tasks)
     except (ProfcollectError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
