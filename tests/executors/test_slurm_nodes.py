@@ -69,7 +69,7 @@ def test_cases_of_a_dead_node_go_on_on_the_other_by_requeue_and_by_resume(
     project.write("spec.yaml", SPEC)
     process = project.start("run", "spec.yaml", "--slurm")
     wait_until(lambda: project.lines("logs/held.log") == ["node2"])
-    assert {case.device_id for case in project.cases()} == {"node1:0,1", "node2:0,1"}
+    wait_until(lambda: {case.device_id for case in project.cases()} == {"node1:0,1", "node2:0,1"})
 
     project.write("logs/limit.log", "3")
     os.kill(int((cluster / "node2.started").read_text()), signal.SIGKILL)

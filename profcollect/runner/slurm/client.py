@@ -131,6 +131,6 @@ def refuse_while_active(jobs: Sequence[str], folder: Path) -> None:
             time.sleep(0.5)
     except NoAnswer as error:
         raise ProfcollectError(
-            f"Slurm may still be at work on {folder}; {error}\nTry again or, if you know that jobs "
+            f"Slurm may still be at work on {folder}; {error}. Try again or, if you know that jobs "
             f"{' and '.join(map(job_id, jobs))} have ended, delete attempts/*/jobs.json in that folder"
         ) from None
