@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.folder import RunFolder
+from profcollect.results.privacy import protect_earlier_passes
 
 _OWNER, _ENDED = "owner.json", "ended.json"
 _START_SLACK_SECONDS = 2  # a process's recorded start is no more exact
@@ -94,6 +95,7 @@ def writing(results: Path, name: str, resumed: RunFolder | None = None) -> Itera
     try:
         folder = folder or RunFolder.create(results, name)
         attempt = claim(folder)
+        protect_earlier_passes(folder, attempt)
         yield folder, attempt
     except OSError as error:
         advice = "; choose a folder with --results"

@@ -23,6 +23,8 @@ from profcollect.spec.scope import OUT_DIR
 _BRIEF_FILE = "brief.json"
 # What sudo would clear, though it decides which GPU the program gets and whether it starts.
 _CLEARED_BY_SUDO = (*CHOOSING_VARIABLES, "PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+# Launchers that pass on neither this shell's environment nor its temporary folder.
+_ISOLATING = frozenset({"docker", "podman", "ssh"})
 
 
 def program_steps(planned: PlannedCase, role: Role) -> list[Argv]:
@@ -100,10 +102,10 @@ def profiler_jobs(
         warm_up = {name: count * profiled_iterations(role, None)[0] for name, count in counts.items()}
     may_cap = not recipe.brief and (recipe.iterations is None or traced is not None)
     steps = program_steps(planned, role)
-    env = _carried_env(profiler, places.env(case_env(planned, dict(device_env or {}))))
+    settings = _env_arguments(profiler, places.env(case_env(planned, dict(device_env or {}))))
     return [
         Job(
-            _with_env(env, places.argv(argv)),
+            _with_env(settings, places.argv(argv)),
             role,
             Path(places.out, profiler.name if len(steps) == 1 else f"{profiler.name}-step{number}"),
             choice,
@@ -116,15 +118,28 @@ def profiler_jobs(
     ]
 
 
-def _carried_env(profiler: Profiler[Any], env: dict[str, str]) -> dict[str, str]:
-    """What must be set again behind a launcher: sudo and containers start from an empty environment."""
-    if not profiler.launcher:
-        return {}
-    is_sudo = Path(profiler.launcher[0]).name in ("sudo", "doas")
-    return {name: os.environ[name] for name in _CLEARED_BY_SUDO if is_sudo and name in os.environ} | env
+def needs_private_temp(profiler: Profiler[Any]) -> bool:
+    """nsys streams the environment into a file in TMPDIR that all can read, and leaves it if it is killed."""
+    return profiler.name == "nsys" and _ISOLATING.isdisjoint(Path(word).name for word in profiler.launcher)
 
 
-def _with_env(env: dict[str, str], argv: Argv) -> Argv:
-    if env and "=" in argv[0]:  # `env` would take the program for one more variable
+def _env_arguments(profiler: Profiler[Any], env: dict[str, str]) -> list[str]:
+    """What `env` must set again for the program: sudo and containers start from an empty environment."""
+    carried: dict[str, str] = {}
+    if profiler.launcher:
+        is_sudo = Path(profiler.launcher[0]).name in ("sudo", "doas")
+        carried = {name: os.environ[name] for name in _CLEARED_BY_SUDO if is_sudo and name in os.environ}
+        carried |= env
+    unset = []
+    if needs_private_temp(profiler):  # the program keeps its usual one, where its caches are
+        if (usual := env.get("TMPDIR", os.environ.get("TMPDIR"))) is None:
+            unset = ["-u", "TMPDIR"]
+        else:
+            carried["TMPDIR"] = usual
+    return [*unset, *(f"{name}={value}" for name, value in carried.items())]
+
+
+def _with_env(settings: list[str], argv: Argv) -> Argv:
+    if settings and "=" in argv[0]:  # `env` would take the program for one more variable
         argv = ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]
-    return ["env", *(f"{name}={value}" for name, value in env.items()), *argv] if env else argv
+    return ["env", *settings, *argv] if settings else argv

@@ -1,13 +1,16 @@
 """One pass in progress: its folders, its processes, and the journal entry that it becomes."""
 
+import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from profcollect.reports.data import Status
 from profcollect.results.entries import Pass
+from profcollect.results.privacy import protect_pass
 from profcollect.runner.output import Output, Watch
 from profcollect.runner.posix.process import Exit, Launcher
 from profcollect.runner.posix.tree import GRACE_SECONDS
@@ -72,6 +75,17 @@ class Execution:
             self.result.folder = self.places.out.removeprefix(f"{self.places.run}/")
         return folder
 
+    @contextmanager
+    def temp_folder(self, *, private: bool) -> Iterator[dict[str, str]]:
+        """Variables that give a process a temporary folder, if it needs one that other users cannot read."""
+        if not private:
+            yield {}
+            return
+        usual = self.places.real(self._env.get("TMPDIR", ""))
+        parent = usual if usual.startswith("/") and os.path.isdir(usual) else None  # noqa: PTH112
+        with TemporaryDirectory(prefix="profcollect-", dir=parent, ignore_cleanup_errors=True) as folder:
+            yield {"TMPDIR": folder}
+
     def run(
         self,
         argv: Argv,
@@ -115,6 +129,8 @@ class Execution:
         result = self.result
         if ending:
             result.status, result.cause = ending.status, ending.cause
+        if result.folder:
+            protect_pass(self.folder())
         result.output, is_cut = self.output.tail(without=self.hidden)
         if is_cut:
             (self.folder() / "output.log").write_bytes(self.output.kept())

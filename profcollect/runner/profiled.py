@@ -13,7 +13,8 @@ from profcollect.profilers.base import Job, NoKernel, Profiler, ProfilerFailure,
 from profcollect.profilers.filters import COLLECTIVE
 from profcollect.results.entries import Pass
 from profcollect.results.kernels import in_sequence, mean_launch
-from profcollect.runner.commands import pass_name, profiler_jobs, write_brief
+from profcollect.results.privacy import make_private_folder
+from profcollect.runner.commands import needs_private_temp, pass_name, profiler_jobs, write_brief
 from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.function_passes import read_function
 from profcollect.runner.output import KEPT_BYTES
@@ -167,19 +168,20 @@ def _read(job: Job, profiler: Profiler[Any], execution: Execution, timeout: floa
         return job.without_collectives(begun) if any(map(COLLECTIVE.search, begun)) else None
 
     execution.result.left_out = list(dict.fromkeys([*execution.result.left_out, *job.left_out]))
-    job.folder.mkdir(exist_ok=True)
+    make_private_folder(job.folder)
     invocations = profiler.commands(job)
     for invocation in invocations:
         invocation.write_files()
         try:
-            ended = execution.run(
-                invocation.argv,
-                timeout,
-                env=invocation.env,
-                stdout=invocation.stdout,
-                grace=PROFILER_GRACE_SECONDS,
-                fatal=profiler.fatal(job),
-            )
+            with execution.temp_folder(private=needs_private_temp(profiler)) as temp:
+                ended = execution.run(
+                    invocation.argv,
+                    timeout,
+                    env=invocation.env | temp,
+                    stdout=invocation.stdout,
+                    grace=PROFILER_GRACE_SECONDS,
+                    fatal=profiler.fatal(job),
+                )
         except NotOk as stopped:
             if stopped.status == "timeout" and (again := retry()):
                 return _read(again, profiler, execution, timeout)

@@ -1,0 +1,91 @@
+"""Keeping profilers' files, which can hold the whole environment, from other users and out of git."""
+
+import os
+import re
+import shutil
+from contextlib import closing, suppress
+from pathlib import Path
+
+from profcollect.parsers.errors import ParseError
+from profcollect.results.folder import RunFolder
+
+# Compressed, in formats that only their tools write, so nothing can be taken out of them.
+_REPORTS = (".nsys-rep", ".qdrep", ".qdstrm", ".ncu-rep")
+_DATABASES = (".sqlite", ".db")
+# Where nsys and rocpd keep the environment: a table's name as a pattern, and what erases it there.
+_ERASURES = {
+    "TARGET_INFO_SYSTEM_ENV": "SET value = '' WHERE value != '' AND name LIKE '%Environment%'",
+    "META_DATA_CAPTURE": "SET value = '' WHERE value != '' AND name LIKE '%ENVIRONMENT_VARIABLE%'",
+    # Each process's variables are also one string, with NULs between them.
+    "StringIds": "SET value = '' WHERE instr(CAST(value AS BLOB), x'00')",
+    r"rocpd_info_process_\w+": "SET environment = '{}' WHERE environment != '{}'",
+}
+
+
+def make_private_folder(folder: Path) -> None:
+    """For a profiler to write into. Its files are safe from their first byte, even those that root owns."""
+    folder.mkdir(0o700, exist_ok=True)
+    _ignore(folder)
+
+
+def protect_pass(folder: Path) -> None:
+    """Clean and hide the profilers' files in a pass's folder, also where the case's own command made them."""
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names if name.endswith(_REPORTS + _DATABASES)):
+            # Another user's file is theirs to protect, and a damaged one cannot be cleaned.
+            with suppress(OSError, ParseError):
+                if path.is_file() and not path.is_symlink():
+                    (_hide if path.suffix in _REPORTS else _protect_database)(path)
+
+
+def protect_earlier_passes(run: RunFolder, attempt: int) -> None:
+    """Release 0.1.0 left its passes open. A mark spares this user's later resumes the search."""
+    mark = f"protected-{os.geteuid()}"
+    if not (run.attempt(attempt - 1) / mark).exists():
+        for own in run.path.glob("passes/*/nsys-*/nsys*/"):
+            with suppress(OSError):
+                _hide(own)
+        protect_pass(run.path / "passes")
+    (run.attempt(attempt) / mark).touch()
+
+
+def _protect_database(path: Path) -> None:
+    import sqlite3
+
+    from profcollect.parsers.readers.database import open_database
+
+    with open_database(path, path.name) as database:
+        erasures = [
+            f'UPDATE "{table}" {erasure}'
+            for pattern, erasure in _ERASURES.items()
+            for table in database.tables
+            if re.fullmatch(pattern, table)
+        ]
+    if not erasures:
+        return  # the program's own database
+    if path.stat().st_uid != os.geteuid() == path.parent.stat().st_uid:
+        # Root wrote it, behind a launcher. In our own folder, a copy can take its place.
+        draft = path.with_name(f".{path.name}")
+        draft.touch(0o600)
+        shutil.copyfile(path, draft).replace(path)
+    _hide(path)
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        for erasure in erasures:
+            connection.execute(erasure)
+        if connection.total_changes:
+            connection.execute("VACUUM")  # erased text lingers in the file's unused space
+
+
+def _hide(path: Path) -> None:
+    _ignore(path)
+    path.chmod(path.stat().st_mode & ~0o077)
+
+
+def _ignore(path: Path) -> None:
+    """A rule beside the file goes wherever its run is moved, and outranks the rules of the folders above."""
+    rule = b"/" + re.sub(rb"[][*?\\]", rb"\\\g<0>", os.fsencode(path.name))
+    with path.with_name(".gitignore").open("a+b") as file:
+        file.seek(0)
+        rules = file.read()
+        if rule not in rules.splitlines():
+            file.write(b"%s\n%s\n" % (b"" if rules else b"/.gitignore", rule))
