@@ -1,12 +1,10 @@
 """One pass in progress: its folders, its processes, and the journal entry that it becomes."""
 
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from profcollect.reports.data import Status
 from profcollect.results.entries import Pass
@@ -65,7 +63,7 @@ class Execution:
         """A line of the output that was meant for us, and is not worth showing."""
         self.on_lasting: Callable[[int], None] | None = None
         """Is given the id of each process that lasts for more than a moment."""
-        self._launcher, self._env, self._cwd = launcher, env, cwd
+        self._launcher, self.env, self._cwd = launcher, env, cwd
 
     def folder(self) -> Path:
         """The pass's own folder, made only when something needs it."""
@@ -74,17 +72,6 @@ class Execution:
             folder.mkdir(parents=True, exist_ok=True)
             self.result.folder = self.places.out.removeprefix(f"{self.places.run}/")
         return folder
-
-    @contextmanager
-    def temp_folder(self, *, private: bool) -> Iterator[dict[str, str]]:
-        """Variables that give a process a temporary folder, if it needs one that other users cannot read."""
-        if not private:
-            yield {}
-            return
-        usual = self.places.real(self._env.get("TMPDIR", ""))
-        parent = usual if usual.startswith("/") and os.path.isdir(usual) else None  # noqa: PTH112
-        with TemporaryDirectory(prefix="profcollect-", dir=parent, ignore_cleanup_errors=True) as folder:
-            yield {"TMPDIR": folder}
 
     def run(
         self,
@@ -102,9 +89,9 @@ class Execution:
 
         A process that prints a match of `fatal` and does not exit soon is ended, and its Exit is `hung`.
         """
-        if OUT_DIR in "".join([*argv, self._cwd, *self._env.values()]):
+        if OUT_DIR in "".join([*argv, self._cwd, *self.env.values()]):
             self.folder()
-        command, variables = self.places.argv(argv), self.places.env({**self._env, **(env or {})})
+        command, variables = self.places.argv(argv), self.places.env({**self.env, **(env or {})})
         self.result.commands.append(command)
         self.result.env.update(variables)
         with stdout.open("ab") if stdout else nullcontext() as copy, closing(self.output):

@@ -1,9 +1,12 @@
 """A pass under a profiler, and what a failure of it means."""
 
+import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from profcollect.kernels.protocol import profiled_iterations
@@ -173,7 +176,7 @@ def _read(job: Job, profiler: Profiler[Any], execution: Execution, timeout: floa
     for invocation in invocations:
         invocation.write_files()
         try:
-            with execution.temp_folder(private=needs_private_temp(profiler)) as temp:
+            with _private_temp(job, profiler, execution) as temp:
                 ended = execution.run(
                     invocation.argv,
                     timeout,
@@ -202,6 +205,19 @@ def _read(job: Job, profiler: Profiler[Any], execution: Execution, timeout: floa
     if not reading.kernels:
         raise (None if reading.seen else profiler.explain(job, output())) or NoKernel(reading.seen)
     return reading
+
+
+@contextmanager
+def _private_temp(job: Job, profiler: Profiler[Any], execution: Execution) -> Iterator[dict[str, str]]:
+    """Variables that give the profiler, if it needs one, a temporary folder that others cannot read."""
+    if not needs_private_temp(profiler):
+        yield {}
+        return
+    # A local disk disturbs a trace least, but a launcher may lead where only the results folder is seen.
+    wanted = str(job.folder) if profiler.launcher else execution.places.real(execution.env.get("TMPDIR", ""))
+    parent = wanted if wanted.startswith("/") and os.access(wanted, os.W_OK) else None
+    with TemporaryDirectory(prefix="profcollect-", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield {"TMPDIR": folder}
 
 
 def _merged(records: list[Record]) -> list[Record]:

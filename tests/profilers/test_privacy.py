@@ -114,6 +114,14 @@ def test_the_program_keeps_its_own_temporary_folder_under_nsys(nvidia, monkeypat
     assert set(nvidia.project.lines("seen")) == {seen}
 
 
+def test_behind_a_launcher_the_temporary_folder_is_one_that_it_must_see(nvidia):
+    nvidia.project.write("contain", '#!/bin/sh\necho "$TMPDIR" > seen\nexec "$@"')
+    case = nvidia.case("{command: ./app 'k 1', profilers: {nsys: {launcher: ./contain}}}")
+    temp = Path(nvidia.project.lines("seen")[0])
+    assert case.status == "ok" and not temp.exists()
+    assert temp.is_relative_to(nvidia.results) and is_private(temp.parent)
+
+
 def test_native_files_that_a_command_writes_are_protected_and_its_other_files_are_not(lab):
     made = lab.folder / "made"
     made.mkdir()
