@@ -115,7 +115,7 @@ def test_the_program_keeps_its_own_temporary_folder_under_nsys(nvidia, monkeypat
 
 
 def test_behind_a_launcher_the_temporary_folder_is_one_that_it_must_see(nvidia):
-    nvidia.project.write("contain", '#!/bin/sh\necho "$TMPDIR" > seen\nexec "$@"')
+    nvidia.project.write("contain", '#!/bin/sh\necho "$TMPDIR" > "${0%/*}/seen"\nexec "$@"')
     case = nvidia.case("{command: ./app 'k 1', profilers: {nsys: {launcher: ./contain}}}")
     temp = Path(nvidia.project.lines("seen")[0])
     assert case.status == "ok" and not temp.exists()
