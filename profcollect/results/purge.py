@@ -5,7 +5,8 @@ import os
 import platform
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -44,22 +45,23 @@ def choose(
     """The runs that meet every condition given, oldest first. A name is a study, a label or a run."""
     remains = {run.folder.path: run for run in _remains(results)}
     runs = [run for run in list_runs(results) if run.folder.path not in remains]
-    runs = sorted([*runs, *remains.values()], key=lambda run: run.started)
+    runs = sorted([*runs, *remains.values()], key=lambda run: (run.started, run.folder.id))
     known = [name for run in runs for name in (_study(run), *_own_names(run))]
     for name in names:
         if name not in known:
             raise ProfcollectError(f"'{name}' is no study, label or run in {results}{suggest(name, known)}")
     faults = {run.folder: _not_ours(run.folder, run.folder.path in remains) for run in runs}
-    newest: dict[str, list[Listed]] = {}
+    newest, counts = set(), Counter[str]()
     for run in reversed(runs):
-        # Nothing unreadable takes the place of a run worth keeping.
+        # Nothing unreadable or empty takes the place of a run worth keeping.
         is_whole = not faults[run.folder] and run.folder.path not in remains
-        if is_whole and len(kept := newest.setdefault(_study(run), [])) < (keep or 0):
-            kept.append(run)
+        if is_whole and counts[_study(run)] < (keep or 0):
+            newest.add(run)
+            counts[_study(run)] += any(path.lstat().st_size for path in _journals(run))
     chosen = []
     for run in runs:
         is_named = not set(names).isdisjoint(_own_names(run))
-        if (names and not is_named and _study(run) not in names) or run in newest.get(_study(run), ()):
+        if (names and not is_named and _study(run) not in names) or run in newest:
             continue
         attempt = run.folder.last_attempt()  # before the checks, so that a resume during them shows
         if fault := faults[run.folder]:
@@ -130,9 +132,13 @@ def _own_names(run: Listed) -> list[str]:
     return [run.folder.id, _full_name(run), *([run.label] if run.label else [])]
 
 
+def _journals(run: Listed) -> Iterator[Path]:
+    return run.folder.path.glob("attempts/*/*.jsonl")
+
+
 def _age_in_days(run: Listed) -> float:
     """Since it was last measured: a run can go on for days after it starts."""
-    written = [path.stat().st_mtime for path in run.folder.path.glob("attempts/*/*.jsonl")]
+    written = [path.lstat().st_mtime for path in _journals(run)]
     last = max([datetime.fromisoformat(run.updated).timestamp(), *written])
     return (datetime.now(UTC).timestamp() - last) / _DAY_SECONDS
 

@@ -69,8 +69,10 @@ def _range(*limits: float) -> range:
 def _powers(low: float, high: float, factor: float = 2) -> list[Value]:
     if low <= 0 or factor <= 1:
         raise ValueError("needs a start above 0 and a factor above 1")
+    high = float(high)  # so that no power is longer than a float's range
     count = math.floor((math.log(high) - math.log(low)) / math.log(factor) + 1e-9) + 1 if high > 0 else 0
     spend(max(count, 0))
+    take_steps(max(count, 0))
     values = (low * factor**index for index in range(count))
     return [plain(value if isinstance(value, int) else float(f"{value:.15g}")) for value in values]
 

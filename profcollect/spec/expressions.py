@@ -1,6 +1,7 @@
 """The formulas of a spec: arithmetic, comparisons and a few functions, never `eval`."""
 
 import ast
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -161,7 +162,9 @@ class Expression:
     def number(self, values: Mapping[str, Any]) -> int | float:
         result = self.value(values)
         if isinstance(result, str):
-            raise self.error(f"expected a number, not '{result}'", values)
+            raise self.error(f"expected a number, not '{_cut(result)}'", values)
+        if abs(result) > sys.float_info.max:  # typed out, since no operator makes one
+            raise self.error("the number is too large", values)
         return result
 
     def count(self, values: Mapping[str, Any], least: int = 1) -> int:

@@ -118,7 +118,7 @@ def test_a_key_that_cannot_be_read_is_named_and_changes_no_figure(opened, key, t
     assert f"without its spec's `{key}`" in data.warnings[0]
 
 
-def test_a_reference_that_only_the_release_took_leaves_the_kernel_whole():
+def test_a_reference_that_cannot_be_read_leaves_the_kernel_whole():
     kernel = "{source: gone.cl, name: k, blocks: 1, threads: 1, buffers: {a: {shape: 4}}, reference: {a: %s}}"
     spec = stored_spec(f"kernel: {kernel % 'list(range(4))'}", Path("gone.yaml"))
     assert list(spec.targets["gone"].kernel.buffers) == ["a"]
@@ -131,6 +131,8 @@ def test_a_reference_that_only_the_release_took_leaves_the_kernel_whole():
         ("sum(range(10**15))", "more than 2,000,000 items"),
         ("__import__('os').system('touch ran')", "unknown function"),
         ("1+" * 50_000 + "1", "may have 20000 characters"),
+        (f"int('{'9' * 400}')", "too large"),
+        ("len(powers(1, 10**300, 1.0004))", "take too long"),
         ("bad + 1", "cycle"),
         ("sum([max(x, x, x, x, x, x, x, x, x, x, x, x) for x in range(9999)])", "take too long"),
     ],

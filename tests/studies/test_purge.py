@@ -114,7 +114,9 @@ def test_it_deletes_though_no_name_can_be_made(make, monkeypatch, code):
 
 
 def test_what_a_full_disk_left_goes_and_takes_no_whole_runs_place(make):
-    whole, emptied, missing, starting, interrupted = [make("a") for _ in range(5)]
+    whole, emptied, missing, starting, interrupted, unmeasured = [make("a") for _ in range(6)]
+    for journal in unmeasured.glob("attempts/*/*.jsonl"):
+        journal.write_text("")
     (emptied / "manifest.json").write_text("")
     (emptied / "attempts/0002").mkdir()
     (emptied / "attempts/0002/owner.json").touch()
@@ -127,7 +129,7 @@ def test_what_a_full_disk_left_goes_and_takes_no_whole_runs_place(make):
     (foreign := whole.with_name("20200101-000001")).mkdir()
     (foreign / "notes.txt").write_text("mine")
     purge(keep=1, yes=True)
-    assert set(whole.parent.iterdir()) == {whole, starting, foreign}
+    assert set(whole.parent.iterdir()) == {whole, starting, foreign, unmeasured}
 
 
 @pytest.mark.parametrize("at_the_last_moment", [False, True])
