@@ -68,7 +68,8 @@ def choose(
             chosen.append(Candidate(run, attempt, fault))
         elif days is None or _age_in_days(run) >= days:
             labelled = "it has a label; name it to delete it" if run.label and not is_named else None
-            chosen.append(Candidate(run, attempt, _in_use(run.folder, are_active) or labelled))
+            spared = _in_use(run.folder, are_active) or labelled or _private(run.folder)
+            chosen.append(Candidate(run, attempt, spared))
     return chosen
 
 
@@ -154,6 +155,11 @@ def _not_ours(folder: RunFolder, is_remains: bool) -> str | None:
         return "its manifest.json is not one that this profcollect wrote"
     is_ours = folder.last_attempt() or _RUN_ID.fullmatch(folder.id)
     return None if is_ours else "it holds no attempt that profcollect wrote"
+
+
+def _private(folder: RunFolder) -> str | None:
+    is_open = all(os.access(path, os.R_OK) for path in folder.path.glob("passes/*/*/*/"))
+    return None if is_open else "it holds another user's private profiler files"
 
 
 def _in_use(folder: RunFolder, are_active: AreActive) -> str | None:

@@ -7,6 +7,7 @@ import base64
 import faulthandler
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -60,7 +61,7 @@ def _explain(end: str, errors: str) -> str:
     if sys.platform != "win32":
         import resource
 
-        lacks_threads = any(word in f"{end} {errors}".lower() for word in ("thread", "temporarily unavail"))
+        lacks_threads = re.search(r"thread|temporarily unavailable|Check failed: Start\(", f"{end} {errors}")
         for name, (flag, ample) in _LIMITS.items():
             limit = resource.getrlimit(getattr(resource, name))[0]
             if 0 <= limit < ample and (

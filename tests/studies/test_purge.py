@@ -149,3 +149,11 @@ def test_a_run_resumed_since_it_was_chosen_stays(make, monkeypatch, at_the_last_
     with pytest.raises(ProfcollectError, match="resumed"):
         delete(candidate)
     assert (run / "manifest.json").exists()
+
+
+def test_a_run_with_another_users_private_files_stays_whole(make, monkeypatch):
+    run = make("a")
+    (private := run / "passes/case/trace/nsys").mkdir(parents=True)
+    monkeypatch.setattr(os, "access", lambda path, _: path != private)  # root may open anything
+    purge(keep=0, yes=True)
+    assert (run / "manifest.json").exists()
