@@ -91,10 +91,8 @@ def delete(candidate: Candidate) -> None:
             folder.path.rename(folder.path.with_name(_DOOMED + folder.id.removeprefix(_DOOMED)))
         )
     except OSError as error:
-        if error.errno not in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-        ):  # on some file systems even a new name takes space
+        # On some file systems even a new name takes space.
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise ProfcollectError(f"cannot delete {folder.path}: {error.strerror}") from None
     if doomed.last_attempt() != candidate.attempt:
         doomed.path.rename(folder.path)
