@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -20,13 +21,19 @@ class Answer(NamedTuple):
 
 
 def ask(
-    argv: Sequence[str], seconds: float, env: Mapping[str, str] | None = None, *, own_session: bool = False
+    argv: Sequence[str],
+    seconds: float,
+    env: Mapping[str, str] | None = None,
+    *,
+    own_session: bool = False,
+    cwd: Path | None = None,
 ) -> Answer:
     """What the program said, whatever its exit status. `own_session` keeps Ctrl-C from reaching it."""
     try:
         done = subprocess.run(
             argv,
             env=env,
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

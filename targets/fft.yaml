@@ -11,7 +11,6 @@ let:
 work: {bytes: 16 * total}  # the data read once and written once
 
 setup: "{python} -B fft/suites.py"  # checks the float64 reference against the definition
-inputs: [fft/*.py]
 command: >
   {python} -B fft/sweep.py --backend {backend} --suite {suite} --variant {variant}
   --total {total} --sizes {smallest} {largest} --csv {out_dir}/rows.csv

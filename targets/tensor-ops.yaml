@@ -18,7 +18,6 @@ targets:
     device: cpu
     requires: {programs: [make, c++], hint: apt install build-essential}
     build: make -C tensor-ops OUT={build_dir}
-    inputs: [tensor-ops/*.cpp, tensor-ops/*.h, tensor-ops/Makefile]
     command: "{build_dir}/ops {op} {n} {k} 10"
     iterations: launches  # an operation is one kernel
     kernels: {skip: 1}  # the warm-up
@@ -40,7 +39,6 @@ targets:
       steps:
         - cmake -S tensor-ops -B {build_dir} -DCMAKE_BUILD_TYPE=Release -DCMAKE_CUDA_ARCHITECTURES={cuda_cc}
         - cmake --build {build_dir}
-    inputs: [tensor-ops/main.cpp, tensor-ops/cuda.cu, tensor-ops/*.h, tensor-ops/CMakeLists.txt]
     baseline: {target: torch_cuda}
 
   torch: {device: cpu, function: tensor-ops/baselines.py:torch_cpu, requires: &torch {modules: torch, hint: pip install torch}}

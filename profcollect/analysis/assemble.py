@@ -47,7 +47,8 @@ def assemble(
         if edited := edits.lets[planned.target]:
             planned = _with_lets(planned, edited, targets[planned.target], facts[planned.target])
         stored = state.cases.get(planned.same_as or planned.id)
-        stored = stored if stored and stored.is_of(planned.settings) else None
+        is_current = stored and (state.is_current(stored.begin) or "prepare" in stored.passes)
+        stored = stored if stored and is_current and stored.is_of(planned.settings) else None
         if reason := manifest.targets[planned.target].skipped:
             cases.append(CaseData(planned.id, planned.target, planned.params, "skipped", reason))
         elif stored and (stored.done or any(result.role != "validate" for result in stored.results())):

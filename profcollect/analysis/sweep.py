@@ -9,7 +9,14 @@ from typing import cast
 from profcollect.analysis.run import Run
 from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.manifest import Options, check_label, check_storable
-from profcollect.runner.attempt import Executor, cases_left_out, continued, open_attempt, run_to_resume
+from profcollect.runner.attempt import (
+    Attempt,
+    Executor,
+    cases_left_out,
+    continued,
+    open_attempt,
+    run_to_resume,
+)
 from profcollect.runner.observer import Observer
 from profcollect.spec.load import read_spec
 from profcollect.spec.locate import locate
@@ -97,6 +104,14 @@ class Sweep:
         )
         if self.resumed and earlier:
             self.study.warnings += cases_left_out(self.study, self.resumed, earlier)
+
+    def foresee(self, *, with_environment: bool) -> str:
+        """What a resume would reuse."""
+        from profcollect.runner.resume import describe_reuse, foreseen_reasons
+
+        assert self.resumed
+        attempt = Attempt(self.resumed, self.resumed.last_attempt(), self.study, None, self.resumed.state())
+        return describe_reuse(foreseen_reasons(attempt, with_environment=with_environment))
 
     def measure(self, observer: Observer) -> tuple[Run, bool]:
         """The run, and whether all of its work was done."""

@@ -113,6 +113,8 @@ def run(
                 _introduce(sweep.study, display)
             if dry_run:
                 print(*executor.describe(sweep.study, results), sep="\n")
+                if sweep.resumed:
+                    display.say(sweep.foresee(with_environment=not slurm))
                 return
             if resume and not sweep.resumed:
                 labelled = f" labelled '{label}'" if label else ""

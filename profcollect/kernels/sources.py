@@ -3,15 +3,11 @@
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)".*$', re.MULTILINE)
-_ANY_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.MULTILINE)
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
-C_SUFFIXES = frozenset(
-    (".c", ".cc", ".cpp", ".cxx", ".cl", ".cu", ".cuh", ".h", ".hip", ".hpp", ".inc", ".wgsl")
-)
 
 # So that one parameter can set both a buffer's `dtype` and a type in the source.
 C_TYPES = {
@@ -29,18 +25,6 @@ def prelude(defines: Mapping[str, str], types: Mapping[str, str]) -> str:
 
 def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
-
-
-def included_files(path: Path, folders: Sequence[Path] = (), seen: set[Path] | None = None) -> Iterator[Path]:
-    """Headers that lie in `folders` or, if named in quotes, beside the including file, at any depth."""
-    seen = {path.resolve()} if seen is None else seen
-    for mark, name in _ANY_INCLUDE.findall(_text(path)):
-        places = (path.parent, *folders) if mark == '"' else folders
-        header = next(filter(os.path.isfile, (folder / name for folder in places)), None)
-        if header and header.resolve() not in seen:
-            seen.add(header.resolve())
-            yield header
-            yield from included_files(header, folders, seen)
 
 
 def inlined(path: Path, marks_lines: bool = True, parents: tuple[Path, ...] = ()) -> str:

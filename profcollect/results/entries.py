@@ -14,7 +14,7 @@ FAULTS = ("invalid", "failed", "timeout")
 
 # Entries of `Pass.sources` that describe no metric.
 PRODUCT = "inputs"
-"""Of a setup or a build: a digest of what it read, and of the code that it made."""
+"""Of a setup or a build: a digest of the code that it made."""
 LEFT_DAEMONS = "daemons"
 """Present where a setup left a server running."""
 BOUND = "bound:"
@@ -90,8 +90,9 @@ class Begin:
     type: Literal["begin"]
     case: str
     keys: dict[str, str]
-    """By the name of a pass, its fingerprint: a digest of all that it depends on but files."""
-    files: dict[str, str] = field(default_factory=dict)
+    """By the name of a pass, its fingerprint: a digest of what the spec and the device decide of it."""
+    inputs: str = ""
+    """The id of a snapshot of the files and the environment."""
     keep: dict[str, int] = field(default_factory=dict)
     """By the name of a pass, how many of its earlier results still hold."""
     device: Device | None = None
@@ -139,10 +140,8 @@ class Pass:
     """A function's `kernels` are those of its measured iterations alone, with none of its set-up."""
     rows: list[Row] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    wrote: list[str] = field(default_factory=list)
-    """Files named in the arguments that changed while it ran."""
     files: dict[str, str] = field(default_factory=dict)
-    """For a setup or a build: the digests of the files that it read and made."""
+    """For a setup or a build: the files that it made, with the digests of those that matter."""
     last: bool = False
     """The case needs nothing more."""
     device_state: DeviceState | None = None
@@ -166,6 +165,20 @@ class Note:
     kind: Literal["warning", "tool", "dropped"]
     text: str
     subject: str = ""
+
+
+@dataclass(slots=True)
+class Watched:
+    """What one process of an attempt knows of the run's inputs. It has a file of its own."""
+
+    current: list[str]
+    """The snapshots from which nothing has changed."""
+    outputs: dict[str, str]
+    """The files that cases write, each with its size and time."""
+    products: list[str]
+    """The files that setups and builds write outside {build_dir}."""
+    is_final: bool
+    """No pass has run since."""
 
 
 Entry = Begin | Pass | Done | Note

@@ -2,6 +2,7 @@
 
     manifest.json
     attempts/0001/    one per start or resume: owner.json, plan.json and a journal per writer
+    inputs/           snapshots of the files and the environment, as digests
     builds/ID/        each build's {build_dir}
     passes/CASE/      each pass's {out_dir}, long logs and native profiler files
 
@@ -11,6 +12,8 @@ Nothing here takes a lock, since these folders live on NFS and Lustre.
 import json
 import os
 import time
+from contextlib import suppress
+from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import cache
 from itertools import count
@@ -21,6 +24,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from profcollect.atomic import replace_files
 from profcollect.parsers.errors import ProfcollectError
+from profcollect.results.entries import Watched
 from profcollect.results.journal import Journal, RunState, read_journals
 from profcollect.results.manifest import FORMAT_VERSION, Manifest
 from profcollect.spec.plan import Case
@@ -34,6 +38,17 @@ def _manifests() -> TypeAdapter[Manifest]:
 @cache
 def _plans() -> TypeAdapter[list[Case]]:
     return TypeAdapter(Annotated[list[Case], Field(min_length=1)])
+
+
+@cache
+def _watched() -> TypeAdapter[Watched]:
+    return TypeAdapter(Watched)
+
+
+def _modified(path: Path) -> int:
+    with suppress(OSError):  # a draft that has been renamed since
+        return path.lstat().st_mtime_ns
+    return 0
 
 
 def now() -> str:
@@ -121,8 +136,24 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return []
 
+    def record_watched(self, attempt: int, writer: str, watched: Watched) -> None:
+        replace_files({self.attempt(attempt) / f"{writer}.watched": json.dumps(asdict(watched)).encode()})
+
+    def watched(self) -> tuple[list[Watched], int]:
+        """Those of the last attempt that has any, and when it last wrote a file, in nanoseconds."""
+        for home in map(self.attempt, reversed(self._attempts())):
+            found = []
+            for path in home.glob("*.watched"):
+                with suppress(ProfcollectError, ValueError):
+                    found.append(_watched().validate_json(_read(path)))
+            if found:
+                return found, max(_modified(path) for path in (home, *home.iterdir()))
+        return [], 0
+
     def state(self) -> RunState:
         state = RunState()
+        if watched := self.watched()[0]:
+            state.current = {snapshot for each in watched for snapshot in each.current}
         for number in self._attempts():
             state.start_attempt()
             read_journals(sorted(filter(Path.is_file, self.attempt(number).glob("*.jsonl"))), state)

@@ -95,6 +95,11 @@ class RunState:
     notes: list[Note] = field(default_factory=list)
     """Tool versions from every attempt, and the other notes of the last."""
     damage: list[str] = field(default_factory=list)
+    current: set[str] | None = None
+    """The snapshots that still held at the last attempt; None for a run that has none."""
+
+    def is_current(self, begin: Begin | None) -> bool:
+        return begin is None or self.current is None or begin.inputs in self.current
 
     def case(self, identity: str) -> CaseState:
         if (state := self.cases.get(identity)) is None:
@@ -103,7 +108,6 @@ class RunState:
 
     def start_attempt(self) -> None:
         self.notes = [note for note in self.notes if note.kind == "tool"]
-        self.damage = []  # a resume measures again what it finds missing
 
 
 def read_journals(paths: Iterable[Path], state: RunState) -> None:
@@ -131,7 +135,7 @@ def read_journals(paths: Iterable[Path], state: RunState) -> None:
         if damaged:
             more = f" and {len(damaged) - 1} more" if len(damaged) > 1 else ""
             state.damage.append(
-                f"{path}:{damaged[0]}{more}: damaged and left out; --resume measures what it held"
+                f"{path}:{damaged[0]}{more}: damaged and left out; --resume measures what is missing"
             )
 
 

@@ -1,61 +1,51 @@
-"""Running each setup and build once."""
+"""Running each setup and build once, and again when something that could reach it has changed."""
 
 import os
+import re
+import shlex
 import shutil
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from profcollect.kernels.sources import C_SUFFIXES
+from profcollect.reports.text import listing
 from profcollect.results.entries import LEFT_DAEMONS, MADE, PRODUCT, Begin, Pass
-from profcollect.runner import variants
-from profcollect.runner.build_inputs import (
-    LOADED_SUFFIXES,
-    dependencies,
-    finds_own_sources,
-    is_unchanged,
-    tools_of,
-)
+from profcollect.runner.dependencies import libraries
 from profcollect.runner.execution import Execution, NotOk
-from profcollect.runner.files import Dependency, stamp
+from profcollect.runner.files import content, is_code
 from profcollect.runner.study import PlannedCase
 from profcollect.runner.workbench import Workbench
-from profcollect.spec.build_files import SCRIPT_SUFFIXES, files_under
 from profcollect.spec.plan import digest
-from profcollect.spec.recipe import Preparation
-from profcollect.spec.scope import BUILD_DIR
-
-_CODE_SUFFIXES = LOADED_SUFFIXES.union(C_SUFFIXES, SCRIPT_SUFFIXES)
+from profcollect.spec.recipe import COMPILER_VARIABLE, Preparation
+from profcollect.spec.scope import BUILD_DIR, readable
+from profcollect.spec.scripts import words_in
 
 
 def prepare_all(bench: Workbench, work: Iterable[PlannedCase]) -> bool:
-    """Every setup, then every build, before anything is timed. Returns whether there were any."""
+    """Every setup, then every build, before anything is timed. Returns whether any ran."""
     prepared = [planned for planned in work if planned.recipe.setup or planned.recipe.build]
     setups = {setup.id: setup for planned in prepared if (setup := planned.recipe.setup)}
-    for setup in setups.values():
-        _prepare(bench, setup)
+    ran = [_run(bench, setup) for setup in setups.values() if not is_reusable(bench, setup)]
     failed = {result.case for result in outcomes(bench, setups.values()) if result.status != "ok"}
-    by_target: dict[str, dict[str, Preparation]] = {}
-    for planned in prepared:
-        if (build := planned.recipe.build) and not (
-            planned.recipe.setup and planned.recipe.setup.id in failed
-        ):
-            by_target.setdefault(planned.case.target, {})[build.id] = build
-    _build(bench, [list(own.values()) for own in by_target.values()])
-    return bool(prepared)
-
-
-def _build(bench: Workbench, by_target: list[list[Preparation]]) -> None:
-    builds = {build.id: build for own in by_target for build in own}
-    # Two targets may well compile to one program, but not by running make with different settings.
-    families = [*by_target, [build for build in builds.values() if tools_of(build)]]
-    varying = variants.with_own_variables(builds.values())
-    for build in builds.values():
-        _prepare(bench, build, varies=build.id in varying)
-    warnings: list[str] = []
-    for family in families:
-        warnings += variants.twins(zip(family, outcomes(bench, family), strict=True))
-    for warning in dict.fromkeys(warnings):
+    builds = {
+        build.id: (build, recipe.setup)
+        for recipe in (planned.recipe for planned in prepared)
+        if (build := recipe.build) and not (recipe.setup and recipe.setup.id in failed)
+    }
+    for advice in (", so they run again", "; if a build writes it, list it under `ignore`"):
+        edits = [_run(bench, *pair) for pair in builds.values() if not is_reusable(bench, *pair)]
+        ran += edits
+        if not any(edits):
+            break
+        bench.warn(f"{listing(sorted(set().union(*edits)), 3)} changed during the builds{advice}")
+    if ran:
+        bench.inputs.after_all_builds()
+    for build, _ in builds.values():
+        _fail_if_overwritten(bench, build)
+    for warning in _twins(bench, prepared):
         bench.warn(warning)
+    return bool(ran)
 
 
 def outcomes(bench: Workbench, preparations: Iterable[Preparation]) -> list[Pass]:
@@ -63,97 +53,155 @@ def outcomes(bench: Workbench, preparations: Iterable[Preparation]) -> list[Pass
     return [result for each in preparations for result in bench.state.case(each.id).results()]
 
 
-def _prepare(bench: Workbench, preparation: Preparation, *, varies: bool = False) -> None:
-    unchanged = is_unchanged(bench, preparation)
-    if unchanged and not finds_own_sources(preparation):
-        return
+def products(results: Iterable[Pass]) -> list[tuple[str, str | None]]:
+    return [(result.case, result.sources.get(PRODUCT)) for result in results]
+
+
+def _keys(bench: Workbench, preparation: Preparation, setup: Preparation | None) -> dict[str, str]:
+    before = products(outcomes(bench, [setup] if setup else []))
+    return {preparation.kind: digest(sorted(preparation.env.items()), preparation.inputs, before)}
+
+
+def is_reusable(bench: Workbench, preparation: Preparation, setup: Preparation | None = None) -> bool:
     state = bench.state.case(preparation.id)
-    earlier = next(state.results(), None)
-    may_be_stale = (varies or earlier is not None) and variants.may_reuse_code(
-        bench, preparation, varies=varies
-    )
+    begin, earlier = state.begin, next(state.results(), None)
+    # What a setup started has ended with the attempt.
+    if not (begin and earlier and earlier.status == "ok") or LEFT_DAEMONS in earlier.sources:
+        return False
+    is_same = begin.keys == _keys(bench, preparation, setup) and bench.state.is_current(begin)
+    return is_same and not any(_lost(bench, preparation, earlier))
+
+
+def _lost(bench: Workbench, preparation: Preparation, result: Pass) -> Iterator[str]:
+    """The files that it made and that are gone, or hold something else."""
+    folder, project = Path(bench.places.of_build(preparation).build), bench.inputs.snapshots.project
+    for name, recorded in result.files.items():
+        path = folder / name.removeprefix(MADE) if name.startswith(MADE) else project / name
+        if content(path) != recorded if recorded else not os.path.lexists(path):
+            yield name
+
+
+def _run(bench: Workbench, preparation: Preparation, setup: Preparation | None = None) -> list[str]:
+    """Returns the sources that were edited while it ran."""
+    state, inputs = bench.state.case(preparation.id), bench.inputs
     # Forget the earlier build first, or one killed half-way could pass for it.
-    bench.record(state, Begin("begin", preparation.id, {}))
-    # A build tool would keep what it made with other flags, or from a header that it does not know of.
-    result = _run(bench, preparation, earlier, afresh=not unchanged, remake=may_be_stale and not unchanged)
-    has_moved = result.status != "ok" and "CMakeCache.txt" in result.output
-    if unchanged and (has_moved or (varies and may_be_stale and _is_new(result, earlier))):
-        result = _run(bench, preparation, earlier, afresh=True, remake=may_be_stale)
-    if _is_new(result, earlier) and finds_own_sources(preparation):
-        bench.observer.warn(
-            f"{preparation.steps[0][0]} made a new program, so its cases are measured again; "
-            "with its sources listed under `inputs`, it runs only when they change"
-        )
-    bench.record(state, result)
-
-
-def _is_new(result: Pass, earlier: Pass | None) -> bool:
-    return (
-        earlier is not None and earlier.status == result.status == "ok" and earlier.sources != result.sources
-    )
-
-
-def _run(
-    bench: Workbench, preparation: Preparation, earlier: Pass | None, *, afresh: bool, remake: bool
-) -> Pass:
-    name = f"{bench.attempt}-{preparation.kind}"
-    places = bench.places.of_build(preparation).of_pass(preparation.id, name)
+    begin = Begin("begin", preparation.id, _keys(bench, preparation, setup), inputs=inputs.snapshots.id)
+    bench.record(state, begin)
+    places = bench.places.of_build(preparation).of_pass(preparation.id, f"{bench.attempt}-{preparation.kind}")
     bench.observer.preparing(preparation.kind, places.argv(preparation.steps[0]))
-    if afresh and Path(places.build).is_symlink():
-        Path(places.build).unlink()
-    elif afresh and Path(places.build).exists():
-        shutil.rmtree(places.build)
+    folder, cwd = Path(places.build), Path(places.cwd(preparation.cwd))
+    if folder.is_symlink():
+        folder.unlink()
+    elif folder.exists():
+        shutil.rmtree(folder)
     if preparation.has_folder:
-        folder = places.cwd(preparation.cwd) if BUILD_DIR in preparation.cwd else places.build
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    before, _ = dependencies(bench, preparation)
-    # A source saved during the build keeps its earlier digest, and so is built again.
-    sources = bench.files.digests({name: file for name, file in before.items() if file.certain})
-    stamps = {name: stamp(file.path) for name, file in before.items()}
+        (cwd if BUILD_DIR in preparation.cwd else folder).mkdir(parents=True, exist_ok=True)
     result = Pass("pass", preparation.id, preparation.kind, "prepare")
-    env = variants.remaking_all(preparation.env) if remake else preparation.env
-    _run_steps(preparation, Execution(bench.launcher, result, places, env, preparation.cwd))
-    bench.files.look_again()
-    after, suspects = dependencies(bench, preparation)
-    result.files = bench.files.digests(after) | sources
-    result.wrote = [
-        name for name, file in after.items() if name not in sources and stamp(file.path) != stamps.get(name)
-    ]
-    # A build tool writes a file only when it is out of date, and it is no less its own in between.
-    result.wrote += sorted(suspects.intersection(earlier.wrote if earlier else ()).difference(result.wrote))
-    made = _made(bench, Path(places.build))
-    # What the cases depend on: the sources, and the programs and libraries, named in a command or not.
-    read = [
-        result.files[name]
-        for name, file in after.items()
-        if name not in suspects and (file.runnable or name not in result.wrote)
-    ]
-    libraries = (name for name in sorted(suspects) if Path(name).suffix in LOADED_SUFFIXES)
-    read += [result.files[name] for name in libraries if name in result.wrote]
-    result.files |= made
-    result.sources[PRODUCT] = digest(read, [code for code in made.values() if code])
-    return result
+    execution = Execution(bench.launcher, result, places, preparation.env, preparation.cwd)
+    headers = _run_steps(bench, preparation, execution, cwd)
+
+    made = {f"{MADE}{path.relative_to(folder)}": path for path in sorted(folder.rglob("*")) if path.is_file()}
+    loaded = libraries(map(str, made.values()), cwd, os.environ | places.env(preparation.env))
+    written, edited = inputs.after_preparing(headers, loaded)
+    # Where a build has a folder, the rest is scratch that the next variant may overwrite.
+    kept = (name for name in written if inputs.is_used(name) or not (made or name.endswith((".o", ".a"))))
+    made |= {name: inputs.snapshots.project / name for name in kept}
+    code = {name: content(path) for name, path in made.items() if is_code(path) or name in written}
+    result.files = dict.fromkeys(made, "") | code
+    result.sources[PRODUCT] = digest([code[name] for name in code if is_code(made[name])])
+    if not edited:  # this snapshot has the headers and libraries too
+        bench.record(state, replace(begin, inputs=inputs.snapshots.id))
+    bench.record(state, result)
+    return edited
 
 
-def _run_steps(preparation: Preparation, execution: Execution) -> None:
-    ending = None
-    try:
-        for argv in preparation.steps:
-            ended = execution.run(argv, preparation.timeout)
-            if ended.left_processes and preparation.kind == "setup":
-                execution.result.sources[LEFT_DAEMONS] = "yes"
-            if not ended.ok:
-                raise NotOk("failed", ended.describe())
-    except NotOk as failure:
-        ending = NotOk(failure.status, f"{preparation.kind}: {failure.cause}")
+def _run_steps(bench: Workbench, preparation: Preparation, execution: Execution, cwd: Path) -> list[str]:
+    """Returns the files that compilers say they have read."""
+    places, ending = execution.places, None
+    words = [word for step in preparation.steps for text in step for word in words_in(text)]
+    folders = [cwd, *filter(os.path.isdir, (cwd / places.real(word.removeprefix("-C")) for word in words))]
+    # gcc ends the name of its list at the first space.
+    with tempfile.TemporaryDirectory(dir=None if " " in places.run else places.run) as scratch:
+        listed = Path(scratch, "headers.d")
+        env = {
+            "SUNPRO_DEPENDENCIES": str(listed),
+            "CC_PRINT_HEADERS": "1",
+            "CC_PRINT_HEADERS_FILE": str(listed),
+        }
+        is_cmake = "cmake" in words or any((folder / "CMakeCache.txt").exists() for folder in folders)
+        if (
+            preparation.kind == "build"
+            and not (is_cmake or "clean" in words)
+            and bench.inputs.has_built_files()
+        ):
+            env |= _forcing_make(Path(scratch), os.environ | places.env(preparation.env))
+        try:
+            for argv in preparation.steps:
+                ended = execution.run(argv, preparation.timeout, env=env)
+                if ended.left_processes and preparation.kind == "setup":
+                    execution.result.sources[LEFT_DAEMONS] = "yes"
+                if not ended.ok:
+                    raise NotOk("failed", ended.describe())
+        except NotOk as failure:
+            ending = NotOk(failure.status, f"{preparation.kind}: {failure.cause}")
+        lists = [path for path in (listed, *Path(places.build).rglob("*.d")) if path.is_file()]
+        text = "\n".join(os.fsdecode(path.read_bytes()) for path in lists)
+    # Ours hold values from the shell, which are never stored.
+    execution.result.env = places.env(preparation.env) | ({"MAKEFLAGS": "-B"} if "MAKEFLAGS" in env else {})
     execution.finish(ending)
+    names = {name.replace("\\ ", " ") for name in re.findall(r"(?:\\ |\S)+", text)}.union(text.splitlines())
+    return [
+        path for path in {str(folder / name) for name in names for folder in folders} if os.path.isfile(path)
+    ]
 
 
-def _made(bench: Workbench, folder: Path) -> dict[str, str]:
-    """The files in {build_dir}, with the digests of those that hold code."""
-    return {
-        f"{MADE}{path.relative_to(folder)}": bench.files.digest(Dependency(str(path), True))
-        if path.suffix in _CODE_SUFFIXES or os.access(path, os.X_OK)
-        else ""
-        for path in files_under(folder)
-    }
+def _forcing_make(scratch: Path, env: dict[str, str]) -> dict[str, str]:
+    """make goes by the times of files and not by its variables, so it would keep another variant's objects.
+
+    Under -B it runs every rule, and the usual one that makes a folder must not fail.
+    """
+    (scratch / "mkdir").write_text(
+        f'#!/bin/sh\nexec {shlex.quote(shutil.which("mkdir") or "/bin/mkdir")} -p "$@"\n'
+    )
+    (scratch / "mkdir").chmod(0o700)
+    flags = re.sub(r"^(?=[A-Za-z]+( |$))", "-", env.get("MAKEFLAGS", ""))  # make's own have no first dash
+    return {"MAKEFLAGS": f"-B {flags}".strip(), "PATH": f"{scratch}{os.pathsep}{env.get('PATH', os.defpath)}"}
+
+
+def _fail_if_overwritten(bench: Workbench, build: Preparation) -> None:
+    """Such as a library that each variant makes among the sources, where the last one's would serve all."""
+    for result in outcomes(bench, [build] if build.has_folder else []):
+        shared = replace(
+            result, files={n: code for n, code in result.files.items() if not n.startswith(MADE)}
+        )
+        if result.status == "ok" and (name := next(_lost(bench, build, shared), None)):
+            cause = (
+                f"build: another build has overwritten {name}, which this one needs; put it in {{build_dir}}"
+            )
+            bench.record(bench.state.case(build.id), replace(result, status="failed", cause=cause))
+
+
+def _twins(bench: Workbench, work: list[PlannedCase]) -> Iterator[str]:
+    """A warning, if builds of one target or of make should differ and made the same program to the byte."""
+    by_code: dict[object, dict[str, list[str]]] = {}
+    for target, build in {b.id: (p.case.target, b) for p in work if (b := p.recipe.build)}.values():
+        flags = [f"{name}={value}" for name, value in build.env.items() if COMPILER_VARIABLE.fullmatch(name)]
+        words = [readable(word) for word in (*flags, *(word for step in build.steps for word in step))]
+        for result in outcomes(bench, [build]):
+            if result.status == "ok" and any(
+                code for name, code in result.files.items() if name.startswith(MADE)
+            ):
+                family = "" if {"make", "cmake"}.intersection(words) else target
+                by_code.setdefault((family, result.sources[PRODUCT]), {})[str(words)] = words
+    if groups := [list(same.values()) for same in by_code.values() if len(same) > 1]:
+        first, second = groups[0][:2]
+        own = [
+            shlex.join(word for word in a if word not in b) or "the rest alone"
+            for a, b in ((first, second), (second, first))
+        ]
+        others = sum(map(len, groups)) - 2
+        yield (
+            f"the builds with {own[0]} and with {own[1]} made the same program"
+            f"{f', and {others} more have a twin too' * bool(others)}, so their cases run the same code. "
+            "If that setting should matter, check that the build and the source use it"
+        )

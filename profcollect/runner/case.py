@@ -5,14 +5,13 @@ import time
 from dataclasses import replace
 
 from profcollect.reports.data import Status
-from profcollect.results.entries import FAULTS, PRODUCT, Begin, Done, Pass, Peaks
+from profcollect.results.entries import FAULTS, Begin, Done, Pass, Peaks
 from profcollect.results.journal import SETTINGS
 from profcollect.results.manifest import cpu_name
 from profcollect.runner import builds
-from profcollect.runner.changes import Fingerprints, changed_files, dependencies, still_valid
 from profcollect.runner.commands import case_env
 from profcollect.runner.execution import Execution, NotOk
-from profcollect.runner.files import Dependency, readable, stamp
+from profcollect.runner.fingerprint import Fingerprints, still_valid, why_measured
 from profcollect.runner.needs import WARM_UP, Agenda, Need
 from profcollect.runner.peaks import peaks_of, wants_peaks
 from profcollect.runner.posix.gpu_files import GpuFileWatcher
@@ -20,6 +19,7 @@ from profcollect.runner.profiled import profile
 from profcollect.runner.study import PlannedCase
 from profcollect.runner.unprofiled import Unprofiled
 from profcollect.runner.workbench import Workbench
+from profcollect.spec.scope import readable
 
 
 class CaseRun:
@@ -27,11 +27,13 @@ class CaseRun:
         self.planned, self._bench, self._validate_only = planned, bench, validate_only
         self.state = bench.state.case(planned.case.id)
         self.agenda = Agenda(planned, self.state, bench.roster, validate_only=validate_only)
-        self.files: dict[str, Dependency] = {}
-        self.superseded = False
+        self.reason = ""
+        """Why it is measured; empty if all its results still hold."""
+        self.superseded, self.last_pass = False, ""
         self._places = bench.places.of_build(planned.recipe.build)
         self._may_lack_peaks = not validate_only and wants_peaks(planned)
         self._peaks: Peaks | None = None
+        self._unstored: Begin | None = None
 
     def take_up(self, fingerprints: Fingerprints) -> int:
         """Work out what still holds of earlier attempts, and return how many passes remain."""
@@ -39,13 +41,13 @@ class CaseRun:
         prepared = builds.outcomes(bench, planned.recipe.preparations)
         if obstacle := self._obstacle(prepared):
             self._suspend(obstacle)
+            self.reason = "cannot run"
             return 0
         earlier, begin = state.begin, self._begin(fingerprints, prepared)
-        self.superseded = bool(
-            earlier and (earlier.keys.get("time"), earlier.files) != (begin.keys["time"], begin.files)
-        )
+        before = replace(state)
         was_whole = (
             state.done
+            and bench.state.is_current(earlier)
             and state.is_of(planned.case.settings)
             and bool((earlier or begin).cpu) == bool(begin.cpu)
             and begin.keep == {name: len(results) for name, results in state.passes.items()}
@@ -55,22 +57,32 @@ class CaseRun:
             state.done, begin.device_id = was_whole, (earlier or begin).device_id
             if was_whole:
                 return 0
-        bench.journal.append(begin)  # at once: superseded results must not outlive a kill
+        # Superseded results must not outlive a kill. Those with other inputs are hidden already, and stay
+        # until the case's turn, so that Ctrl-C and `ignore` can still save them.
+        if remaining and not bench.state.is_current(earlier):
+            self._unstored = begin
+        else:
+            bench.journal.append(begin)
         if not remaining:
             self.conclude()
+        else:
+            changed = bench.inputs.snapshots.since(earlier.inputs) if earlier else None
+            self.reason = why_measured(before, begin, changed, planned.recipe.env)
+            self.superseded = "time" in before.passes and "time" not in begin.keep
         return remaining
+
+    def _store_begin(self) -> None:
+        if self._unstored:
+            self._bench.journal.append(self._unstored)
+            self._unstored = None
 
     def _begin(self, fingerprints: Fingerprints, prepared: list[Pass]) -> Begin:
         bench, planned, earlier = self._bench, self.planned, self.state.begin
-        keys = fingerprints(planned, str([(result.case, result.sources.get(PRODUCT)) for result in prepared]))
-        self.files = dependencies(planned, bench.files, self._places)
-        is_unchanged = earlier and not changed_files(earlier, self.files, bench.files, bench.outputs)
-        keep = still_valid(self.state, keys) if is_unchanged else {}
-        files = earlier.files if earlier and keep else bench.files.digests(self.files)
+        keys = fingerprints(planned, builds.products(prepared))
+        keep = still_valid(self.state, keys) if earlier and bench.state.is_current(earlier) else {}
         preparations = [preparation.id for preparation in planned.recipe.preparations]
-        begin = Begin(
-            "begin", planned.case.id, keys, files, keep, planned.target.device, bench.device_id, preparations
-        )
+        inputs, device = bench.inputs.snapshots.id, planned.target.device
+        begin = Begin("begin", planned.case.id, keys, inputs, keep, device, bench.device_id, preparations)
         # Samples that were taken with no watch on the GPU keep the device that they were given.
         is_unwatched = earlier and "time" in keep and not earlier.cpu
         if planned.target.only_assumes_gpu and not is_unwatched:
@@ -99,7 +111,7 @@ class CaseRun:
             if result.status != "ok":
                 return self._unprepared(result.status, result.cause, result.output)
         for pattern in self.planned.recipe.inputs:
-            if not self._bench.files.matching(pattern, self._places.real):
+            if not self._bench.inputs.exists(self._places.real(pattern)):
                 return self._unprepared("failed", f"no file matches '{readable(pattern)}' of `inputs`")
         return None
 
@@ -108,12 +120,14 @@ class CaseRun:
 
     def advance(self) -> int:
         """Run the next pass, and return how many then remain."""
+        self._store_begin()
         need, index = self.agenda.take_next()
         # Here and not on taking up, which a cluster's login node does too, and without the GPU's lock.
         if self._may_lack_peaks and self._uses_its_device():
             self._find_peaks()
         self._bench.observer.running(self.planned.case, need.name)
         result = self._execute(need, index)
+        self.last_pass = need.name
         if need is WARM_UP and result.status == "ok":
             return self.agenda.refresh()
         if not self._uses_its_device(result):
@@ -141,9 +155,6 @@ class CaseRun:
         places = self._places.of_pass(planned.case.id, f"{need.name}-{index + 1}-{os.urandom(3).hex()}")
         result, env = Pass("pass", planned.case.id, need.name, need.role, index), case_env(planned, bench.env)
         execution = Execution(bench.launcher, result, places, env, planned.recipe.cwd)
-        stamps = [
-            (name, file.path, stamp(file.path)) for name, file in self.files.items() if not file.certain
-        ]
         start, ending = time.monotonic(), None
         try:
             if need.gives_time and device and device.kind == "gpu":
@@ -155,8 +166,6 @@ class CaseRun:
             ending = failure
         if need.gives_time:
             self.agenda.seconds.append(time.monotonic() - start)
-        if stamps:
-            result.wrote = [name for name, path, before in stamps if stamp(path) != before]
         return execution.finish(ending)
 
     def _run(self, need: Need, execution: Execution) -> None:
@@ -196,6 +205,7 @@ class CaseRun:
         """Mark a case that needs nothing more."""
         if self.state.done:
             return
+        self._store_begin()
         case, timing = self.planned.case, self.planned.target.keys.timing
         if timing in ("trace", "counters") and self._lacks_its_clock():
             cause = f"`timing: {timing}` needs a profiler that works here"

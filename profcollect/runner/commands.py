@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,16 @@ from profcollect.kernels.protocol import NVTX_RANGE, harness_command, profiled_i
 from profcollect.parsers.record import Record
 from profcollect.profilers.base import Job, Profiler, name_pattern
 from profcollect.results.entries import Role
-from profcollect.runner.arguments import looks_like_a_file, words
 from profcollect.runner.execution import Execution, Places
-from profcollect.runner.files import SOURCE_SUFFIXES
 from profcollect.runner.slots import CHOOSING_VARIABLES
 from profcollect.runner.study import PlannedCase
 from profcollect.spec.recipe import Argv
 from profcollect.spec.scope import OUT_DIR
+from profcollect.spec.scripts import is_source, words_in
 
 _BRIEF_FILE = "brief.json"
+_FILE_LIKE = re.compile(r"[^-].*(/[^/]+|\.[A-Za-z]\w*)")
+_SHELL_PROGRAM = re.compile(r"(^|[|;&(])\s*\S+")
 # What sudo would clear, though it decides which GPU the program gets and whether it starts.
 _CLEARED_BY_SUDO = (*CHOOSING_VARIABLES, "PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 # Launchers that pass on neither this shell's environment nor its temporary folder.
@@ -53,8 +55,13 @@ def validation_steps(planned: PlannedCase) -> tuple[list[Argv], list[Argv]]:
 
 def _possible_outputs(steps: list[Argv]) -> set[str]:
     """What a validation may share with the program it judges: {out_dir}, or a file that is no source."""
-    texts = [word.text for step in steps for word in words(step) if not word.is_program]
-    files = (text for text in texts if looks_like_a_file(text) and Path(text).suffix not in SOURCE_SUFFIXES)
+    pairs = (pair for step in steps for pair in pairwise(step))
+    arguments = (
+        _SHELL_PROGRAM.sub(" ", text) if re.fullmatch(r"-\w*c", flag) and " " in text else text
+        for flag, text in pairs
+    )
+    texts = words_in(" ".join(arguments))
+    files = (text for text in texts if _FILE_LIKE.fullmatch(text) and not is_source(text))
     return {os.path.normpath(text) for text in files} | {OUT_DIR for text in texts if OUT_DIR in text}
 
 

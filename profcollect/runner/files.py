@@ -1,171 +1,127 @@
-"""The files that a result depends on, and whether they have changed."""
+"""Listing the files that a result may depend on."""
 
 import glob
 import hashlib
 import os
-import shutil
+import re
 import stat
-from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from profcollect.kernels.sources import C_SUFFIXES, included_files
-from profcollect.runner.arguments import include_folders, looks_like_a_file, words
-from profcollect.spec.plan import digest
-from profcollect.spec.scope import OUT_DIR, SYMBOLS
+from profcollect.reports.writer import LEDGER
+from profcollect.spec.scripts import is_source
 
-# Beyond this, size and time of change stand in for the contents.
-LARGEST_HASHED = 2**28
-SOURCE_SUFFIXES = C_SUFFIXES | {".py", ".sh", ".jl", ".rs", ".f90", ".cmake", ".mk"}
-_C_ENDINGS, _SOURCE_ENDINGS = tuple(C_SUFFIXES), tuple(SOURCE_SUFFIXES)
-MISSING = "missing"
+LARGEST_HASHED = 2**26
+COMPILED = (".o", ".a", ".so", ".dylib", ".cubin", ".fatbin", ".ptx", ".hsaco", ".co", ".spv")
 
-Stamp = tuple[int, int, int]
+# Notes, logs, and what editors and version control keep. They count only where something names them.
+_NO_INPUT = re.compile(
+    r"(?i:.*\.(md|rst|log|swp|swx|swo)|(readme|notes|todo|licen[sc]e|changelog)(\.txt)?)|.*~|\.?#.*|\.nfs.*"
+    r"|nohup\.out|slurm-.*\.out|\.(git.*|hg|svn|jj|idea|vscode|DS_Store|.*cache|ipynb_checkpoints)|__pycache__"
+)
+_REPORT = re.compile(r"index\.html|cases\.\w+|tables|charts|\.profcollect.*")
 
-
-class Dependency(NamedTuple):
-    path: str
-    certain: bool
-    """A program, a source or a declared input. Any other file in the arguments may be an output."""
-    runnable: bool = False
-    """An executable among the arguments, as behind taskset or mpirun."""
-    digest: str = ""
-    """Of a folder or a glob pattern, which counts as one."""
+Stamps = dict[str, str]
+"""By a file's name: its size, its time of modification, and its time of last change."""
 
 
-def stamp(path: str) -> Stamp | None:
-    """None for anything but a plain file."""
-    try:
-        status = os.stat(path)  # noqa: PTH116 (called for every argument of every pass)
-    except (OSError, ValueError):
-        return None
-    return (status.st_mtime_ns, status.st_size, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def readable(text: str) -> str:
-    """Symbolic folders as the spec writes them."""
-    if "\0" in text:
-        for name, symbol in SYMBOLS.items():
-            text = text.replace(symbol, f"{{{name}}}")
-    return text
+def size_and_time(stamp: str) -> str:
+    """The part of a stamp that a copy keeps."""
+    return stamp.rpartition(" ")[0]
 
 
-class Files:
-    """Folders and headers are searched once for all the cases that share them, until `look_again`."""
-
-    def __init__(self, ignored: Path) -> None:
-        self._ignored = f"{ignored.absolute()}{os.sep}"
-        self._digests: dict[tuple[str, Stamp], str] = {}
-        self._programs: dict[tuple[str, str | None], str | None] = {}
-        self._headers: dict[tuple[str, tuple[str, ...]], list[Path]] = {}
-        self._matches: dict[str, dict[str, str]] = {}
-        self._groups: dict[str, Dependency] = {}
-
-    def look_again(self) -> None:
-        self._programs, self._headers, self._matches, self._groups = {}, {}, {}, {}
-
-    def digest(self, dependency: Dependency) -> str:
-        if dependency.digest:
-            return dependency.digest
-        if (current := stamp(path := dependency.path)) is None:
-            return MISSING
-        if (path, current) not in self._digests:
-            self._digests[path, current] = _digest(path, current)
-        return self._digests[path, current]
-
-    def digests(self, dependencies: Mapping[str, Dependency]) -> dict[str, str]:
-        return {name: self.digest(dependency) for name, dependency in dependencies.items()}
-
-    def named(
-        self,
-        steps: Iterable[list[str]],
-        inputs: Iterable[str],
-        cwd: str,
-        env: Mapping[str, str],
-        real: Callable[[str], str],
-    ) -> dict[str, Dependency]:
-        """The programs, the files among their arguments, the headers of those, and `inputs`.
-
-        Each is keyed as the spec names it, which stays the same when folders move.
-        """
-        found: dict[str, Dependency] = {}
-        search = real(env["PATH"]) if "PATH" in env else None
-        for step in steps:
-            named = [word for word in words(step) if OUT_DIR not in word.text]
-            for text, is_program in named:
-                name, given = readable(text), real(text)
-                path = os.path.join(cwd, given)  # noqa: PTH118 (called for every argument of every case)
-                if not (is_program and os.sep not in given) and stamp(path):
-                    is_c = path.endswith(_C_ENDINGS)
-                    folders = include_folders([real(word.text) for word in named]) if is_c else ()
-                    self._add(found, name, path, is_program, tuple(str(Path(cwd, each)) for each in folders))
-                elif (
-                    given[:1].isalpha() and os.sep not in given and (program := self._program(given, search))
-                ):
-                    found.setdefault(name, Dependency(program, is_program, runnable=True))
-                elif looks_like_a_file(given) and not os.path.exists(path):  # noqa: PTH110
-                    found.setdefault(name, Dependency(path, False))
-        for pattern in inputs:
-            matches = self.matching(pattern, real)
-            if "" in matches:
-                self._add(found, readable(pattern), matches[""], True, ())
-            else:
-                if (group := self._groups.get(real(pattern))) is None:
-                    group = self._groups[real(pattern)] = self._group(matches)
-                found[readable(pattern)] = group
-        return found
-
-    def matching(self, pattern: str, real: Callable[[str], str]) -> dict[str, str]:
-        """The files of an entry of `inputs`, relative to the spec's folder. A lone file is keyed ""."""
-        text = real(pattern)
-        if (found := self._matches.get(text)) is None:
-            found = self._matches[text] = self._search(text, real(SYMBOLS["spec_dir"]))
-        return found
-
-    def _search(self, pattern: str, folder: str) -> dict[str, str]:
-        given = Path(folder, pattern)
-        expanded = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
-        found = {}
-        for match in [given] if os.path.exists(given) else sorted(Path(folder, name) for name in expanded):  # noqa: PTH110
-            for path in sorted(match.rglob("*")) if match.is_dir() else [match]:
-                inner = path.relative_to(match).parts
-                generated = any(part.startswith(".") or part == "__pycache__" for part in inner)
-                is_result = str(path).startswith(self._ignored) and not str(given).startswith(self._ignored)
-                if path.is_file() and not (generated or is_result):
-                    name = os.path.relpath(match, folder) if match != given else ""
-                    found[os.path.join(name, *inner)] = str(path)  # noqa: PTH118
-        return found
-
-    def _group(self, paths: Mapping[str, str]) -> Dependency:
-        """Several files as one dependency. They are keyed by names that stay the same when folders move."""
-        contents = [(name, self.digest(Dependency(path, True))) for name, path in paths.items()]
-        return Dependency("", True, digest=digest(contents))
-
-    def _program(self, name: str, path: str | None) -> str | None:
-        programs = self._programs
-        if (name, path) not in programs:
-            programs[name, path] = shutil.which(name, path=path)
-        return programs[name, path]
-
-    def _add(
-        self, found: dict[str, Dependency], name: str, path: str, certain: bool, folders: tuple[str, ...]
-    ) -> None:
-        certain = certain or path.endswith(_SOURCE_ENDINGS) or (name in found and found[name].certain)
-        found[name] = Dependency(path, certain, not certain and os.access(path, os.X_OK))
-        if path.endswith(_C_ENDINGS) and os.access(path, os.R_OK):
-            if (headers := self._headers.get((path, folders))) is None:
-                headers = self._headers[path, folders] = list(
-                    included_files(Path(path), [*map(Path, folders)])
-                )
-            for number, header in enumerate(headers):
-                found[f"{name}:{number}:{header.name}"] = Dependency(str(header), True)
-
-
-def _digest(path: str, current: Stamp) -> str:
-    if current[1] <= LARGEST_HASHED:
-        try:
-            with Path(path).open("rb") as file:
+def content(path: str | Path) -> str:
+    """A digest of the file; empty if it is missing."""
+    with suppress(OSError):
+        status = Path(path).stat()
+        with suppress(OSError), Path(path).open("rb") as file:  # a program need not be readable
+            if status.st_size <= LARGEST_HASHED:
                 return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return size_and_time(_stamp(status))
+    return ""
+
+
+def is_code(path: str | Path) -> bool:
+    return is_source(str(path)) or str(path).endswith(COMPILED) or os.access(path, os.X_OK)
+
+
+def is_compiled(path: Path) -> bool:
+    with suppress(OSError):
+        if path.suffix not in COMPILED and os.access(path, os.X_OK) and path.is_file():
+            with path.open("rb") as file:
+                return b"\0" in file.read(16)  # a program, and no script
+    return path.suffix in COMPILED
+
+
+class Listing:
+    """One look at the file system. Names are relative to `project`, so that it can move, or absolute."""
+
+    def __init__(self, project: Path, ignored: re.Pattern[str], own: set[str]) -> None:
+        """`own` are the names of the spec and of the results."""
+        self._project, self._ignored, self._own = project, ignored, own
+        self._folders: dict[str, tuple[Stamps, Stamps, list[str]]] = {}
+
+    def of(self, root: str) -> Stamps:
+        """The files of a file, a folder or a glob pattern. With a final slash, notes and logs count too."""
+        found: Stamps = {}
+        given, is_named = root.rstrip("/"), root.endswith("/")
+        matches = glob.iglob(given, root_dir=self._project, recursive=True)
+        for name in [given] if self._status(given) else matches:
+            if (status := self._status(name)) is None or self._ignored.match(name):
+                continue
+            if stat.S_ISREG(status.st_mode):
+                if is_named or not (name in self._own or name.endswith(".log")):
+                    found[name] = _stamp(status)
+            elif is_named or not _NO_INPUT.fullmatch(name.rpartition("/")[2]):
+                self._walk(name.rstrip("/"), found, with_notes=is_named)
+        return found
+
+    def _status(self, name: str) -> os.stat_result | None:
+        try:
+            return os.stat(os.path.join(self._project, name))
+        except (OSError, ValueError):
+            return None
+
+    def _walk(self, top: str, found: Stamps, *, with_notes: bool) -> None:
+        pending, seen = [top], set()
+        for folder in pending:
+            if (status := self._status(folder)) and (status.st_dev, status.st_ino) not in seen:
+                seen.add((status.st_dev, status.st_ino))  # links may form a loop
+                if folder not in self._folders:
+                    self._folders[folder] = self._read(folder)
+                files, notes, folders = self._folders[folder]
+                found |= files
+                found |= notes if with_notes else {}
+                pending += sorted(folders)
+
+    def _read(self, folder: str) -> tuple[Stamps, Stamps, list[str]]:
+        files: Stamps = {}
+        notes: Stamps = {}
+        folders, prefix = [], "" if folder == "." else f"{folder}/"
+        try:
+            entries = list(os.scandir(self._project / folder))
         except OSError:
-            pass  # a program may be executable and not readable
-    return f"{current[1]} bytes at {current[0]}"
+            return {}, {}, []
+        names = {entry.name for entry in entries}
+        # A stored run is no input. Of a Python environment, `dependencies` picks the packages.
+        if {"manifest.json", "attempts"} <= names or (prefix and names & {"pyvenv.cfg", "conda-meta"}):
+            return {}, {}, []
+        is_home = self._project / folder == Path.home()
+        if LEDGER in names:
+            entries = [entry for entry in entries if not _REPORT.fullmatch(entry.name)]
+        for entry in entries:
+            if (name := prefix + entry.name) in self._own or self._ignored.match(name):
+                continue
+            is_input = not (_NO_INPUT.fullmatch(entry.name) or (is_home and entry.name[0] == "."))
+            try:
+                if entry.is_file():
+                    (files if is_input else notes)[name] = _stamp(entry.stat())
+                elif is_input and entry.is_dir():
+                    folders.append(name)
+            except OSError:  # deleted just now, or behind a link that we may not follow
+                continue
+        return files, notes, folders

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,14 +12,19 @@ from profcollect.parsers.errors import ProfcollectError
 from profcollect.results.manifest import Manifest, Options
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.builds import prepare_all
+from profcollect.runner.case import CaseRun
+from profcollect.runner.inputs import Inputs
 from profcollect.runner.machine import Machine
 from profcollect.runner.needs import estimate
 from profcollect.runner.observer import Observer
 from profcollect.runner.posix.gpu_lock import GpuLocks
+from profcollect.runner.posix.process import Stop
+from profcollect.runner.resume import describe_reuse, until_unedited
 from profcollect.runner.slots import VISIBILITY_VARIABLES, Slot, choose_slots, physical_name
 from profcollect.runner.study import PlannedCase, Study, plan_study, refuse_shared_rows
+from profcollect.runner.workbench import Workbench
 from profcollect.runner.worker import Worker
-from profcollect.runner.workshop import Workshop, workshop
+from profcollect.runner.workshop import workshop
 from profcollect.spec.load import Spec
 
 
@@ -71,35 +77,58 @@ class Local:
 
     def execute(self, attempt: Attempt, observer: Observer) -> bool:
         attempt.save()
-        study, validate_only = attempt.study, attempt.study.options.validate_only
-        with workshop(attempt, observer) as shop:
+        study = attempt.study
+        with workshop(attempt, observer, Inputs(attempt, "main")) as shop:
             bench = shop.bench("main")
             variants = [planned for work in self._work.values() for planned in work.values()]
             shop.may_have_daemons = prepare_all(shop.for_preparing(bench), variants or study.work)
-            spread = {
-                planned.case.id: None
-                for planned in study.work
-                if self._slots and self._can_be_pinned(planned)
-            }
-            workers = self._measure_together(shop, attempt, observer, list(spread)) if spread else []
-            rest = [planned for planned in study.work if planned.case.id not in spread]
-            uses_gpu = any(target.device and target.device.kind == "gpu" for target in study.targets.values())
-            gpu = next(iter(self._here.gpus), None) if uses_gpu else None
-            locks = GpuLocks(physical_name(gpu, os.environ) if gpu else None, shop.stop, observer.warn)
-            workers.append(
-                Worker(bench, locks, validate_only=validate_only, default_gpu=gpu.selector if gpu else None)
-            )
-            workers[-1].measure(rest)
-            if any(worker.superseded for worker in workers):
-                if validate_only:
-                    bench.warn(
-                        "cases had changed, so their times no longer count; --resume measures them again"
-                    )
-                if study.options.only:
-                    bench.warn(
-                        "cases had changed and were measured again, but those outside --only were not checked"
-                    )
+            benches = [
+                replace(shop.bench(f"gpu{index}"), device_id=slot.id, env=slot.env)
+                for index, slot in enumerate(self._slots)
+            ]
+            until_unedited(bench, lambda: self._measure(attempt, shop.stop, bench, benches))
         return True
+
+    def _measure(self, attempt: Attempt, stop: Stop, bench: Workbench, benches: list[Workbench]) -> None:
+        """`benches` are those of the slots, and `bench` takes the cases that cannot be pinned to one."""
+        study, observer, validate_only = attempt.study, bench.observer, attempt.study.options.validate_only
+        own: dict[str | None, list[str]] = {slot.id: [] for slot in self._slots}
+        shared: deque[str] = deque()
+        rest = []
+        for planned in study.work:
+            if self._slots and self._can_be_pinned(planned):
+                begin = attempt.state.case(planned.case.id).begin
+                own.get(begin.device_id if begin else None, shared).append(planned.case.id)
+            else:
+                rest.append(planned)
+        pinned = []
+        for slot, slot_bench in zip(self._slots, benches, strict=True):
+            worker = Worker(
+                slot_bench,
+                GpuLocks(slot.physical, stop, observer.warn, always=True),
+                validate_only=validate_only,
+            )
+            work = self._work[slot.model]
+            pinned.append((worker, worker.take_up(work[case] for case in own[slot.id]), _queue(shared, work)))
+        uses_gpu = any(target.device and target.device.kind == "gpu" for target in study.targets.values())
+        gpu = next(iter(self._here.gpus), None) if uses_gpu else None
+        locks = GpuLocks(physical_name(gpu, os.environ) if gpu else None, stop, observer.warn)
+        last = Worker(bench, locks, validate_only=validate_only, default_gpu=gpu.selector if gpu else None)
+        unpinned = last.take_up(rest)
+        runs = [*unpinned, *(run for _, taken, _ in pinned for run in taken)]
+        if attempt.number > 1:
+            observer.say(
+                describe_reuse(
+                    [run.reason for run in runs] + ["not yet measured on these GPUs"] * len(shared)
+                )
+            )
+        if pinned:
+            any_work = self._work[self._slots[0].model]
+            observer.expect(sum(estimate(any_work[case], validate_only=validate_only) for case in shared))
+            _measure_together(pinned, stop)
+        last.measure(unpinned)
+        if validate_only and any(run.superseded for run in runs):
+            bench.warn("cases had changed, so their times no longer count; --resume measures them again")
 
     def _can_be_pinned(self, planned: PlannedCase) -> bool:
         """CPU cases would slow each other, and WebGPU heeds no visibility variable: these run one by one."""
@@ -108,42 +137,21 @@ class Local:
             return keys.device == "auto" and not keys.kernel
         return device is not None and device.kind == "gpu" and device.runtime != "webgpu"
 
-    def _measure_together(
-        self, shop: Workshop, attempt: Attempt, observer: Observer, cases: list[str]
-    ) -> list[Worker]:
-        from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-        own: dict[str | None, list[str]] = {slot.id: [] for slot in self._slots}
-        shared: deque[str] = deque()
-        for case in cases:
-            begin = attempt.state.case(case).begin
-            own.get(begin.device_id if begin else None, shared).append(case)
+def _queue(shared: deque[str], work: dict[str, PlannedCase]) -> Iterator[PlannedCase]:
+    with suppress(IndexError):
+        while True:
+            yield work[shared.popleft()]
 
-        validate_only, any_work = attempt.study.options.validate_only, self._work[self._slots[0].model]
-        observer.expect(sum(estimate(any_work[case], validate_only=validate_only) for case in shared))
 
-        def queue(work: dict[str, PlannedCase]) -> Iterator[PlannedCase]:
-            while shared:
-                try:
-                    case = shared.popleft()
-                except IndexError:  # another worker took the last one
-                    return
-                yield work[case]
+def _measure_together(workers: list[tuple[Worker, list[CaseRun], Iterator[PlannedCase]]], stop: Stop) -> None:
+    from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-        workers, futures = [], []
-        with ThreadPoolExecutor(len(self._slots)) as pool:
-            try:
-                for index, slot in enumerate(self._slots):
-                    bench = replace(shop.bench(f"gpu{index}"), device_id=slot.id, env=slot.env)
-                    locks = GpuLocks(slot.physical, shop.stop, observer.warn, always=True)
-                    workers.append(Worker(bench, locks, validate_only=validate_only))
-                    work = self._work[slot.model]
-                    futures.append(
-                        pool.submit(workers[-1].measure, [work[case] for case in own[slot.id]], queue(work))
-                    )
-                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                    future.result()
-            except BaseException:
-                shop.stop.set()
-                raise
-        return workers
+    with ThreadPoolExecutor(len(workers)) as pool:
+        try:
+            futures = [pool.submit(worker.measure, own, queue) for worker, own, queue in workers]
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+        except BaseException:
+            stop.set()
+            raise

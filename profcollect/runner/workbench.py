@@ -6,7 +6,7 @@ from profcollect.results.entries import Begin, Done, Note, Pass, Peaks
 from profcollect.results.journal import CaseState, Journal, RunState
 from profcollect.runner.device_state import SensorWatcher
 from profcollect.runner.execution import Places
-from profcollect.runner.files import Files
+from profcollect.runner.inputs import Inputs
 from profcollect.runner.observer import Observer
 from profcollect.runner.posix.process import Launcher
 from profcollect.runner.roster import Roster
@@ -19,13 +19,11 @@ class Workbench:
     state: RunState
     journal: Journal
     launcher: Launcher
-    files: Files
+    inputs: Inputs
     roster: Roster
     observer: Observer
     peaks: dict[object, Peaks]
     """Shared by a run's workbenches, so that it measures each device once."""
-    outputs: frozenset[str]
-    """Files in the arguments that earlier attempts saw programs write."""
     is_order_fixed: bool
     device_id: str | None = None
     env: dict[str, str] = field(default_factory=dict)

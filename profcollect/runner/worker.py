@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from profcollect.results.entries import Begin
 from profcollect.runner.case import CaseRun
-from profcollect.runner.changes import Fingerprints, changed_files, dependencies, outputs_among_files
+from profcollect.runner.fingerprint import Fingerprints
 from profcollect.runner.needs import estimate
 from profcollect.runner.posix.gpu_lock import GpuLocks
 from profcollect.runner.study import PlannedCase
@@ -27,47 +27,23 @@ class Worker:
         self._bench, self._locks, self._validate_only = bench, locks, validate_only
         self._fingerprints: dict[str, Fingerprints] = {}
         self._expected: dict[CaseRun, int] = {}
-        self.superseded = 0
 
-    def measure(self, own: Iterable[PlannedCase], shared: Iterable[PlannedCase] = ()) -> None:
+    def take_up(self, work: Iterable[PlannedCase]) -> list[CaseRun]:
+        """Judge what still holds of each case, and measure none.
+
+        This comes before any pass, so that an interrupted resume never shows old results beside new ones.
+        """
+        return [self._take_up(planned) for planned in work]
+
+    def unfinished(self, runs: Iterable[CaseRun]) -> list[CaseRun]:
+        return [run for run in runs if self._expected[run]]
+
+    def measure(self, own: Iterable[CaseRun], shared: Iterable[PlannedCase] = ()) -> None:
         """`shared` is a queue from which several workers each take a case whenever they are free.
 
         Whoever fills it has told the observer to expect each case's `estimate`.
         """
-        edited = self._edited(self._rounds(own, shared))
-        if not edited:
-            return
-        files = ", ".join(sorted({name for _, names in edited for name in names}))
-        self._bench.warn(
-            f"{files} changed during the run, so the cases that depend on it were measured again"
-        )
-        if self._edited(self._rounds((planned for planned, _ in edited), ())):
-            self._bench.warn(f"{files} changed again, so samples of different versions may be pooled")
-
-    def _edited(self, runs: list[CaseRun]) -> list[tuple[PlannedCase, list[str]]]:
-        """The cases whose programs, sources or inputs changed while they were measured, and those files."""
-        bench = self._bench
-        bench.files.look_again()
-        outputs = bench.outputs | outputs_among_files([run.state for run in runs])
-        changed = []
-        for run in runs:
-            state, now, recipe = run.state, run.files, run.planned.recipe
-            if recipe.inputs:  # a folder may have gained a file
-                now = dependencies(run.planned, bench.files, bench.places.of_build(recipe.build))
-            if state.begin and (
-                names := changed_files(state.begin, now, bench.files, outputs, certain_only=True)
-            ):
-                changed.append((run.planned, names))
-        return changed
-
-    def outstanding(self, work: Iterable[PlannedCase]) -> list[PlannedCase]:
-        """The cases that need measuring, with none measured."""
-        return [run.planned for run in map(self._take_up, work) if self._expected[run]]
-
-    def _rounds(self, own: Iterable[PlannedCase], shared: Iterable[PlannedCase]) -> list[CaseRun]:
-        """Returns the cases that had work to do."""
-        # All are taken up first, so that an interrupted resume never shows old results beside new ones.
-        measured = [run for run in map(self._take_up, own) if self._expected[run]]
+        measured = self.unfinished(own)
         for run in measured:
             self._advance(run)
         for planned in shared:
@@ -82,7 +58,6 @@ class Worker:
             active.sort(key=lambda run: run.agenda.cost_if_rationed())
             for run in active:
                 self._advance(run)
-        return measured
 
     def _take_up(self, planned: PlannedCase, announced: int = 0) -> CaseRun:
         target = planned.target
@@ -96,9 +71,8 @@ class Worker:
         remaining = run.take_up(fingerprints)
         if moved and remaining and state.passes:  # a case's samples stay on one device
             self._bench.record(state, Begin("begin", planned.case.id, {}))
-            remaining = run.take_up(fingerprints)
+            remaining, run.reason = run.take_up(fingerprints), "begun on another GPU"
         self._expect(run, remaining)
-        self.superseded += run.superseded
         return run
 
     def _advance(self, run: CaseRun) -> None:
@@ -111,6 +85,7 @@ class Worker:
                 remaining = run.advance()
         else:
             remaining = run.advance()
+        self._bench.inputs.after_pass(run.planned.case.target, run.planned.case.id, run.last_pass)
         self._expected[run] -= 1
         self._bench.observer.ran()
         self._expect(run, remaining)

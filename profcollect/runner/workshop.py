@@ -8,9 +8,8 @@ from profcollect.profilers.launcher import Probing
 from profcollect.results.entries import Peaks
 from profcollect.results.journal import Journal
 from profcollect.runner.attempt import Attempt
-from profcollect.runner.changes import outputs_among_files
 from profcollect.runner.execution import Places
-from profcollect.runner.files import Files
+from profcollect.runner.inputs import Inputs
 from profcollect.runner.observer import Observer
 from profcollect.runner.posix.process import Launcher, Stop, interrupt_on_termination
 from profcollect.runner.posix.tree import Guardian
@@ -21,11 +20,12 @@ from profcollect.runner.workbench import Workbench
 class Workshop:
     """Hands out workbenches that share one run, and cleans up after them all."""
 
-    def __init__(self, attempt: Attempt, observer: Observer, stack: ExitStack, token: str) -> None:
+    def __init__(
+        self, attempt: Attempt, observer: Observer, inputs: Inputs, stack: ExitStack, token: str
+    ) -> None:
         self._attempt, self._observer, self._stack, self._token = attempt, observer, stack, token
-        self._files = Files(attempt.folder.path.parent.parent)
+        self._inputs = inputs
         self._peaks: dict[object, Peaks] = {}
-        self._outputs = outputs_among_files(attempt.state.cases.values())
         self.stop = stack.enter_context(closing(Stop()))
         self._roster = Roster(Probing(observer.warn, self.stop.wait))
         self.may_have_daemons = True
@@ -40,11 +40,10 @@ class Workshop:
             attempt.state,
             self._stack.enter_context(closing(journal)),
             Launcher(f"{self._token}.{writer}", self.stop),
-            self._files,
+            self._inputs,
             self._roster,
             self._observer,
             self._peaks,
-            self._outputs,
             is_order_fixed=attempt.study.spec.top.order == "fixed",
         )
 
@@ -54,11 +53,11 @@ class Workshop:
 
 
 @contextmanager
-def workshop(attempt: Attempt, observer: Observer) -> Iterator[Workshop]:
+def workshop(attempt: Attempt, observer: Observer, inputs: Inputs) -> Iterator[Workshop]:
     with interrupt_on_termination(), ExitStack() as stack:
-        guardian, shop = Guardian(), None
+        guardian, shop = Guardian(attempt.folder.attempt(attempt.number)), None
         try:
-            shop = Workshop(attempt, observer, stack, guardian.token)
+            shop = Workshop(attempt, observer, inputs, stack, guardian.token)
             yield shop
         except BaseException:
             shop = None

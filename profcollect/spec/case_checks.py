@@ -28,9 +28,7 @@ def check_builds(spec: Spec, cases: Sequence[Case], recipes: Sequence[tuple[Case
     """Builds that differ must not share their output."""
     for name, target in spec.targets.items():
         # Judged by the parameters too, since another mistake may have left no recipes.
-        used, placed = names_in(target.build), names_in([target.env, target.cwd])
-        written = "build_dir" in used | placed
-        read = "build_dir" in names_in([target.command, target.kernel]) | placed
+        used, (written, read) = names_in(target.build), target.build_dir_uses
         values = (
             {ascii([case.params.get(key) for key in used]) for case in cases if case.target == name}
             if used

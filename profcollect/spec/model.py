@@ -186,6 +186,13 @@ class Target(Model):
         return self.iterations.count(scope) if self.iterations and not self.per_launch else None
 
     @property
+    def build_dir_uses(self) -> tuple[bool, bool]:
+        """Whether the build can write into {build_dir}, and whether the program can read from it."""
+        is_placed = "build_dir" in names_in([self.env, self.cwd])
+        written, read = ("build_dir" in names_in(keys) for keys in (self.build, [self.command, self.kernel]))
+        return written or is_placed, read or is_placed
+
+    @property
     def program_names(self) -> frozenset[str]:
         """The names read by the keys that say what to run and how to read it."""
         parts: list[object] = [self.command, self.build, self.env, self.cwd, self.inputs, self.validation]
@@ -263,5 +270,8 @@ class SpecFile(Target):
     targets: dict[str, Target | None] = doc("Several programs or kernels, each with keys of its own.", {})
     order: Literal["varied", "fixed"] = doc(
         "`fixed` runs every round in the grid's order, for cases that rely on the one before.", "varied"
+    )
+    ignore: Texts = doc(
+        "Files, folders, glob patterns or $VARIABLES whose changes cannot affect a result.", []
     )
     slurm: SlurmSettings | None = doc("What `run --slurm` asks of the cluster.")

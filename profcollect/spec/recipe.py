@@ -2,10 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from profcollect.spec.build_files import BUILD_TOOLS, SCRIPT_SUFFIXES, makefiles, text_of
 from profcollect.spec.fields import StepList, names_in
 from profcollect.spec.kernel import existing_file
 from profcollect.spec.load import Spec
@@ -16,9 +14,12 @@ from profcollect.spec.plan import digest
 from profcollect.spec.problems import LineError
 from profcollect.spec.profiling import KernelChoice
 from profcollect.spec.scope import BUILD_DIR, SPEC_DIR, Scope, names_behind
+from profcollect.spec.scripts import Mentions
 from profcollect.spec.spelling import as_typed
 
-_COMPILER_VARIABLE = re.compile(r".*FLAGS|CC|CXX|FC|NVCC|HIPCC|CUDAARCHS")
+COMPILER_VARIABLE = re.compile(
+    r".*FLAGS(_APPEND)?|CC|CXX|FC|NVCC|HIPCC|CUDAARCHS|CPATH|.*INCLUDE_PATH|LIBRARY_PATH"
+)
 
 Argv = list[str]
 
@@ -89,7 +90,7 @@ class Recipes:
         )
         self._shared_patterns: dict[tuple[str, ...], Patterns] = {}
         self._shared: dict[str, Preparation] = {}
-        self._visible = {kind: self._visible_to(getattr(target, kind)) for kind in ("setup", "build")}
+        self._visible: dict[str, tuple[list[str], list[int], bool]] = {}
 
     def __call__(self, scope: Scope) -> Recipe:
         target, validation = self._target, self._target.validation
@@ -168,29 +169,27 @@ class Recipes:
             raise LineError(line, f"'{reference}' should be written as file.py:name")
         return f"{existing_file(file, self._folder, line)}:{name}"
 
-    def _visible_to(self, steps: StepList | None) -> tuple[list[str], list[int], bool]:
+    def _visible_to(self, kind: str, commands: list[Argv]) -> tuple[list[str], list[int], bool]:
         """Which variables and inputs a setup or build is given, and whether it runs in `cwd`.
 
-        One that differs between the cases sharing a build, such as OMP_NUM_THREADS, is for the program
-        alone, unless compilers read it, or the steps, their scripts or their makefile mention it.
+        A build in {build_dir} gets every variable. Any other serves all cases, so one that differs between
+        them is for the program alone, unless compilers read it or the steps or their scripts mention it.
         """
-        target = self._target
-        if steps is None:
-            return [], [], False
-        text = " ".join(word.text for step in steps.steps for word in step)
-        is_build = steps is target.build
+        target, is_build = self._target, kind == "build"
+        steps = getattr(target, kind)
         varying = {*target.axes, "out_dir", *(() if is_build else ["build_dir"])}
         varying -= names_behind(names_in(steps), target.let)
 
         def steady(value: object) -> bool:
             return varying.isdisjoint(names_behind(names_in(value), target.let))
 
-        def needed(name: str) -> bool:
-            in_steps = re.search(rf"\$\W*{re.escape(name)}\b", text)
-            in_scripts = re.search(rf"\b{re.escape(name)}\b", self._scripts(text))
-            return is_build and bool(_COMPILER_VARIABLE.fullmatch(name) or in_steps or in_scripts)
-
-        variables = [name for name, value in target.env.items() if steady(value) or needed(name)]
+        variables = [name for name, value in target.env.items() if steady(value)]
+        if is_build and (others := [name for name, value in target.env.items() if not steady(value)]):
+            if not all(target.build_dir_uses):
+                cwd = target.cwd.text.replace("{spec_dir}", SPEC_DIR) if target.cwd else ""
+                words = Mentions((word for step in commands for word in step), self._folder, cwd, {}).words
+                others = [name for name in others if name in words or COMPILER_VARIABLE.fullmatch(name)]
+            variables += [name for name in others if "out_dir" not in target.env[name].names]
         inputs = [index for index, value in enumerate(target.inputs) if "build_dir" not in value.names]
         inputs = [index for index in inputs if is_build and steady(target.inputs[index])]
         # Steps that never name {build_dir} can only mean to be run in it.
@@ -198,21 +197,11 @@ class Recipes:
         in_cwd = target.cwd is not None and names_in(target.cwd).isdisjoint(elsewhere)
         return variables, inputs, in_cwd and (is_build or steady(target.cwd))
 
-    def _scripts(self, steps: str) -> str:
-        """The text of the scripts and makefiles that the steps may run."""
-        words = steps.replace("{spec_dir}", ".").split()
-        cwd = self._folder / (self._target.cwd.text.replace("{spec_dir}", ".") if self._target.cwd else ".")
-        names = [word.removeprefix("-C").removeprefix("-S") for word in words]
-        places = [cwd, *(folder / name for folder in {cwd, self._folder} for name in names)]
-        files = [place for place in places if place.suffix in SCRIPT_SUFFIXES]
-        if files or any(Path(word).name in BUILD_TOOLS for word in words):
-            files += makefiles(places)
-        return "\n".join(map(text_of, files))
-
     def _preparation(self, kind: str, steps: StepList, scope: Scope) -> Preparation:
-        target = self._target
+        target, commands = self._target, _steps(steps, scope)
+        if kind not in self._visible:
+            self._visible[kind] = self._visible_to(kind, commands)
         variables, inputs, in_cwd = self._visible[kind]
-        commands = _steps(steps, scope)
         env = {name: target.env[name](scope) for name in variables}
         cwd = target.cwd(scope) if target.cwd and in_cwd else ""
         cwd = "" if cwd in (SPEC_DIR, ".") else cwd

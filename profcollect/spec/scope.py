@@ -19,6 +19,13 @@ SYMBOLS = {"build_dir": BUILD_DIR, "out_dir": OUT_DIR, "spec_dir": SPEC_DIR}
 Lookup = Callable[[str], Value]
 
 
+def readable(text: str) -> str:
+    """Symbolic folders as the spec writes them."""
+    for name, symbol in SYMBOLS.items():
+        text = text.replace(symbol, f"{{{name}}}")
+    return text
+
+
 class Scope(dict[str, Any]):
     """Parameter values; `let` formulas and built-in names are worked out when first read."""
 

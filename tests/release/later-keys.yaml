@@ -2,3 +2,4 @@
 command: echo {n}
 grid: {n: [1, 2]}
 order: fixed
+ignore: [plots, $SITE_TICKET]

@@ -83,13 +83,6 @@ def test_an_edit_that_make_would_overlook_is_built_afresh(project, measure, inpu
     assert values(measure(resume=True)) == expected
 
 
-def test_an_edit_to_an_unrelated_source_keeps_the_samples(project, measure):
-    project.write("Makefile", DIRECT)
-    before = [case.samples for case in measure(MAKE)]
-    project.write("other.c", "")
-    assert [case.samples for case in measure(resume=True)] == before
-
-
 def test_a_variable_that_only_an_included_makefile_reads_reaches_the_build(project, measure):
     project.write("common.mk", DIRECT.replace("b.c", "../b.c").replace("-Iinc", "-I../inc"))
     project.write("src/Makefile", "include ../common.mk\n")
@@ -138,16 +131,11 @@ UNSTEADY = "$(OUT)/b: b.c\n\tcc -Iinc -DBLOCK=$(BLOCK) b.c -o $@\n\techo $$$$ >>
 
 
 def test_an_unsteady_compiler_is_not_run_again_without_cause(project, measure):
-    project.write(
-        "Makefile", UNSTEADY + "\techo // $$$$ > generated.h\n$(if $(wildcard no),$(error no compiler))\n"
-    )
-    before = [case.samples for case in measure(MAKE)]
-    project.write("other/new.c", "")
-    assert [case.samples for case in measure(resume=True)] == before
-    project.write("no", "")
-    assert [case.status for case in measure(resume=True)] == ["failed"] * 2
-    (project.folder / "no").unlink()
-    assert [case.samples for case in measure(resume=True)] == before
+    project.write("Makefile", UNSTEADY + "\techo // $$$$ > generated.h\n")
+    for _ in range(2):  # the second run finds the first one's header
+        before = [case.samples for case in measure(MAKE)]
+        project.write("NOTES.md", "")
+        assert ([case.samples for case in measure(resume=True)], project.load().warnings) == (before, [])
 
 
 def test_a_kernel_that_make_copies_beside_the_program_is_part_of_it(project, measure):
@@ -169,3 +157,87 @@ def test_a_library_that_make_builds_among_the_sources_is_part_of_the_program(pro
     assert measure(resume=True)[0].samples == before
     edit(project, "l.c", "7", "9")
     assert values(measure(resume=True)) == [9]
+
+
+IN_TREE = (
+    "$(OUT)/b: obj/b.o\n\tcc obj/b.o -o $@\n"
+    "obj/b.o: b.c | obj\n\tcc -Iinc -DBLOCK=$(BLOCK) -c b.c -o $@\nobj:\n\tmkdir obj\n"
+)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        "make OUT={build_dir} BLOCK={block}",
+        "./build.sh {build_dir} {block}",
+        "make OUT={build_dir}\nenv: {BLOCK: '{block}'}",
+    ],
+)
+def test_make_never_takes_up_the_objects_of_an_earlier_run(project, measure, build):
+    project.write("Makefile", IN_TREE)
+    project.write("build.sh", "#!/bin/sh\nmake OUT=$1 BLOCK=$2\n")
+    assert [values(measure(f"{RUNS}build: {build}", only={"block": block})) for block in (1, 2)] == [[1], [2]]
+
+
+def test_make_sees_a_variable_of_the_shell_change(project, measure, monkeypatch):
+    project.write("Makefile", "b: b.c\n\tcc -Iinc -DBLOCK=$(BLOCK) b.c -o b\n")
+    for value, resume in ((3, False), (4, False), (5, True)):
+        monkeypatch.setenv("BLOCK", str(value))
+        assert values(measure("build: make\ncommand: ./b\ncapture: {value: 'V (.)'}", resume=resume)) == [
+            value
+        ]
+
+
+def test_a_build_in_place_is_made_again_when_the_spec_returns_to_it(measure):
+    spec = "build: cc -Iinc -DBLOCK={} b.c -o b\ncommand: ./b\ncapture: {{value: 'V (.)'}}\nrepeats: 1"
+    assert [values(measure(spec.format(block), resume=True)) for block in (1, 2, 1)] == [[1], [2], [1]]
+
+
+def test_a_build_in_its_own_folder_gets_every_variable(project, measure):
+    project.write("generate", "#!/bin/sh\nprintenv > $1/env.txt\n")
+    spec = RUNS.replace("'{build_dir}/b'", "sed -n 's/^ANY=/V /p' {build_dir}/env.txt")
+    cases = measure(spec + "build: ./generate {build_dir}\nenv: {ANY: '{block}'}")
+    assert (values(cases), project.load().warnings) == ([1, 2], [])
+
+
+def test_a_build_in_place_serves_cases_that_differ_in_a_variable_which_it_does_not_read(project, measure):
+    spec = RUNS.replace("{build_dir}", ".") + "build: cc -Iinc -DBLOCK=7 b.c -o b\nenv: {%s: '{block}'}"
+    assert values(measure(spec % "OMP_NUM_THREADS")) == [7, 7]
+    assert "write its output into {build_dir}" in project.run(spec % "CPATH", status=2).stderr
+
+
+def test_variants_that_overwrite_one_library_are_not_timed_with_the_last(project, measure):
+    project.write("l.c", "int value(void) { return BLOCK; }")
+    project.write("m.c", '#include <stdio.h>\nint value(void);\nint main(void) { printf("V %d", value()); }')
+    project.write(
+        "Makefile",
+        "$(OUT)/b: m.c libl.so\n\tcc m.c ./libl.so -o $@\n"
+        "libl.so: l.c\n\tcc -DBLOCK=$(BLOCK) -shared l.c -o $@\n",
+    )
+    first, second = measure(MAKE)
+    assert (first.status, "overwritten libl.so" in first.cause, second.metrics["value"]) == (
+        "failed",
+        True,
+        2,
+    )
+
+
+def test_a_header_that_only_the_compiler_finds_causes_a_rebuild(project, measure, tmp_path_factory):
+    header = tmp_path_factory.mktemp("elsewhere") / "more.h"
+    header.write_text("#define MORE 0\n")
+    project.write("flags", f"-isystem {header.parent}")
+    measure(RUNS + "build: cc @flags -DBLOCK={block} b.c -o {build_dir}/b")
+    header.write_text("#define MORE 5\n")
+    assert values(measure(resume=True)) == [6, 7]
+
+
+def test_variants_are_built_from_one_version_of_a_source_that_is_edited_meanwhile(project, measure):
+    steps = "['cc -Iinc -DBLOCK={block} b.c -o {build_dir}/b', 'sed -i s/0/5/ inc/more.h']"
+    assert values(measure(RUNS + f"build: {{steps: {steps}}}")) == [6, 7]
+
+
+def test_a_source_that_is_edited_after_the_builds_waits_for_the_next_resume(project, measure):
+    spec = RUNS.replace("'{build_dir}/b'", "sh -c '{build_dir}/b; sed -i s/0/5/ in?/more.?'")
+    assert values(measure(spec + "build: cc -Iinc -DBLOCK={block} b.c -o {build_dir}/b")) == [1, 2]
+    assert project.load().warnings[0].startswith("inc/more.h changed while the cases ran")
+    assert values(measure(resume=True)) == [6, 7]

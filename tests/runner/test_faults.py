@@ -46,16 +46,16 @@ def small_disk(project):
 
 def test_a_disk_that_fills_during_a_run_keeps_what_finished(project, logger, small_disk):
     project.write(
-        "log", '#!/bin/sh\necho "$@" >> calls.log\n[ $1 != 5 ] || cat /dev/zero > results/ballast\nexit 0'
+        "log", '#!/bin/sh\necho "$@" >> calls.log\n[ $1 != 5 ] || head -c 1M /dev/zero > results/ballast\n:'
     )
     project.write("spec.yaml", SPEC.replace("30", "60"))
-    done = small_disk("profcollect run spec.yaml; cp -r results kept")
+    done = small_disk("profcollect run spec.yaml; rm results/ballast; cp -r results kept")
     assert (done.stdout, "No space left on device. What was measured is kept" in done.stderr) == (
         "exit 2\n",
         True,
     )
     measured = len(project.report("--results", "kept")["cases"])
-    assert 5 <= measured == len(logger()) - 1 < 59
+    assert 5 <= measured < 59 and len(logger()) - measured in (0, 1)
     project.run(None, "--resume", "--results", "kept")
     assert logger() == [str(n) for n in range(measured + 1, 61)]
 
@@ -68,7 +68,8 @@ def test_a_full_disk_leaves_earlier_runs_whole_and_no_half_of_a_new_one(
     file = Path(__file__).parents[1] / "parsers" / "synthetic" / "ncu_raw.csv"
     done = small_disk(f"""
         profcollect run spec.yaml
-        head -c {4096 * free_pages} /dev/zero > results/room; cat /dev/zero > results/ballast; rm results/room
+        head -c {4096 * free_pages} /dev/zero > results/room
+        head -c 1M /dev/zero > results/ballast; rm results/room
         profcollect run spec.yaml
         profcollect import '{file}'
         profcollect run spec.yaml --resume --repeats 2

@@ -142,12 +142,12 @@ class TestAfterAWholeRun:
 
 def test_a_failed_case_is_measured_again_and_a_declined_one_is_not(project, measure, logger):
     spec = (
-        "command: sh -c './log {n}; test -e fixed || exit {n}'\ngrid: {n: [0, 1, 77]}\nrepeats: "
-        "1\nunsupported: {exit_code: 77}"
+        "command: sh -c './log {n}; test -e mended/* || exit {n}'\ngrid: {n: [0, 1, 77]}\nrepeats: "
+        "1\nunsupported: {exit_code: 77}\nignore: mended"
     )
     assert [case.status for case in measure(spec)] == ["ok", "failed", "unsupported"]
     logger()
-    project.write("fixed", "")
+    project.write("mended/yes", "")
     assert [case.status for case in measure(resume=True)] == ["ok", "ok", "unsupported"]
     assert logger() == ["1"]
 
@@ -193,7 +193,7 @@ def test_a_program_edited_during_the_run_is_measured_again(project, measure):
         "repeats: 3\ntargets:\n  a: {command: ./prog, capture: {v: 'V (.+)'}}\n  b: {command: ./edit}"
     )
     assert cases[0].samples["v"] == [22, 22, 22]
-    assert "./prog changed during the run" in project.load().warnings[0]
+    assert "prog changed during the run" in project.load().warnings[0]
 
 
 def test_kills_at_random_moments_lose_and_repeat_nothing_that_finished(project, logger, wait_until):
@@ -279,10 +279,9 @@ def test_a_header_on_the_include_path_and_a_deleted_product_cause_a_rebuild(proj
 def test_an_input_edited_during_one_pass_is_still_an_input(project, measure):
     project.write("data", "V 1")
     project.write("show", '#!/bin/sh\ncat "$1"\n[ "$2" != 2 ] || grep -q 99 data || echo V 99 > data\n')
-    assert [
-        case.metrics["v"] for case in measure("command: ./show data {n}\ngrid: {n: [1, 2, 3]}" + CAPTURE)
-    ] == [1, 1, 99]
-    assert [case.metrics["v"] for case in measure(resume=True)] == [99] * 3
+    cases = measure("command: ./show data {n}\ngrid: {n: [1, 2, 3]}" + CAPTURE)
+    assert [case.metrics["v"] for case in cases] == [99] * 3
+    assert [case.samples for case in measure(resume=True)] == [case.samples for case in cases]
 
 
 def test_a_resume_starts_the_setups_server_again(project, measure):

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profcollect.kernels.protocol import python_command
@@ -117,10 +118,12 @@ class Guardian:
     It is a shell waiting on a pipe, which becomes this module if the pipe closes without a word.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, attempt: Path) -> None:
+        """It then sets the time of the attempt's folder, up to which new files may be the sweep's."""
         self.token = os.urandom(8).hex()
+        command = python_command(__name__, self.token, str(attempt))
         self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", 'read -r word || exec "$@"', "sh", *python_command(__name__, self.token)],
+            ["/bin/sh", "-c", 'read -r word || exec "$@"', "sh", *command],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -137,3 +140,4 @@ class Guardian:
 
 if __name__ == "__main__":
     end_tree(sys.argv[1])
+    os.utime(sys.argv[2])

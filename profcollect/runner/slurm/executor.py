@@ -11,16 +11,14 @@ from profcollect.reports.text import counted
 from profcollect.results.folder import RunFolder
 from profcollect.results.manifest import Manifest, Options
 from profcollect.runner.attempt import Attempt
-from profcollect.runner.build_inputs import is_reusable
 from profcollect.runner.machine import AssumedMachine
 from profcollect.runner.observer import Observer
+from profcollect.runner.resume import foreseen_reasons
 from profcollect.runner.slurm import client
 from profcollect.runner.slurm.job import REQUEST, REQUESTS, Request
 from profcollect.runner.slurm.monitor import Monitor
 from profcollect.runner.slurm.scripts import scripts, task_count
 from profcollect.runner.study import Study, plan_study, refuse_shared_rows
-from profcollect.runner.worker import Worker
-from profcollect.runner.workshop import workshop
 from profcollect.spec.document import Document
 from profcollect.spec.load import Spec
 from profcollect.spec.slurm import SlurmSettings
@@ -74,7 +72,10 @@ class Slurm:
         words = [*settings.args, *os.environ]
         if not (settings.gres or any(word.startswith(_GPU_REQUESTS) for word in words)):
             observer.warn("the jobs ask for no GPU; most clusters need --gres gpu:1")
-        cases = len(study.work) if is_new else _outstanding(attempt)
+        # Only the job that prepares has the nodes' environment, and it has the last word.
+        cases = (
+            len(study.work) if is_new else sum(map(bool, foreseen_reasons(attempt, with_environment=False)))
+        )
         request = Request(str(study.spec.file), study.spec.text, study.options)
         replace_files({home / REQUEST: REQUESTS.dump_json(request, indent=2)})
         if is_new:
@@ -103,18 +104,3 @@ class Slurm:
             raise
         attempt.state = folder.state()
         return finished
-
-
-def _outstanding(attempt: Attempt) -> int:
-    """About how many cases a resume has to measure. The job that prepares has the last word."""
-    with workshop(attempt, Observer()) as shop:
-        shop.may_have_daemons = False
-        bench = shop.bench(None)
-        stale = {each.id for each in attempt.study.preparations() if not is_reusable(bench, each)}
-        built = [
-            planned
-            for planned in attempt.study.work
-            if stale.isdisjoint(each.id for each in planned.recipe.preparations)
-        ]
-        missing = Worker(bench, None, validate_only=attempt.study.options.validate_only).outstanding(built)
-    return len(attempt.study.work) - len(built) + len(missing)

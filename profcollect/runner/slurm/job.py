@@ -21,15 +21,17 @@ from profcollect.results.folder import RunFolder
 from profcollect.results.manifest import Options
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.builds import prepare_all
+from profcollect.runner.inputs import Inputs
 from profcollect.runner.machine import Machine
 from profcollect.runner.observer import Observer
+from profcollect.runner.resume import describe_reuse, until_unedited
 from profcollect.runner.slots import VISIBILITY_VARIABLES
 from profcollect.runner.study import plan_study
 from profcollect.runner.worker import Worker
 from profcollect.runner.workshop import workshop
 from profcollect.spec.load import parse_spec
 
-REQUEST, MISSING = "request.json", "missing.json"
+REQUEST, MISSING, REUSE = "request.json", "missing.json", "reuse.txt"
 _TASK_RANK = 1000  # above any number of restarts of the preparing job
 
 
@@ -57,12 +59,16 @@ class _Log(Observer):
 def _prepare(attempt: Attempt, restarts: int) -> None:
     attempt.save()
     study = attempt.study
-    with workshop(attempt, _Log()) as shop:
+    with workshop(attempt, _Log(), Inputs(attempt, "prepare")) as shop:
         bench = shop.bench("prepare", restarts)
         prepare_all(shop.for_preparing(bench), study.work)
-        missing = Worker(bench, None, validate_only=study.options.validate_only).outstanding(study.work)
-    ids = json.dumps([planned.case.id for planned in missing])
-    replace_files({attempt.folder.attempt(attempt.number) / MISSING: ids.encode()})
+        worker = Worker(bench, None, validate_only=study.options.validate_only)
+        runs = worker.take_up(study.work)
+        bench.inputs.finish()
+    home = attempt.folder.attempt(attempt.number)
+    ids = json.dumps([run.planned.case.id for run in worker.unfinished(runs)])
+    reuse = describe_reuse(run.reason for run in runs) * (attempt.number > 1)
+    replace_files({home / REUSE: os.fsencode(reuse), home / MISSING: ids.encode()})
 
 
 def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
@@ -81,7 +87,7 @@ def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
         and (not planned.recipe.build or attempt.state.case(planned.recipe.build.id).passes)
     }
     gpu = next((os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ), None)
-    with workshop(attempt, _Log()) as shop:
+    with workshop(attempt, _Log(), Inputs(attempt, f"task{task}", leads=False)) as shop:
         bench = shop.bench(f"task{task}", _TASK_RANK + restarts)
         bench = replace(bench, device_id=f"{node}:{gpu}" if gpu else node)
         if restarts:
@@ -91,7 +97,8 @@ def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
             bench.warn(f"{text}; ask for one kind of node with `gres` or `args`")
         try:
             worker = Worker(bench, None, validate_only=attempt.study.options.validate_only)
-            worker.measure(runnable[case] for case in share if case in runnable)
+            work = [runnable[case] for case in share if case in runnable]
+            until_unedited(bench, lambda: worker.measure(worker.take_up(work)))
         except KeyboardInterrupt:
             bench.warn(f"Slurm ended task {task} on {node} before it had finished")
             raise

@@ -13,7 +13,7 @@ from profcollect.runner.attempt import Attempt
 from profcollect.runner.observer import Observer
 from profcollect.runner.slurm import client
 from profcollect.runner.slurm.client import JobState
-from profcollect.runner.slurm.job import MISSING, finished_mark
+from profcollect.runner.slurm.job import MISSING, REUSE, finished_mark
 from profcollect.spec.plan import Case
 from profcollect.tools import NoAnswer
 
@@ -79,6 +79,8 @@ class Monitor:
                 observer.say(f"Device: {name}, on {manifest.machine.get('host')}")
             for warning in manifest.warnings:
                 observer.warn(warning)
+            if reuse := (self._home / REUSE).read_text(errors="replace"):
+                observer.say(reuse)
             observer.expect(len(self._missing))
         for entry in self._follower.news():
             if isinstance(entry, Note):

@@ -1,0 +1,146 @@
+"""Snapshots of the files and variables that results depend on, and what has changed since each.
+
+A file that the sweep itself writes keeps the digest that it had before, so it never counts as a change.
+"""
+
+import fnmatch
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from profcollect.runner.dependencies import project_of
+from profcollect.runner.files import Listing, Stamps, content, size_and_time
+from profcollect.spec.load import Spec
+from profcollect.spec.plan import digest
+
+# Past these, files are compared by size and time. Those at the top of the project come first.
+_MOST_HASHED_FILES, _MOST_HASHED_BYTES = 2000, 2**28
+
+
+class Snapshots:
+    def __init__(self, spec: Spec, run: Path) -> None:
+        self.project, self._run = project_of(spec.folder), run
+        results = run.parents[1]  # which under another name may well hold sources too
+        self._own = {self.name(spec.file), self.name(results if results.name == "results" else run)}
+        ignored = [text if text[:1] == "$" else self.name(spec.folder / text) for text in spec.top.ignore]
+        patterns = [fnmatch.translate(text + below) for text in ignored for below in ("", "/*")]
+        self._ignored = re.compile("|".join(patterns) or "(?!)")
+        latest = self._load("latest")
+        self.id: str = latest.get("id", "")
+        self.roots: dict[str, Stamps] = {root: {} for root in latest.get("roots", ())}
+        """The files, folders and glob patterns that are watched, with what each holds."""
+        self.stamps: Stamps = latest.get("stamps", {})
+        self.changed: Stamps = {}
+        """The earlier stamps of the files that have changed since `take`; empty for a new file."""
+        self._contents: dict[str, str] = latest.get("contents", {})
+        self._kept: dict[str, str] = latest.get("kept", {})
+        self._env: dict[str, str] = latest.get("env", {})
+        self._salt: str = latest.get("salt", os.urandom(16).hex())
+        self._changes: dict[str, list[str] | None] = {}
+        self._saved_id, self._is_outdated, self._is_saved = self.id, False, True
+
+    def name(self, path: str | Path) -> str:
+        return f"{os.path.normpath(path)}/".removeprefix(f"{self.project}/").removesuffix("/") or "."
+
+    def look(self, paths: Iterable[str] = ()) -> set[str]:
+        """The watched files that have changed since the last look. From now on, `paths` are watched too."""
+        listing, now = Listing(self.project, self._ignored, self._own), dict[str, str]()
+        for root in self.roots:
+            self.roots[root] = listing.of(root)
+            now |= self.roots[root]
+        changed = set() if now == self.stamps else {name for name, _ in now.items() ^ self.stamps.items()}
+        self.changed = {name: self.stamps.get(name, "") for name in changed} | self.changed
+        for path in paths:
+            root = self.name(path) + "/" * path.endswith("/")
+            if root not in self.roots and not path.startswith(f"{self._run}/"):
+                self.roots[root], self._is_outdated = listing.of(root), True
+                now |= self.roots[root]
+        self.stamps = now
+        return changed
+
+    def read_environment(self, variables: Mapping[str, str]) -> None:
+        env = {name: digest(self._salt, name, value) for name, value in variables.items()}
+        self._is_outdated, self._env = self._is_outdated or env != self._env, env
+
+    def is_as_before(self, name: str) -> bool:
+        return content(self.project / name) == self._contents.get(name)
+
+    def take(self, is_own: Mapping[str, bool], *, in_use: bool = False) -> list[str]:
+        """Bring `id` up to date with these changed files, and return those that somebody else has edited.
+
+        For files that were `in_use`, an edit counts even if it has been undone.
+        """
+        earlier = {name: (self._contents.pop(name, ""), self.changed.pop(name)) for name in is_own}
+        self._hash(self.stamps.keys() - self._contents.keys() - self.changed.keys())
+        edited = []
+        for name, (was, stamp) in earlier.items():
+            if is_own[name]:
+                self._kept.setdefault(name, was)
+            elif self._contents.get(name, "") != was:
+                self._kept.pop(name, None)
+                edited.append(name)
+            elif in_use and size_and_time(stamp) != size_and_time(self.stamps.get(name, "")):
+                self._kept[name] = self.stamps.get(name, "")
+                edited.append(name)
+        if edited or self._is_outdated:
+            self.id, self._changes, self._is_outdated = os.urandom(6).hex(), {}, False
+        self._is_saved &= not earlier and self.id == self._saved_id
+        return sorted(edited)
+
+    def _hash(self, names: Iterable[str]) -> None:
+        room = _MOST_HASHED_BYTES
+        for count, name in enumerate(sorted(names, key=lambda name: (name[0] == "/", name.count("/"), name))):
+            size = int(self.stamps[name].partition(" ")[0])
+            if count < _MOST_HASHED_FILES and size <= room:
+                self._contents[name], room = content(self.project / name), room - size
+            else:
+                self._contents[name] = size_and_time(self.stamps[name])
+
+    def _digests(self) -> dict[str, str]:
+        return self._contents | self._kept | self._env
+
+    def since(self, snapshot: str) -> list[str] | None:
+        """The files and variables that differ from that snapshot; None if it is not stored."""
+        if snapshot == self.id:
+            return []
+        if snapshot not in self._changes:
+            self._changes[snapshot] = self._differences(old) if (old := self._load(snapshot)) else None
+        return self._changes[snapshot]
+
+    def _differences(self, old: dict[str, Any]) -> list[str]:
+        then, now = old["digests"], self._digests()
+        # A file that was not watched then, such as a new target's, is no reason to measure again.
+        names = set(then).union(self._env, *(self.roots.get(root, ()) for root in old["roots"]))
+        differing = (name for name in names if then.get(name, "") != now.get(name, ""))
+        return sorted(
+            (name for name in differing if not self._ignored.match(name)),
+            key=lambda name: (name[0] == "/", name),
+        )
+
+    def save(self, *, as_latest: bool) -> None:
+        if self.id != self._saved_id:
+            self._store(self.id, roots=list(self.roots), digests=self._digests())
+        if as_latest and not self._is_saved:
+            files = {"stamps": self.stamps | self.changed, "contents": self._contents, "kept": self._kept}
+            self._store("latest", id=self.id, roots=list(self.roots), env=self._env, salt=self._salt, **files)
+        self._saved_id, self._is_saved = self.id, True
+
+    def _store(self, name: str, **data: object) -> None:
+        """For its owner alone, and not for git: a short password could be guessed from its digest."""
+        folder = self._run / "inputs"
+        folder.mkdir(exist_ok=True)
+        if not (folder / ".gitignore").exists():
+            (folder / ".gitignore").write_text("*\n")
+        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
+            file.write(json.dumps(data))
+        Path(file.name).replace(folder / f"{name}.json")
+
+    def _load(self, name: str) -> dict[str, Any]:
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self._run / "inputs" / f"{name}.json").read_bytes()))
+        return {}

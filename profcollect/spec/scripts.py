@@ -1,0 +1,114 @@
+"""The files that a command names, and those that its scripts, makefiles and sources name in turn."""
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from profcollect.spec.scope import SPEC_DIR
+
+C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cl", ".cu", ".cuh", ".h", ".hip", ".hpp", ".inc", ".wgsl")
+_SCRIPT_SUFFIXES = (".py", ".sh", ".jl", ".cmake", ".mk")
+_MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "CMakeLists.txt", "meson.build")
+_BUILD_TOOLS = ("make", "gmake", "cmake", "meson")
+_LONGEST_SCRIPT = 2**18
+
+_WORD = re.compile(r"""[^\s"'`=:,;|&<>(){}\[\]@]+""")
+_VARIABLE = re.compile(r"\$[({]?(\w+)[)}]?")
+_FOLDER_OPTION = re.compile(r"^-(?:[CILS]|isystem|iquote)")
+_COMMENT = re.compile(r"^\s*#(?!!).*", re.MULTILINE)
+_INCLUDE = re.compile(r'include\s*["<]([^">\n]+)')
+
+
+def is_source(name: str) -> bool:
+    return name.endswith((*C_SUFFIXES, *_SCRIPT_SUFFIXES, *_MAKEFILES, ".rs", ".f90"))
+
+
+def words_in(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def is_shared(path: str) -> bool:
+    """Places such as /tmp and the home folder, which change all the time and are no input as a whole."""
+    if re.match(r"/(dev(?!/shm/)|proc|sys|run|var/log)/", path):
+        return True
+    with suppress(OSError):
+        if stat.S_ISDIR(mode := Path(path).stat().st_mode):
+            return path.count("/") < 2 or Path.home().is_relative_to(path) or bool(mode & stat.S_ISVTX)
+    return False
+
+
+class Mentions:
+    """Every word counts that is the name of something, since watching too much costs only time."""
+
+    def __init__(self, texts: Iterable[str], spec: Path, cwd: str, env: Mapping[str, str]) -> None:
+        self._spec, self._env = str(spec), env
+        self._listings: dict[str, set[str]] = {}
+        self.cwd = self._spec if "\0" in self._real(cwd) else os.path.normpath(spec / self._real(cwd))
+        self._search = [os.path.join(self.cwd, folder) for folder in env.get("PATH", "").split(":") if folder]
+        self.words: set[str] = set()
+        texts = set(texts)
+        words = {*texts, *self._words(" ".join(texts))}
+        self.in_command = self._find(words, [self.cwd], may_be_missing=True) | self._on_path(words)
+        """Absolute, as all paths here are. These need not exist yet."""
+        self.paths = set(self.in_command)
+        self.tools: set[str] = set()
+        """Those of `paths` that a script finds on PATH. They are not read in turn."""
+        read: set[str] = set()
+        while unread := self.paths - read:
+            read |= unread
+            for path in unread:
+                words, folder = set(self._words_of(path)), os.path.dirname(path)
+                found = self._find(words, [self.cwd, folder])
+                # An installed script, such as a version manager's, names whole installations.
+                is_installed = folder in self._search and folder != self.cwd
+                self.paths |= set(filter(os.path.isfile, found)) if is_installed else found
+                self.tools |= self._on_path(words)
+                read |= found if is_installed else set()
+            if not self.words.isdisjoint(_BUILD_TOOLS):
+                self.paths |= self._find(set(_MAKEFILES), [self.cwd, *filter(os.path.isdir, self.paths)])
+        self.paths |= self.tools
+
+    def _words(self, text: str) -> list[str]:
+        """An unknown variable mostly stands for the script's own folder or the project's."""
+        self.words.update(_VARIABLE.findall(text))
+        return words_in(_VARIABLE.sub(lambda found: self._env.get(found[1], "."), text))
+
+    def _words_of(self, path: str) -> list[str]:
+        with suppress(OSError, ValueError):
+            if Path(path).is_file() and (is_source(path) or os.access(path, os.X_OK)):
+                with Path(path).open(encoding="utf-8", errors="replace") as file:
+                    text = file.read(2)
+                    text += file.read(_LONGEST_SCRIPT) if text == "#!" or is_source(path) else ""
+                if path.endswith(C_SUFFIXES):
+                    return _INCLUDE.findall(text)
+                words = self._words(_COMMENT.sub("", text))
+                if path.endswith(".py"):  # `import kernels.gemm`
+                    words += [word.partition(".")[0] + suffix for word in words for suffix in ("", ".py")]
+                # The slash of `$(dirname "$0")/bench` does not start at the root.
+                return words + [f".{word}" for word in words if word.startswith("/")]
+        return []
+
+    def _find(self, words: set[str], folders: list[str], *, may_be_missing: bool = False) -> set[str]:
+        self.words |= words
+        found = {f"{folder}/{name}" for folder in folders for name in words & self._listing(folder)}
+        texts = (self._real(_FOLDER_OPTION.sub("", w)) for w in words if "/" in w or w[:1] in "-.~\0")
+        for text in (os.path.expanduser(text) for text in texts if text and "\0" not in text):
+            paths = (os.path.join(folder, text) for folder in folders)
+            found.update(paths if may_be_missing and "/" in text else filter(os.path.exists, paths))
+        return {path for path in map(os.path.normpath, found) if not is_shared(path)}
+
+    def _on_path(self, words: set[str]) -> set[str]:
+        return {f"{folder}/{name}" for folder in self._search for name in words & self._listing(folder)}
+
+    def _real(self, text: str) -> str:
+        return text.replace(SPEC_DIR, self._spec)
+
+    def _listing(self, folder: str) -> set[str]:
+        if folder not in self._listings:
+            self._listings[folder] = set()
+            with suppress(OSError, ValueError):
+                self._listings[folder].update(os.listdir(folder))
+        return self._listings[folder]
