@@ -58,9 +58,8 @@ def environment() -> dict[str, str]:
 
 def project_of(folder: Path) -> Path:
     """The git checkout that holds the spec's folder, or else that folder."""
-    parents = () if folder == studies_folder() else (folder, *folder.parents)
-    top = next((parent for parent in parents if (parent / ".git").exists()), folder)
-    return folder if is_shared(str(top)) else top
+    top = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder)
+    return folder if top == folder or is_shared(str(top)) or folder == studies_folder() else top
 
 
 def described_environment(overridden: set[str]) -> dict[str, str]:

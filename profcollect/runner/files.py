@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import stat
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from profcollect.reports.writer import LEDGER
@@ -15,9 +15,10 @@ LARGEST_HASHED = 2**26
 COMPILED = (".o", ".a", ".so", ".dylib", ".cubin", ".fatbin", ".ptx", ".hsaco", ".co", ".spv")
 
 # Notes, logs, and what editors and version control keep. They count only where something names them.
+_NO_INPUT_ENDINGS = (".md", ".rst", ".log", ".swp", ".swo", ".swx", "~")
 _NO_INPUT = re.compile(
-    r"(?i:.*\.(md|rst|log|swp|swx|swo)|(readme|notes|todo|licen[sc]e|changelog)(\.txt)?)|.*~|\.?#.*|\.nfs.*"
-    r"|nohup\.out|slurm-.*\.out|\.(git.*|hg|svn|jj|idea|vscode|DS_Store|.*cache|ipynb_checkpoints)|__pycache__"
+    r"(?i:(readme|notes|todo|licen[sc]e|changelog)(\.txt)?)|\.?#.*|nohup\.out|slurm-.*\.out|__pycache__"
+    r"|\.(git.*|hg|svn|jj|idea|vscode|DS_Store|.*cache|ipynb_checkpoints|nfs.*)"
 )
 _REPORT = re.compile(r"index\.html|cases\.\w+|tables|charts|\.profcollect.*")
 
@@ -101,27 +102,30 @@ class Listing:
     def _read(self, folder: str) -> tuple[Stamps, Stamps, list[str]]:
         files: Stamps = {}
         notes: Stamps = {}
-        folders, prefix = [], "" if folder == "." else f"{folder}/"
-        try:
-            entries = list(os.scandir(self._project / folder))
-        except OSError:
-            return {}, {}, []
-        names = {entry.name for entry in entries}
-        # A stored run is no input. Of a Python environment, `dependencies` picks the packages.
-        if {"manifest.json", "attempts"} <= names or (prefix and names & {"pyvenv.cfg", "conda-meta"}):
-            return {}, {}, []
-        is_home = self._project / folder == Path.home()
-        if LEDGER in names:
-            entries = [entry for entry in entries if not _REPORT.fullmatch(entry.name)]
-        for entry in entries:
-            if (name := prefix + entry.name) in self._own or self._ignored.match(name):
-                continue
-            is_input = not (_NO_INPUT.fullmatch(entry.name) or (is_home and entry.name[0] == "."))
-            try:
-                if entry.is_file():
-                    (files if is_input else notes)[name] = _stamp(entry.stat())
-                elif is_input and entry.is_dir():
-                    folders.append(name)
-            except OSError:  # deleted just now, or behind a link that we may not follow
-                continue
+        folders, prefix = list[str](), "" if folder == "." else f"{folder}/"
+        with suppress(OSError), ExitStack() as stack:
+            descriptor = os.open(self._project / folder, os.O_DIRECTORY)  # which spares each stat the path
+            stack.callback(os.close, descriptor)
+            entries = {entry.name: entry for entry in os.scandir(descriptor)}
+            # A stored run is no input. Of a Python environment, `dependencies` picks the packages.
+            is_environment = prefix and ("pyvenv.cfg" in entries or "conda-meta" in entries)
+            if is_environment or ("manifest.json" in entries and "attempts" in entries):
+                return {}, {}, []
+            unread = {
+                *filter(_NO_INPUT.fullmatch, entries),
+                *filter(_REPORT.fullmatch, entries if LEDGER in entries else ()),
+            }
+            if self._project / folder == Path.home():
+                unread.update(name for name in entries if name[0] == ".")
+            for base, entry in entries.items():
+                if (name := prefix + base) in self._own or self._ignored.match(name):
+                    continue
+                is_input = not (base in unread or base.endswith(_NO_INPUT_ENDINGS))
+                try:
+                    if entry.is_file():
+                        (files if is_input else notes)[name] = _stamp(entry.stat())
+                    elif is_input and entry.is_dir():
+                        folders.append(name)
+                except OSError:  # deleted just now, or behind a link that we may not follow
+                    continue
         return files, notes, folders

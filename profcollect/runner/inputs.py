@@ -23,7 +23,7 @@ from profcollect.spec.scope import SPEC_DIR
 from profcollect.spec.scripts import C_SUFFIXES, is_source
 
 # Between passes, looking for what they wrote may take this long, and this share of the time.
-_FREE_SECONDS, _LOOKING_SHARE = 0.005, 0.01
+_FREE_SECONDS, _LOOKING_SHARE = 0.003, 0.005
 _MOST_SEARCHED_FILES, _LARGEST_SEARCHED = 50, 2**26
 
 
