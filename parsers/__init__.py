@@ -7,11 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .catalogue import CATALOGUE, Metric
-    from .errors import ParseError, ProfcollectError, ProfilerError, SelectionError
-    from .load import parse
-    from .profile import Profile
-    from .record import Activity, Record
+    from profcollect.errors import ProfcollectError
+    from profcollect.parsers.catalogue import CATALOGUE, Metric
+    from profcollect.parsers.errors import ParseError, ProfilerError, SelectionError
+    from profcollect.parsers.load import parse
+    from profcollect.parsers.profile import Profile
+    from profcollect.parsers.record import Activity, Record
 
 _HOMES = {
     "catalogue": ("CATALOGUE", "Metric"),

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .contents import DATABASE, ActivityKind, Contents, Tally
-from .grouping import grouped, run_of, stem_of
-from .record import Activity
+from profcollect.parsers.contents import DATABASE, ActivityKind, Contents, Tally
+from profcollect.parsers.grouping import grouped, run_of, stem_of
+from profcollect.parsers.record import Activity
 
 _COPY_ENDS = re.compile(r"\b([HDAP])[a-z]+-to-([HDAP])[a-z]+")
 _MOST_EXACT = {DATABASE: 0, "trace": 1}

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from .table import Column
+from profcollect.parsers.table import Column
 
 QUOTE = ord('"')
 _NEWLINE = ord("\n")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .record import Busy
-from .table import Column, Table, encode
+from profcollect.parsers.record import Busy
+from profcollect.parsers.table import Column, Table, encode
 
 _NO_STARTS = "the profiler's file has no start times, so launches that overlap are added up"
 _SERIALISED = "the launches are on several streams, and any that overlap are added up"

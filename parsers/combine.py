@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from .catalogue import CATALOGUE, Kind
-from .counters.kinds import kind_of
-from .counters.reasons import ESTIMATE, NO_FLOPS_SEEN, OTHER_FLOPS
-from .derived import FLOPS
-from .record import Number, Record
+from profcollect.parsers.catalogue import CATALOGUE, Kind, Number
+from profcollect.parsers.counters.kinds import kind_of
+from profcollect.parsers.counters.reasons import ESTIMATE, NO_FLOPS_SEEN, OTHER_FLOPS
+from profcollect.parsers.derived import FLOPS
+from profcollect.parsers.record import Record
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from .record import Activity
+from profcollect.parsers.record import Activity
 
 _LAUNCH = re.compile(r"cu(da)?Launch(Cooperative)?Kernel|cudaLaunch(_|$)")
 _GRAPH_LAUNCH = re.compile(r"cu(da)?GraphLaunch")

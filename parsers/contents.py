@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .table import Column, Table
+from profcollect.parsers.table import Column, Table
 
 ActivityKind = Literal["copies", "api_calls", "nvtx_ranges"]
 DATABASE = "database"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from .catalogue import Number
+from profcollect.parsers.catalogue import Number
 
 FLOPS = ("flops_fp16", "flops_fp32", "flops_fp64", "flops_tensor")
 _TIME = ("duration_ns",)

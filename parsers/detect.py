@@ -5,13 +5,13 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
-from .contents import Contents
-from .errors import ParseError, UnknownFormatError
-from .json_stream import TRUNCATED
-from .lines import encoding_of
-from .readers import database, native, nsys_json, nsys_sqlite, rocpd, rocprof_json
-from .source import head, on_disk, opened
-from .text import read_text
+from profcollect.parsers.contents import Contents
+from profcollect.parsers.errors import ParseError, UnknownFormatError
+from profcollect.parsers.json_stream import TRUNCATED
+from profcollect.parsers.lines import encoding_of
+from profcollect.parsers.readers import database, native, nsys_json, nsys_sqlite, rocpd, rocprof_json
+from profcollect.parsers.source import head, on_disk, opened
+from profcollect.parsers.text import read_text
 
 _LOOK_AHEAD = 1 << 16  # Bytes in which JSON must begin; nsys prints a few lines before it.
 _CHROME_TRACE = re.compile(r'\s*\{.*"traceEvents"', re.DOTALL)

@@ -8,12 +8,13 @@ from functools import cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from .record import Number, Record
-from .rules import BOUNDS, FAULTS, PROCESS, WORTH_SAYING, Rule
-from .signals import Signals
+from profcollect.parsers.catalogue import Number
+from profcollect.parsers.record import Record
+from profcollect.parsers.rules import BOUNDS, FAULTS, PROCESS, WORTH_SAYING, Rule
+from profcollect.parsers.signals import Signals
 
 if TYPE_CHECKING:
-    from .profile import Profile
+    from profcollect.parsers.profile import Profile
 
 # With the bound, four findings; a longer list is no longer a diagnosis.
 MOST_FAULTS = 3

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .block import Block, bits
-from .table import Column
+from profcollect.parsers.block import Block, bits
+from profcollect.parsers.table import Column
 
 _ZERO = ord("0")
 _LONGEST = 19  # Digits that always fit in 64 bits.

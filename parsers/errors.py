@@ -1,8 +1,6 @@
-"""The errors that a user can cause, each with a message fit to print."""
+"""The errors of a file that cannot be read as a profile."""
 
-
-class ProfcollectError(Exception):
-    """Bad usage or input. The command line prints the message and exits 2."""
+from profcollect.errors import ProfcollectError
 
 
 class ParseError(ProfcollectError):

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from .contents import Contents
-from .detect import read_file
-from .errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
-from .grouping import run_of
+from profcollect.parsers.contents import Contents
+from profcollect.parsers.detect import read_file
+from profcollect.parsers.errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
+from profcollect.parsers.grouping import run_of
 
 _NAMED_FILES = 5
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from .lines import MAX_LINE
+from profcollect.parsers.lines import MAX_LINE
 
 _DELIMITERS = ",;\t|"
 WIDE_GAP = re.compile(r"\s{2,}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from .table import GROUPS, Column, Label, Table, blank, concat, encode, ordinals, present
+from profcollect.parsers.table import GROUPS, Column, Label, Table, blank, concat, encode, ordinals, present
 
 _DEVICE_NUMBER = re.compile(r"(?:.* \(|Agent )?(\d+)\)?")
 _OF_THE_TIME = ("start_ns", "clock", "stream")  # These hold only for the pass that gave the duration.

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from .errors import ParseError
-from .lines import MAX_LINE, encoding_of
+from profcollect.parsers.errors import ParseError
+from profcollect.parsers.lines import MAX_LINE, encoding_of
 
 TRUNCATED = "the JSON is truncated; the records before the cut were read"
 _CHUNK = 1 << 20

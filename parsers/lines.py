@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import IO
 
-from .block import Block
-from .errors import ParseError, UnknownFormatError
-from .source import head, is_zipped
+from profcollect.parsers.block import Block
+from profcollect.parsers.errors import ParseError, UnknownFormatError
+from profcollect.parsers.source import head, is_zipped
 
 MAX_LINE = 16 * 1024 * 1024
 """Bytes. The widest real rows, ncu's raw page with instance values, stay under a megabyte."""

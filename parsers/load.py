@@ -7,15 +7,15 @@ from typing import IO, Any
 
 import numpy as np
 
-from .activities import merge_tallies
-from .completeness import missing_launches
-from .contents import DATABASE, Contents
-from .detect import read_file
-from .errors import ParseError
-from .folder import read_folder
-from .merge import merge_tables
-from .profile import Profile
-from .table import Table
+from profcollect.parsers.activities import merge_tallies
+from profcollect.parsers.completeness import missing_launches
+from profcollect.parsers.contents import DATABASE, Contents
+from profcollect.parsers.detect import read_file
+from profcollect.parsers.errors import ParseError
+from profcollect.parsers.folder import read_folder
+from profcollect.parsers.merge import merge_tables
+from profcollect.parsers.profile import Profile
+from profcollect.parsers.table import Table
 
 Source = str | os.PathLike[str] | IO[str] | IO[bytes]
 

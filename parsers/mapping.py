@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .counters import ncu, nvprof, rocprof
-from .counters.arithmetic import judge_flops
-from .counters.columns import forget, key_of
-from .counters.faults import judge_counts
-from .counters.formula import Formula, evaluate, names_in
-from .counters.reasons import ESTIMATE, STUCK
-from .counters.stuck import drop_stuck_counters
-from .derived import DRAM_BYTES, FLOPS
-from .table import Column, Table
+from profcollect.parsers.counters import ncu, nvprof, rocprof
+from profcollect.parsers.counters.arithmetic import judge_flops
+from profcollect.parsers.counters.columns import forget, key_of
+from profcollect.parsers.counters.faults import judge_counts
+from profcollect.parsers.counters.formula import Formula, evaluate, names_in
+from profcollect.parsers.counters.reasons import ESTIMATE, STUCK
+from profcollect.parsers.counters.stuck import drop_stuck_counters
+from profcollect.parsers.derived import DRAM_BYTES, FLOPS
+from profcollect.parsers.table import Column, Table
 
 
 class _Vendor(NamedTuple):

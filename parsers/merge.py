@@ -8,13 +8,13 @@ from pathlib import PurePath
 
 import numpy as np
 
-from .contents import DATABASE
-from .grouping import grouped, run_of, stem_of
-from .join import join
-from .mapping import add_metrics
-from .names import short_name
-from .summarise import summarise
-from .table import Column, Table, concat, encode
+from profcollect.parsers.contents import DATABASE
+from profcollect.parsers.grouping import grouped, run_of, stem_of
+from profcollect.parsers.join import join
+from profcollect.parsers.mapping import add_metrics
+from profcollect.parsers.names import short_name
+from profcollect.parsers.summarise import summarise
+from profcollect.parsers.table import Column, Table, concat, encode
 
 _PASS = re.compile(r"(?:pmc|pass)_\d+")
 _ROUNDING = 0.005  # How far two printed totals of the same launches can differ.

@@ -14,9 +14,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from .block import Block
-from .digits import decimals
-from .table import Column
+from profcollect.parsers.block import Block
+from profcollect.parsers.digits import decimals
+from profcollect.parsers.table import Column
 
 MISSING = frozenset(
     {"", "n/a", "na", "#n/a", "nan", "-nan", "(!) nan", "(!) n/a", "none", "null", "-", "inf", "-inf"}

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from .merge import merge_tables
-from .profile import Profile
-from .table import Column
+from profcollect.parsers.merge import merge_tables
+from profcollect.parsers.profile import Profile
+from profcollect.parsers.table import Column
 
 
 def launch_times(profile: Profile) -> tuple[Column, Column]:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from .busy import busy_time
-from .catalogue import CATALOGUE
-from .derived import QUOTIENTS, derive, with_dependents
-from .errors import SelectionError
-from .names import short_name
-from .record import Activity, Busy, Record
-from .summarise import summarise
-from .table import Column, Table, ordinals, present
+from profcollect.parsers.busy import busy_time
+from profcollect.parsers.catalogue import CATALOGUE
+from profcollect.parsers.derived import QUOTIENTS, derive, with_dependents
+from profcollect.parsers.errors import SelectionError
+from profcollect.parsers.names import short_name
+from profcollect.parsers.record import Activity, Busy, Record
+from profcollect.parsers.summarise import summarise
+from profcollect.parsers.table import Column, Table, ordinals, present
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict
 
-from .catalogue import Number
+from profcollect.parsers.catalogue import Number
 
 __all__ = ["Activity", "Busy", "Number", "Record"]
 

@@ -5,13 +5,13 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
-from .contents import Contents
-from .errors import ParseError
-from .failures import ANY_FAILURE, LOSES_LAUNCHES
-from .header import RULE, WIDE_GAP, Header
-from .lines import Lines
-from .numerals import Numerals
-from .table import Column, Shape, Table
+from profcollect.parsers.contents import Contents
+from profcollect.parsers.errors import ParseError
+from profcollect.parsers.failures import ANY_FAILURE, LOSES_LAUNCHES
+from profcollect.parsers.header import RULE, WIDE_GAP, Header
+from profcollect.parsers.lines import Lines
+from profcollect.parsers.numerals import Numerals
+from profcollect.parsers.table import Column, Shape, Table
 
 _COMPLAINT = re.compile(
     r"==(?:ERROR|WARNING)==|^=+\d*=+ (?:Error|Warning)|^SKIPPED:|^ERROR: (?:Report|Database)"

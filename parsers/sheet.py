@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .block import QUOTE, Block
-from .digits import decimals, integers
-from .header import Header, split
-from .scan import Scan, is_count
-from .table import Column
+from profcollect.parsers.block import QUOTE, Block
+from profcollect.parsers.digits import decimals, integers
+from profcollect.parsers.header import Header, split
+from profcollect.parsers.scan import Scan, is_count
+from profcollect.parsers.table import Column
 
 _MAX_MIDDLES = 20_000  # Copies differ in size and speed, so their middles never stop coming.
 _RECENT_ROWS = 8

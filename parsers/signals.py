@@ -6,8 +6,9 @@ A signal takes the first source whose inputs are all there. Shares are 0 to 1.
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from .counters.ncu import SOURCE_COUNTERS
-from .record import Number, Record
+from profcollect.parsers.catalogue import Number
+from profcollect.parsers.counters.ncu import SOURCE_COUNTERS
+from profcollect.parsers.record import Record
 
 
 class Source(NamedTuple):

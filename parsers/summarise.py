@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .catalogue import CATALOGUE, Kind
-from .counters.kinds import kind_of
-from .counters.reasons import NO_FLOPS_SEEN
-from .derived import FLOPS
-from .names import model_of
-from .table import Column, Label, Table, first_rows, present
+from profcollect.parsers.catalogue import CATALOGUE, Kind
+from profcollect.parsers.counters.kinds import kind_of
+from profcollect.parsers.counters.reasons import NO_FLOPS_SEEN
+from profcollect.parsers.derived import FLOPS
+from profcollect.parsers.names import model_of
+from profcollect.parsers.table import Column, Label, Table, first_rows, present
 
 
 class _Kernels:

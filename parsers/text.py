@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from .contents import Contents
-from .errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
-from .failures import explain_log
-from .header import Header
-from .lines import Lines
-from .numerals import AmbiguousNumberError, Numerals, Style
-from .readers import (
+from profcollect.parsers.contents import Contents
+from profcollect.parsers.errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
+from profcollect.parsers.failures import explain_log
+from profcollect.parsers.header import Header
+from profcollect.parsers.lines import Lines
+from profcollect.parsers.numerals import AmbiguousNumberError, Numerals, Style
+from profcollect.parsers.readers import (
     ncu_csv,
     ncu_text,
     nsys_text,
@@ -22,9 +22,9 @@ from .readers import (
     rocprof_summaries,
     rocprof_text,
 )
-from .readers.rocprof_agents import is_agents
-from .scan import Scan
-from .source import was_cut
+from profcollect.parsers.readers.rocprof_agents import is_agents
+from profcollect.parsers.scan import Scan
+from profcollect.parsers.source import was_cut
 
 
 class Layout(NamedTuple):

@@ -10,19 +10,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from profcollect.analysis.importing import import_files
-    from profcollect.analysis.run import Run, load
-    from profcollect.analysis.sweep import run
-    from profcollect.parsers.errors import ProfcollectError
+    from profcollect.api import Run, load, run
+    from profcollect.errors import ProfcollectError
+    from profcollect.importing import import_files
 
 __all__ = ["ProfcollectError", "Run", "__version__", "import_files", "load", "run"]
 
 _HOMES = {
-    "ProfcollectError": "parsers.errors",
-    "Run": "analysis.run",
-    "import_files": "analysis.importing",
-    "load": "analysis.run",
-    "run": "analysis.sweep",
+    "ProfcollectError": "errors",
+    "Run": "api",
+    "import_files": "importing",
+    "load": "api",
+    "run": "api",
 }
 
 

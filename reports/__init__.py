@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
+    from profcollect.model import RunData
     from profcollect.reports.charts.draw import Chart
-    from profcollect.reports.data import RunData
-    from profcollect.reports.settings import ReportSettings
+    from profcollect.spec.report_settings import ReportSettings
 
 __all__ = ["charts", "tables", "to_frame"]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.console import Console
 
-from profcollect.reports.comparison import Comparison, Pair
+from profcollect.analysis.comparison import Comparison, Pair
+from profcollect.analysis.figures import figure, origin
+from profcollect.model import CaseData
 from profcollect.reports.comparison_text import describe, findings, gate_lines, tally, title, warnings
-from profcollect.reports.data import CaseData
 from profcollect.reports.exports import case_per_line, run_fields
-from profcollect.reports.figures import figure, origin
 from profcollect.reports.streams import trimmed
 from profcollect.reports.tables import markdown
 from profcollect.reports.tables.comparison import comparison_tables

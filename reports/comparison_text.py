@@ -3,13 +3,13 @@
 import math
 from collections import Counter
 
+from profcollect.analysis.comparison import VERDICTS, Comparison, Move, Pair, Unpaired, gravest_first
+from profcollect.analysis.figures import caveats
+from profcollect.model import CaseData
 from profcollect.parsers.catalogue import CATALOGUE, Metric
-from profcollect.reports.comparison import VERDICTS, Comparison, Move, Pair, Unpaired, gravest_first
-from profcollect.reports.data import CaseData
+from profcollect.quantities import choose_unit, format_change, format_number
 from profcollect.reports.doubts import doubt_lines
-from profcollect.reports.figures import caveats
-from profcollect.reports.numbers import choose_unit, format_change, format_number
-from profcollect.reports.text import counted, listing, one_line, shorten
+from profcollect.text import counted, listing, one_line, shorten
 
 # More lines or names than these would bury the verdict; JSON has everything.
 MAX_NAMED, MAX_MOVES = 10, 3

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from profcollect.analysis import axes
+from profcollect.model import CaseData
 from profcollect.parsers.diagnosis import Finding
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData
 from profcollect.reports.tables.model import Cell, Table
-from profcollect.reports.text import Slugs, one_line, shorten
+from profcollect.text import Slugs, one_line, shorten
 
 _KERNEL_LENGTH = 40
 

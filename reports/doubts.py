@@ -1,11 +1,11 @@
 """The doubts about a run's cases, condensed: each quotes its own figure, so no two read the same."""
 
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData, Doubt, DoubtKind, RunData
-from profcollect.reports.text import counted, one_line
+from profcollect.analysis import axes
+from profcollect.model import CaseData, MeasurementWarning, RunData, WarningKind
+from profcollect.text import counted, one_line
 
 # The gravest first.
-_NAMES: dict[DoubtKind, str] = {
+_NAMES: dict[WarningKind, str] = {
     "above_peak": "a rate above the device's peak",
     "shared": "another process on the GPU",
     "throttled": "throttling",
@@ -21,9 +21,9 @@ _GRAVE = ("above_peak", "shared", "throttled", "resolution")
 
 def doubt_lines(data: RunData, *, brief: bool = False) -> list[str]:
     """A line per kind of doubt, quoting its worst case. `brief` counts the kinds of noise in one line."""
-    found: dict[DoubtKind, list[tuple[Doubt, CaseData]]] = {kind: [] for kind in _NAMES}
+    found: dict[WarningKind, list[tuple[MeasurementWarning, CaseData]]] = {kind: [] for kind in _NAMES}
     for case in data.cases:
-        for doubt in case.doubts:
+        for doubt in case.measurement_warnings:
             found[doubt.kind].append((doubt, case))
     found = {kind: pairs for kind, pairs in found.items() if pairs}
     noise = {kind: len(pairs) for kind, pairs in found.items() if kind not in _GRAVE}
@@ -39,7 +39,7 @@ def doubt_lines(data: RunData, *, brief: bool = False) -> list[str]:
     return lines
 
 
-def _line(kind: DoubtKind, pairs: list[tuple[Doubt, CaseData]], names: list[str]) -> str:
+def _line(kind: WarningKind, pairs: list[tuple[MeasurementWarning, CaseData]], names: list[str]) -> str:
     doubt, case = max(pairs, key=lambda pair: pair[0].size)
     cases = len({id(case) for _, case in pairs})
     lead = f"{_NAMES[kind]} in {cases:,} cases, at worst " if cases > 1 else ""
@@ -48,4 +48,4 @@ def _line(kind: DoubtKind, pairs: list[tuple[Doubt, CaseData]], names: list[str]
 
 
 def all_warnings(case: CaseData) -> list[str]:
-    return [*case.warnings, *(doubt.text for doubt in case.doubts)]
+    return [*case.warnings, *(doubt.text for doubt in case.measurement_warnings)]

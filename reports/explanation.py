@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.diagnosis import Finding, total_time
 from profcollect.parsers.record import Record
-from profcollect.reports.numbers import format_quantity
-from profcollect.reports.text import counted, one_line
+from profcollect.quantities import format_quantity
+from profcollect.text import counted, one_line
 
 MAX_KERNELS = 20
 _SILENT = (

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from profcollect.errors import ReportError
+from profcollect.model import CaseData, Device, RunData
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.reports.data import CaseData, RunData
 from profcollect.reports.doubts import all_warnings, doubt_lines
-from profcollect.reports.errors import ReportError
 from profcollect.reports.facts import devices
 from profcollect.reports.report import Report
 from profcollect.reports.spreadsheet import csv_text
 from profcollect.reports.tables.tally import status_counts
-from profcollect.reports.text import format_value
+from profcollect.text import format_value
 
 
 def json_text(report: Report, cases: Sequence[CaseData]) -> str:
@@ -133,7 +133,7 @@ def run_fields(data: RunData) -> dict[str, Any]:
         "machine": data.machine,
         "tools": data.tools,
         "git_commit": data.git_commit,
-        "devices": [asdict(device) for device in devices(data)],
+        "devices": [_device(device) for device in devices(data)],
     }
 
 
@@ -155,7 +155,7 @@ def _case(case: CaseData) -> dict[str, Any]:
         "intervals": case.intervals,
         "deviations": case.deviations,
         "timing": case.timing,
-        "device": case.device and asdict(case.device),
+        "device": case.device and _device(case.device),
         "device_id": case.device_id,
         "raw": case.raw,
         "kernels": [record.model_dump(exclude={"weights"}) for record in case.kernels],
@@ -164,7 +164,7 @@ def _case(case: CaseData) -> dict[str, Any]:
             for step in case.passes
         ],
         "warnings": all_warnings(case),
-        "doubts": [doubt.kind for doubt in case.doubts],
+        "doubts": [doubt.kind for doubt in case.measurement_warnings],
         "findings": [asdict(finding) for finding in case.findings],
         "roofline": case.roofline and asdict(case.roofline),
     }
@@ -176,3 +176,7 @@ def _dumps(value: Any) -> str:
     except ValueError:
         # JSON has no NaN or infinity. Few values have one, so only these take the slow way.
         return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
+
+
+def _device(device: Device) -> dict[str, str]:
+    return {key: getattr(device, key) for key in ("name", "kind", "runtime", "driver", "arch")}

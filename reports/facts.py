@@ -2,15 +2,15 @@
 
 import re
 
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData, DeviceData, RunData
-from profcollect.reports.figures import TIMING, device_name
-from profcollect.reports.text import counted, one_line
+from profcollect.analysis import axes
+from profcollect.analysis.figures import TIMING, device_name
+from profcollect.model import CaseData, Device, RunData
+from profcollect.text import counted, one_line
 
 MAX_CASE_WARNINGS = 20
 
 
-def devices(data: RunData) -> list[DeviceData]:
+def devices(data: RunData) -> list[Device]:
     return list(dict.fromkeys(case.device for case in data.cases if case.device))
 
 

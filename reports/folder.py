@@ -8,8 +8,8 @@ from profcollect.reports.exports import tidy_csv
 from profcollect.reports.page.render import page_charts, render_page
 from profcollect.reports.report import Report
 from profcollect.reports.spreadsheet import csv_text
-from profcollect.reports.text import counted, utf8
 from profcollect.reports.writer import Written, write_files
+from profcollect.text import counted, utf8
 
 PAGE = "index.html"
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from profcollect.reports.data import CaseData, RunData
-from profcollect.reports.figures import SAY_ITERATIONS, any_has
-from profcollect.reports.metrics import RATES
-from profcollect.reports.settings import ReportSettings
-from profcollect.reports.text import counted, one_line
+from profcollect.analysis.figures import SAY_ITERATIONS, any_has
+from profcollect.model import RATES, CaseData, RunData
+from profcollect.spec.report_settings import ReportSettings
+from profcollect.text import counted, one_line
 
 # What people look for first, so that its absence is explained even if the spec names no metric.
 _EXPECTED, _EXPECTED_OF_A_GPU = ("duration_ns",), ("ipc", "achieved_occupancy")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from profcollect.reports import axes
-from profcollect.reports.axes import CASE_ID, TARGET
-from profcollect.reports.data import CaseData, RunData, Value
-from profcollect.reports.settings import ViewSettings
-from profcollect.reports.text import assignments
+from profcollect.analysis import axes
+from profcollect.analysis.axes import CASE_ID, TARGET
+from profcollect.model import CaseData, RunData, Value
+from profcollect.spec.report_settings import ViewSettings
+from profcollect.text import assignments
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from profcollect.parsers.catalogue import CATALOGUE, Direction
-from profcollect.parsers.record import Number
-from profcollect.reports.data import CaseData, RunData
-from profcollect.reports.errors import ReportError
-from profcollect.reports.figures import any_has, figure
-from profcollect.reports.numbers import Unit, choose_unit, stored_unit
-from profcollect.reports.settings import MetricSettings, ReportSettings, Scale
-from profcollect.reports.text import one_line
+from profcollect.analysis.figures import any_has, figure
+from profcollect.errors import ReportError
+from profcollect.model import RATES, CaseData, RunData
+from profcollect.parsers.catalogue import CATALOGUE, Direction, Number
+from profcollect.quantities import Unit, choose_unit, stored_unit
+from profcollect.spec.report_settings import MetricSettings, ReportSettings, Scale
+from profcollect.text import one_line
 
-RATES = ("gflops", "bandwidth_gbs", "items_per_s")
 # Ratios say something without a baseline; plain counts are left for a spec to ask for.
 _RATIOS = (
     "ipc", "achieved_occupancy", "mips", "cgma", "cgma_flops", "dram_bandwidth_gbs", "arithmetic_intensity",

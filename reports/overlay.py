@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from profcollect.reports.data import RunData
-from profcollect.reports.errors import ReportError
+from profcollect.errors import ReportError
+from profcollect.model import RunData
 
 
 def overlay(runs: Sequence[RunData]) -> RunData:

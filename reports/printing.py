@@ -3,15 +3,15 @@
 from rich.console import Console
 from rich.text import Text
 
+from profcollect.analysis.figures import device_name
 from profcollect.reports.doubts import doubt_lines
 from profcollect.reports.facts import case_warnings, devices
-from profcollect.reports.figures import device_name
 from profcollect.reports.report import Report
 from profcollect.reports.streams import trimmed
 from profcollect.reports.tables import latex, markdown
 from profcollect.reports.tables.model import Table
 from profcollect.reports.tables.terminal import print_line, print_table
-from profcollect.reports.text import one_line
+from profcollect.text import one_line
 
 # A summary of more rows gives up its blank lines to stay on one screen.
 ROOMY_ROWS = 9

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData, Value
-from profcollect.reports.figures import figure, launches_differ, method, spread
-from profcollect.reports.intervals import ratio
+from profcollect.analysis import axes
+from profcollect.analysis.figures import figure, launches_differ, method, spread
+from profcollect.analysis.statistics import ratio
+from profcollect.model import RATES, CaseData, Value
 from profcollect.reports.layout import Layout
-from profcollect.reports.metrics import RATES, Shown
+from profcollect.reports.metrics import Shown
 
 
 @dataclass(frozen=True, slots=True)

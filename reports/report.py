@@ -4,23 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from profcollect.reports import axes
+from profcollect.analysis import axes
+from profcollect.model import CaseData, RunData
 from profcollect.reports.charts.plan import ChartPlan, declared_charts, panel_chart, summary_bars
-from profcollect.reports.data import CaseData, RunData
 from profcollect.reports.diagnosis import diagnosis_table
 from profcollect.reports.facts import run_name
 from profcollect.reports.gaps import gap_lines
 from profcollect.reports.layout import choose_layout, panels
 from profcollect.reports.metrics import MetricChoice
 from profcollect.reports.roofline import RooflinePlan, rooflines
-from profcollect.reports.settings import BarSettings, ReportSettings, ViewSettings
 from profcollect.reports.summary import Summary, summarise
 from profcollect.reports.tables.kernels import kernel_tables
 from profcollect.reports.tables.model import Table
 from profcollect.reports.tables.pivot import pivot
 from profcollect.reports.tables.side_by_side import side_by_side
 from profcollect.reports.tables.tally import problem_lines, tally_line, tally_table
-from profcollect.reports.text import Slugs, assignments, format_value, one_line
+from profcollect.spec.report_settings import BarSettings, ReportSettings, ViewSettings
+from profcollect.text import Slugs, assignments, format_value, one_line
 
 # Beyond this, bars that nobody asked for are too thin to read.
 MAX_DEFAULT_BARS = 40

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData, Peak
-from profcollect.reports.figures import figure, origin
+from profcollect.analysis import axes
+from profcollect.analysis.figures import figure, origin
+from profcollect.model import CaseData, Peak
+from profcollect.quantities import format_number
 from profcollect.reports.layout import Layout
 from profcollect.reports.metrics import MetricChoice
-from profcollect.reports.numbers import format_number
-from profcollect.reports.settings import MetricSettings
 from profcollect.reports.tables.model import Table
 from profcollect.reports.tables.side_by_side import side_by_side
-from profcollect.reports.text import Slugs
+from profcollect.spec.report_settings import MetricSettings
+from profcollect.text import Slugs
 
 # More points than this are a smear, and slow to draw.
 MAX_POINTS = 2_000

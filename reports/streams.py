@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING
 
-from profcollect.reports.text import one_line, printable, utf8
+from profcollect.text import one_line, printable, utf8
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData
+from profcollect.analysis import axes
+from profcollect.analysis.figures import any_has, clock, device_name, figure
+from profcollect.model import RATES, CaseData
 from profcollect.reports.diagnosis import headline
-from profcollect.reports.figures import any_has, clock, device_name, figure
 from profcollect.reports.layout import Layout
-from profcollect.reports.metrics import RATES, MetricChoice, Shown
+from profcollect.reports.metrics import MetricChoice, Shown
 from profcollect.reports.ranking import Ranking, largest_shared, rank, rivals, same_work
 from profcollect.reports.roofline import was_busy
-from profcollect.reports.settings import MetricSettings, ReportSettings
 from profcollect.reports.summary_text import best_anywhere, ranking_lines, share_lines, speedup_lines
 from profcollect.reports.tables.model import Table
 from profcollect.reports.tables.side_by_side import side_by_side
-from profcollect.reports.text import format_value
+from profcollect.spec.report_settings import MetricSettings, ReportSettings
+from profcollect.text import format_value
 
 # More than this is no longer a summary.
 MAX_ROWS = 24

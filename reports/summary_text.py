@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData
-from profcollect.reports.figures import (
+from profcollect.analysis import axes
+from profcollect.analysis.figures import (
     DEVIATION,
     INTERVAL,
     RANGE,
@@ -15,11 +14,12 @@ from profcollect.reports.figures import (
     origin,
     spread,
 )
+from profcollect.model import RATES, CaseData
+from profcollect.quantities import format_interval, format_number
 from profcollect.reports.layout import Layout
-from profcollect.reports.metrics import RATES, Shown
-from profcollect.reports.numbers import format_interval, format_number
+from profcollect.reports.metrics import Shown
 from profcollect.reports.ranking import Ranking, rank, same_work
-from profcollect.reports.text import assignments, counted, listing, one_line, shorten
+from profcollect.text import assignments, counted, listing, one_line, shorten
 
 # More than these take more lines than a summary has; JSON lists them all.
 MAX_RANKINGS, MAX_TIES, MAX_MIXES, MAX_SHARES = 12, 2, 3, 4

@@ -10,9 +10,9 @@ from itertools import chain, count
 from pathlib import Path
 
 from profcollect.atomic import replace_files
-from profcollect.reports.errors import FolderError
+from profcollect.errors import FolderError
+from profcollect.results.folder import LEDGER
 
-LEDGER = ".profcollect-report.json"
 # The ledger may come with a folder from elsewhere, so it can name only what a report would.
 _OUR_NAME = re.compile(r"((tables|charts)/)?[a-z0-9_][a-z0-9_-]*(\.[a-z]+)+")
 

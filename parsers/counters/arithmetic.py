@@ -10,12 +10,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..derived import FLOPS
-from ..table import Column, Label, Table, present
-from . import ncu, nvprof, rocprof
-from .columns import is_estimate, mark_estimate, metric_values
-from .formula import Sign
-from .reasons import OTHER_FLOPS, maybe_uncounted, not_counted, ran_uncounted
+from profcollect.parsers.counters import ncu, nvprof, rocprof
+from profcollect.parsers.counters.columns import is_estimate, mark_estimate, metric_values
+from profcollect.parsers.counters.formula import Sign
+from profcollect.parsers.counters.reasons import OTHER_FLOPS, maybe_uncounted, not_counted, ran_uncounted
+from profcollect.parsers.derived import FLOPS
+from profcollect.parsers.table import Column, Label, Table, present
 
 _FP16, _FP32, _FP64, _TENSOR = FLOPS
 # How much of a kind of arithmetic ran. NaN stands for "nothing tells".

@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..table import Column, Table
-from .reasons import ESTIMATE
+from profcollect.parsers.counters.reasons import ESTIMATE
+from profcollect.parsers.table import Column, Table
 
 
 @lru_cache(maxsize=16384)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..catalogue import CATALOGUE
-from ..derived import DRAM_BYTES
-from ..table import Column, Table, present
-from .columns import counter_values, is_estimate, mark_estimate, metric_values
-from .reasons import LOW_TRAFFIC
+from profcollect.parsers.catalogue import CATALOGUE
+from profcollect.parsers.counters.columns import counter_values, is_estimate, mark_estimate, metric_values
+from profcollect.parsers.counters.reasons import LOW_TRAFFIC
+from profcollect.parsers.derived import DRAM_BYTES
+from profcollect.parsers.table import Column, Table, present
 
 _READ, _WRITE = DRAM_BYTES
 _BANDWIDTH = "dram_bandwidth_gbs"

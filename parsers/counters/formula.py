@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from ..catalogue import CATALOGUE
-from ..derived import DRAM_BYTES, inputs_of
-from ..errors import ProfcollectError
+from profcollect.errors import ProfcollectError
+from profcollect.parsers.catalogue import CATALOGUE
+from profcollect.parsers.derived import DRAM_BYTES, inputs_of
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from ..catalogue import Kind
+from profcollect.parsers.catalogue import Kind
 
 _RESOURCE = re.compile(
     r"^(launch|device|profiler|numa|nvlink|c2clink)__|\.peak_sustained|^block limit|^theoretical "

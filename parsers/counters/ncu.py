@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from .formula import FULL_WARPS, Formula, Sign, choose, measured, names_in
+from profcollect.parsers.counters.formula import FULL_WARPS, Formula, Sign, choose, measured, names_in
 
 CHIPS = ("gv100", "tu102", "ga100", "ga102", "ga10b", "ad102", "gh100", "gb100", "gb110", "gb202")
 _BY_CAPABILITY = {"7.0": "gv100", "7.5": "tu102", "8.0": "ga100", "8.6": "ga102", "8.7": "ga10b"}

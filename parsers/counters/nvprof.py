@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from .formula import FULL_WARPS, Formula, Sign, choose, measured
+from profcollect.parsers.counters.formula import FULL_WARPS, Formula, Sign, choose, measured
 
 CHIPS = ("kepler", "maxwell", "pascal", "volta")
 _LATER = CHIPS[1:]

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from ..errors import ProfcollectError
-from .formula import Formula, Sign, choose, measured, names_in
+from profcollect.errors import ProfcollectError
+from profcollect.parsers.counters.formula import Formula, Sign, choose, measured, names_in
 
 CDNA = ("gfx908", "gfx90a", "gfx942", "gfx950")
 RDNA = ("gfx10", "gfx11", "gfx1151", "gfx12")

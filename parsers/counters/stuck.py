@@ -5,11 +5,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..table import Column, Table, blank
-from .columns import counter_values, key_of
-from .kinds import kind_of
-from .reasons import NOT_COUNTED
-from .rocprof import CLOCK
+from profcollect.parsers.counters.columns import counter_values, key_of
+from profcollect.parsers.counters.kinds import kind_of
+from profcollect.parsers.counters.reasons import NOT_COUNTED
+from profcollect.parsers.counters.rocprof import CLOCK
+from profcollect.parsers.table import Column, Table, blank
 
 # At their default power level, these stop the counters' clock in some blocks.
 _GATED_CHIPS = ("gfx11", "gfx1151", "gfx12")

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ParseError
-from ..lines import MAX_LINE
-from ..table import Column
+from profcollect.parsers.errors import ParseError
+from profcollect.parsers.lines import MAX_LINE
+from profcollect.parsers.table import Column
 
 MAGIC = b"SQLite format 3\0"
 _BATCH_ROWS = 8192

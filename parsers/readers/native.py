@@ -8,10 +8,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from ..errors import ParseError, ProfilerError
-from ..failures import explain_log
-from ..header import split
-from ..tools import find_tool
+from profcollect.parsers.errors import ParseError, ProfilerError
+from profcollect.parsers.failures import explain_log
+from profcollect.parsers.header import split
+from profcollect.parsers.tools import find_tool
 
 NCU_MAGIC = b"NVR\0"
 NSYS_MAGIC = b"NVIDIA Tegra Profiler Report"

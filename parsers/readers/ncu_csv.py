@@ -6,13 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..block import QUOTE, Block
-from ..header import Header, key_of, split_unit
-from ..numerals import Style
-from ..scan import Scan, is_count
-from ..table import Label, Table
-from ..units import scaled, to_base
-from .ncu_launches import (
+from profcollect.parsers.block import QUOTE, Block
+from profcollect.parsers.header import Header, key_of, split_unit
+from profcollect.parsers.numerals import Style
+from profcollect.parsers.readers.ncu_launches import (
     Launches,
     Stream,
     check_unit,
@@ -22,7 +19,10 @@ from .ncu_launches import (
     ranges_of,
     shape_of,
 )
-from .ncu_wide_cells import QUOTED, WideCells
+from profcollect.parsers.readers.ncu_wide_cells import QUOTED, WideCells
+from profcollect.parsers.scan import Scan, is_count
+from profcollect.parsers.table import Label, Table
+from profcollect.parsers.units import scaled, to_base
 
 _NAMES = ("kernelname", "demangledname", "functionname", "mangledname")
 _HEAD = 16  # Bytes that hold a row's launch and process ids.

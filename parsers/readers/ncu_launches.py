@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..block import Block
-from ..counters.ncu import chip_of
-from ..scan import Scan
-from ..table import Column, Label, Shape, Table, encode, present
-from ..units import nanoseconds, scaled, to_base
-from .timing import put_streams
+from profcollect.parsers.block import Block
+from profcollect.parsers.counters.ncu import chip_of
+from profcollect.parsers.readers.timing import put_streams
+from profcollect.parsers.scan import Scan
+from profcollect.parsers.table import Column, Label, Shape, Table, encode, present
+from profcollect.parsers.units import nanoseconds, scaled, to_base
 
 Stream = tuple[str, ...]
 """The process, the context and the stream; empty where the file does not tell."""

@@ -2,11 +2,11 @@
 
 import re
 
-from ..header import RULE
-from ..numerals import Style
-from ..scan import Scan
-from ..table import Label
-from .ncu_launches import Launches, shape_of
+from profcollect.parsers.header import RULE
+from profcollect.parsers.numerals import Style
+from profcollect.parsers.readers.ncu_launches import Launches, shape_of
+from profcollect.parsers.scan import Scan
+from profcollect.parsers.table import Label
 
 # The kernel's line, known by its end; the name before that can hold anything.
 _OPENER = re.compile(

@@ -4,11 +4,11 @@ from array import array
 
 import numpy as np
 
-from ..block import QUOTE, Block
-from ..digits import integers
-from ..scan import Scan
-from ..table import Column
-from .ncu_launches import less_instances
+from profcollect.parsers.block import QUOTE, Block
+from profcollect.parsers.digits import integers
+from profcollect.parsers.readers.ncu_launches import less_instances
+from profcollect.parsers.scan import Scan
+from profcollect.parsers.table import Column
 
 QUOTED = '","'
 _PENDING_CELLS = 1 << 15

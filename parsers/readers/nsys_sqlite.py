@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..contents import DATABASE, Contents, Tally
-from ..errors import ProfilerError
-from ..table import Label, Table
-from .database import Database
+from profcollect.parsers.contents import DATABASE, Contents, Tally
+from profcollect.parsers.errors import ProfilerError
+from profcollect.parsers.readers.database import Database
+from profcollect.parsers.table import Label, Table
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 _CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"

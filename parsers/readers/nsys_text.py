@@ -7,15 +7,15 @@ from typing import Literal
 
 import numpy as np
 
-from ..contents import ActivityKind, Tally
-from ..header import RULE, Header
-from ..numerals import Style
-from ..scan import Scan, is_count
-from ..sheet import Plan, read_sheet
-from ..table import Column, Label, Table
-from ..units import nanoseconds, scaled, to_base
-from .timing import check_shares, doubt_means, mark_estimates, refine_means
-from .traces import Trace, in_order, is_copy, read_kernels, tally
+from profcollect.parsers.contents import ActivityKind, Tally
+from profcollect.parsers.header import RULE, Header
+from profcollect.parsers.numerals import Style
+from profcollect.parsers.readers.timing import check_shares, doubt_means, mark_estimates, refine_means
+from profcollect.parsers.readers.traces import Trace, in_order, is_copy, read_kernels, tally
+from profcollect.parsers.scan import Scan, is_count
+from profcollect.parsers.sheet import Plan, read_sheet
+from profcollect.parsers.table import Column, Label, Table
+from profcollect.parsers.units import nanoseconds, scaled, to_base
 
 _CALLS = ("instances", "numcalls", "calls", "count", "operations", "kerninst")
 _NAME = ("kernelname", "name", "operation", "range")

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ..contents import ActivityKind, Tally
-from ..counters.kinds import is_whole
-from ..header import WIDE_GAP, Header
-from ..names import clean_name
-from ..scan import Scan, is_count
-from ..table import Label, Table, encode
-from ..units import nanoseconds, scaled, to_base
-from .timing import check_shares, doubt_means, put_streams, refine_means
-from .traces import Trace, in_order, is_copy, read_kernels, tally
+from profcollect.parsers.contents import ActivityKind, Tally
+from profcollect.parsers.counters.kinds import is_whole
+from profcollect.parsers.header import WIDE_GAP, Header
+from profcollect.parsers.names import clean_name
+from profcollect.parsers.readers.timing import check_shares, doubt_means, put_streams, refine_means
+from profcollect.parsers.readers.traces import Trace, in_order, is_copy, read_kernels, tally
+from profcollect.parsers.scan import Scan, is_count
+from profcollect.parsers.table import Label, Table, encode
+from profcollect.parsers.units import nanoseconds, scaled, to_base
 
 _KILO = 1024
 _CSV_STEP = 1e-6  # Its CSV has six decimals.

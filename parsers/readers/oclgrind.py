@@ -5,8 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from ..scan import Scan
-from ..table import Label, Table
+from profcollect.parsers.scan import Scan
+from profcollect.parsers.table import Label, Table
 
 OPENER = re.compile(r"Instructions executed for kernel '([^']*)':\s*$")
 _COUNT = re.compile(r"\s*(\d[\d,.'\u2019\u00a0\u202f\ufffd ]{0,30}) - (\S.*)")

@@ -4,13 +4,13 @@ import json
 
 import numpy as np
 
-from ..contents import DATABASE, ActivityKind, Contents, Tally
-from ..counters.kinds import kind_of
-from ..names import clean_name
-from ..table import Label, Table
-from .database import Database
-from .rocprof_agents import Agent, describe_devices
-from .rocprof_dispatches import blocks, require_kernels
+from profcollect.parsers.contents import DATABASE, ActivityKind, Contents, Tally
+from profcollect.parsers.counters.kinds import kind_of
+from profcollect.parsers.names import clean_name
+from profcollect.parsers.readers.database import Database
+from profcollect.parsers.readers.rocprof_agents import Agent, describe_devices
+from profcollect.parsers.readers.rocprof_dispatches import blocks, require_kernels
+from profcollect.parsers.table import Label, Table
 
 _TIME = '("end" - start)'
 # As `summarise` does: counts by their mean, ratios weighted by duration, resources by their maximum.

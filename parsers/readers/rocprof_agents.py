@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..counters.rocprof import chip_of
-from ..header import Header, key_of
-from ..lines import Lines
-from ..source import opened
-from ..table import Table
+from profcollect.parsers.counters.rocprof import chip_of
+from profcollect.parsers.header import Header, key_of
+from profcollect.parsers.lines import Lines
+from profcollect.parsers.source import opened
+from profcollect.parsers.table import Table
 
 _FACTS = {
     "Cu_Count": ("cucount", "cupergpu", "numcu"),

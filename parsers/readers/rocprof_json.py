@@ -9,14 +9,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..contents import DATABASE, ActivityKind, Contents, Tally
-from ..counters.kinds import kind_of
-from ..json_stream import TRUNCATED, JsonStream, TruncatedError
-from ..names import clean_name
-from ..table import Label, Table
-from .rocprof_agents import Agent, describe_devices
-from .rocprof_dispatches import blocks, put_clock, require_kernels
-from .timing import put_streams
+from profcollect.parsers.contents import DATABASE, ActivityKind, Contents, Tally
+from profcollect.parsers.counters.kinds import kind_of
+from profcollect.parsers.json_stream import TRUNCATED, JsonStream, TruncatedError
+from profcollect.parsers.names import clean_name
+from profcollect.parsers.readers.rocprof_agents import Agent, describe_devices
+from profcollect.parsers.readers.rocprof_dispatches import blocks, put_clock, require_kernels
+from profcollect.parsers.readers.timing import put_streams
+from profcollect.parsers.table import Label, Table
 
 START = re.compile(r'\s*\{\s*"rocprofiler-sdk-tool"\s*:')
 _GPU = 2  # An agent's type.

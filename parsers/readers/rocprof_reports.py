@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..contents import ActivityKind, Tally
-from ..header import Header
-from ..names import clean_name
-from ..scan import Scan, is_count
-from ..table import Column, Label, Table
-from ..units import nanoseconds, scaled
-from .timing import check_shares, doubt_means, mark_estimates
+from profcollect.parsers.contents import ActivityKind, Tally
+from profcollect.parsers.header import Header
+from profcollect.parsers.names import clean_name
+from profcollect.parsers.readers.timing import check_shares, doubt_means, mark_estimates
+from profcollect.parsers.scan import Scan, is_count
+from profcollect.parsers.table import Column, Label, Table
+from profcollect.parsers.units import nanoseconds, scaled
 
 _BAR = "\u2502"
 _BOX_RULES, _BOX_END = ("\u255e", "\u251c"), "\u2558"

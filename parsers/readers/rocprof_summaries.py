@@ -5,15 +5,15 @@ from typing import Literal
 
 import numpy as np
 
-from ..contents import ActivityKind, Tally
-from ..header import Header
-from ..names import clean_name
-from ..scan import Scan, is_count
-from ..sheet import Plan, read_sheet
-from ..table import Column, Label, Table
-from .rocprof_dispatches import BARRIER, VARYING
-from .timing import check_shares, doubt_means, refine_means
-from .traces import tally
+from profcollect.parsers.contents import ActivityKind, Tally
+from profcollect.parsers.header import Header
+from profcollect.parsers.names import clean_name
+from profcollect.parsers.readers.rocprof_dispatches import BARRIER, VARYING
+from profcollect.parsers.readers.timing import check_shares, doubt_means, refine_means
+from profcollect.parsers.readers.traces import tally
+from profcollect.parsers.scan import Scan, is_count
+from profcollect.parsers.sheet import Plan, read_sheet
+from profcollect.parsers.table import Column, Label, Table
 
 _API_NAME = re.compile(r"(?:_*hip[A-Z_]|hsa_|nccl[A-Z]|rocDec|rocJpeg|roctx[A-Z])\w*")
 _COPY_NAME = re.compile(r"async-copy|MEMORY_COPY_\w+|Copy(?:Host|Device)To\w+|FillBuffer")

@@ -4,10 +4,10 @@ import csv
 import io
 import re
 
-from ..header import Header, key_of
-from ..lines import Lines
-from ..scan import Scan
-from .rocprof_dispatches import read_dispatches
+from profcollect.parsers.header import Header, key_of
+from profcollect.parsers.lines import Lines
+from profcollect.parsers.readers.rocprof_dispatches import read_dispatches
+from profcollect.parsers.scan import Scan
 
 DISPATCH = re.compile(r"(?:dispatch\[(\d+)\]|Dispatch_ID\((\d+)\)), (?:gpu|GPU)[-_]")
 _FIELD = re.compile(r'([A-Za-z][\w\[\]-]{0,99}) ?\((?:"([^"]*)"|([^()]*))\)')

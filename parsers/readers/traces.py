@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..contents import ActivityKind, Tally
-from ..header import Header
-from ..names import clean_name
-from ..numerals import MISSING
-from ..scan import Scan
-from ..sheet import Plan, read_sheet
-from ..table import Column, Label, Table, encode
-from ..units import scaled
-from .timing import put_starts, put_streams
+from profcollect.parsers.contents import ActivityKind, Tally
+from profcollect.parsers.header import Header
+from profcollect.parsers.names import clean_name
+from profcollect.parsers.numerals import MISSING
+from profcollect.parsers.readers.timing import put_starts, put_streams
+from profcollect.parsers.scan import Scan
+from profcollect.parsers.sheet import Plan, read_sheet
+from profcollect.parsers.table import Column, Label, Table, encode
+from profcollect.parsers.units import scaled
 
 _COPY = re.compile(r"\[(?:CUDA |Unified Memory)", re.IGNORECASE)
 _GRAPH = re.compile(r"\bgraph\b", re.IGNORECASE)  # Not a call such as cudaGraphLaunch.

@@ -14,20 +14,17 @@ from profcollect.analysis.roofline import SHARES, add_roofline, device_peaks, wh
 from profcollect.analysis.rows import split_rows
 from profcollect.analysis.speedup import add_speedups
 from profcollect.analysis.unavailable import Reasons
+from profcollect.model import RATES, Case, CaseData, RunData
 from profcollect.parsers.catalogue import CATALOGUE, Metric
-from profcollect.reports.data import CaseData, PassData, RunData
-from profcollect.reports.metrics import RATES
-from profcollect.reports.text import counted
-from profcollect.results.entries import Pass
 from profcollect.results.journal import CaseState, RunState
 from profcollect.results.manifest import Manifest
 from profcollect.spec.facts import Facts
 from profcollect.spec.load import Spec
 from profcollect.spec.model import Target
 from profcollect.spec.outputs import NANOSECONDS
-from profcollect.spec.plan import Case
 from profcollect.spec.problems import LineError
 from profcollect.spec.scope import Scope
+from profcollect.text import counted
 
 
 def assemble(
@@ -155,7 +152,7 @@ def _cases(planned: Case, stored: CaseState, state: RunState, target: Target, fa
     ]
     # What a case keeps through a failed build is of the program before.
     shown = prepared if "prepare" in stored.passes else [*prepared, stored]
-    case.passes = [_pass(result) for source in shown for result in source.results() if result.commands]
+    case.passes = [result for source in shown for result in source.results() if result.commands]
     name_device(case, stored)
     if planned.same_as:
         case.warnings.append("it resolves to the same settings as another case, and shares that measurement")
@@ -173,7 +170,7 @@ def _cases(planned: Case, stored: CaseState, state: RunState, target: Target, fa
         if each.metrics or each.withheld:
             add_derived(each, target, scope if each is case else scope.including(each.params), uncounted)
         name_clock(each, target)
-        each.doubts = []  # rows would share one list
+        each.measurement_warnings = []  # rows would share one list
         if each.status != "ok":
             continue
         add_device_state(each, stored)
@@ -184,10 +181,6 @@ def _cases(planned: Case, stored: CaseState, state: RunState, target: Target, fa
 
             add_findings(each, target, peaks)
     return cases
-
-
-def _pass(result: Pass) -> PassData:
-    return PassData(result.name, result.commands, result.status, result.cause, result.output, result.log)
 
 
 def _custom_metrics(targets: Mapping[str, Target]) -> dict[str, Metric]:

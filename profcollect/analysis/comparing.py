@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from profcollect.analysis import axes
+from profcollect.analysis.comparison import Comparison, Pair, Unpaired
+from profcollect.analysis.figures import TIMING, device_name, figure
 from profcollect.analysis.moves import moves
 from profcollect.analysis.origin import add_host_time
 from profcollect.analysis.verdicts import judge
+from profcollect.errors import ProfcollectError
+from profcollect.model import CaseData, RunData
 from profcollect.parsers.catalogue import CATALOGUE, Metric
-from profcollect.parsers.errors import ProfcollectError
-from profcollect.reports import axes
-from profcollect.reports.comparison import Comparison, Pair, Unpaired
-from profcollect.reports.data import CaseData, RunData
-from profcollect.reports.figures import TIMING, device_name, figure
-from profcollect.reports.text import assignments, counted, format_value, listing, one_line
 from profcollect.spec.problems import suggest
 from profcollect.spec.selection import known_values, read_only
+from profcollect.text import assignments, counted, format_value, listing, one_line
 
 # Cases are the same where their interval lies within this. Few machines repeat much better across runs.
 DEFAULT_TOLERANCE = 0.05

@@ -1,7 +1,7 @@
 """What a GPU's sensors showed during a case's timed processes: metrics, and doubts about the times."""
 
 from profcollect.analysis.measured import add_samples
-from profcollect.reports.data import CaseData, Doubt
+from profcollect.model import CaseData, MeasurementWarning
 from profcollect.results.journal import CaseState
 
 SENSED = ("gpu_clock_mhz", "memory_clock_mhz", "temperature_c", "power_w", "energy_j")
@@ -29,11 +29,11 @@ def add_device_state(case: CaseData, stored: CaseState) -> None:
             f"the GPU was throttled by {reasons} in {len(throttled)} {of_all}{at}; "
             "compare `gpu_clock_mhz` between cases, and let it cool or shorten the work"
         )
-        case.doubts.append(Doubt("throttled", text, len(throttled) / len(states)))
+        case.measurement_warnings.append(MeasurementWarning("throttled", text, len(throttled) / len(states)))
     if shared := [state for state in states if state.others]:
         pids = sorted({pid for state in shared for pid in state.others})
         text = (
             f"another process (pid {', '.join(map(str, pids[:5]))}) was on the GPU in {len(shared)} "
             f"{of_all}; wait for it to end, or use another GPU"
         )
-        case.doubts.append(Doubt("shared", text, len(shared) / len(states)))
+        case.measurement_warnings.append(MeasurementWarning("shared", text, len(shared) / len(states)))

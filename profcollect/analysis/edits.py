@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from profcollect.analysis.totals import Iterations
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 from profcollect.results.manifest import Manifest
 from profcollect.spec.expressions import read_formula
 from profcollect.spec.fields import names_in

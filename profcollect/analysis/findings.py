@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from profcollect.analysis.roofline import ABOVE_PEAK_PERCENT, counted_kinds
+from profcollect.model import CaseData, Peak
 from profcollect.parsers.counters.reasons import LOW_TRAFFIC
 from profcollect.parsers.diagnosis import diagnose, diagnose_process, total_time
 from profcollect.parsers.record import Record
 from profcollect.parsers.rules import BUSY
-from profcollect.reports.data import CaseData, Peak
 from profcollect.results.kernels import calls
 from profcollect.spec.model import Target
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
+from profcollect.analysis.figures import SAY_ITERATIONS
+from profcollect.model import CaseData
+from profcollect.parsers.catalogue import Number
 from profcollect.parsers.derived import Derived, derive, with_dependents
-from profcollect.parsers.record import Number
-from profcollect.reports.data import CaseData
-from profcollect.reports.figures import SAY_ITERATIONS
 from profcollect.spec.expressions import Expression
 from profcollect.spec.limits import STEPS_PER_CASE, in_force
 from profcollect.spec.model import Target

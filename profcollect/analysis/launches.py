@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from profcollect.model import Pass
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.derived import derive, with_dependents
 from profcollect.parsers.record import Record
-from profcollect.results.entries import Pass
 from profcollect.results.kernels import calls
 
 _NAMES_LISTED = 3

@@ -6,9 +6,9 @@ from copy import deepcopy
 
 from profcollect.analysis.launches import as_sample, merge_kernels, without_set_up
 from profcollect.analysis.totals import TIMES, Iterations, is_sum, totals
-from profcollect.parsers.record import Number, Record
-from profcollect.reports.data import CaseData, Timing
-from profcollect.results.entries import PROFILED, Pass
+from profcollect.model import PROFILED, CaseData, Pass, Timing
+from profcollect.parsers.catalogue import Number
+from profcollect.parsers.record import Record
 from profcollect.results.journal import CaseState
 from profcollect.results.kernels import mean_launch
 from profcollect.spec.model import Target

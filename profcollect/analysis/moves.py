@@ -2,11 +2,10 @@
 
 import math
 
-from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.parsers.record import Number
-from profcollect.reports.comparison import Move
-from profcollect.reports.data import CaseData
-from profcollect.reports.figures import launches_differ
+from profcollect.analysis.comparison import Move
+from profcollect.analysis.figures import launches_differ
+from profcollect.model import CaseData
+from profcollect.parsers.catalogue import CATALOGUE, Number
 
 # Hardware counts wander by a percent or two between runs; a simulator's do not wander at all.
 LEAST_MOVE, LEAST_SIMULATED_MOVE = 0.05, 0.001

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from statistics import median
 
+from profcollect.analysis.statistics import bounded_exp, median_interval
+from profcollect.model import CaseData, MeasurementWarning
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.reports.data import CaseData, Doubt
-from profcollect.reports.intervals import bounded_exp, median_interval
-from profcollect.reports.numbers import format_quantity
+from profcollect.quantities import format_quantity
 from profcollect.spec.model import Target
 
 # With a standard deviation above this, the default five samples cannot show a change of 20%.
@@ -40,9 +40,9 @@ def add_noise_doubts(case: CaseData, target: Target) -> None:
     name = "duration_ns" if "duration_ns" in case.metrics else "wall_ns"
     samples = case.samples.get(name, ())
     if samples and min(samples) > 0:
-        case.doubts += _scatter(samples, target)
-        case.doubts += _resolution(case, samples, target)
-        case.doubts += _imprecision(case, name, target)
+        case.measurement_warnings += _scatter(samples, target)
+        case.measurement_warnings += _resolution(case, samples, target)
+        case.measurement_warnings += _imprecision(case, name, target)
 
 
 @lru_cache(maxsize=8)
@@ -50,7 +50,7 @@ def _time(nanoseconds: float) -> str:
     return format_quantity(float(nanoseconds), CATALOGUE["duration_ns"])
 
 
-def _scatter(samples: Sequence[float], target: Target) -> Iterator[Doubt]:
+def _scatter(samples: Sequence[float], target: Target) -> Iterator[MeasurementWarning]:
     """A sample that one doubt explains is left out of the next, so that one cause gives one warning."""
     if len(samples) < 2 or max(samples) < min(samples) * (1 + OUTLIER_DISTANCE):
         return
@@ -65,13 +65,13 @@ def _scatter(samples: Sequence[float], target: Target) -> Iterator[Doubt]:
             f"{len(far)} of {len(samples)} samples {are}, up to {bounded_exp(worst):.2f}x the median; "
             "stop other work on the machine, or raise `repeats`"
         )
-        yield Doubt("outliers", text, abs(worst))
+        yield MeasurementWarning("outliers", text, abs(worst))
         logs = [value for index, value in enumerate(logs) if index not in far]
     if doubt := _high_spread(logs, target):
         yield doubt
 
 
-def _slow_first(logs: list[float], target: Target) -> Doubt | None:
+def _slow_first(logs: list[float], target: Target) -> MeasurementWarning | None:
     first, *rest = logs
     slower = bounded_exp(first - median(rest))
     is_apart = first - max(rest) > SLOW_FIRST_RANGES * (max(rest) - min(rest))
@@ -79,7 +79,7 @@ def _slow_first(logs: list[float], target: Target) -> Doubt | None:
         return None
     step = "raise `warmup`" if target.warmup else "set `warmup: 1`"
     text = f"the first sample took {slower:.1f}x as long as the rest, as with cold caches; {step}"
-    return Doubt("slow_first", text, slower)
+    return MeasurementWarning("slow_first", text, slower)
 
 
 def _outliers(logs: list[float]) -> dict[int, float]:
@@ -92,7 +92,7 @@ def _outliers(logs: list[float]) -> dict[int, float]:
     return {index: value - middle for index, value in enumerate(logs) if abs(value - middle) > reach}
 
 
-def _high_spread(logs: list[float], target: Target) -> Doubt | None:
+def _high_spread(logs: list[float], target: Target) -> MeasurementWarning | None:
     values = [math.exp(value) for value in logs]
     mean = sum(values) / len(values)
     spread = math.sqrt(sum([(value - mean) ** 2 for value in values]) / (len(values) - 1)) / mean
@@ -103,13 +103,13 @@ def _high_spread(logs: list[float], target: Target) -> Doubt | None:
         f"high spread: the samples' standard deviation is {spread:.0%} of their mean (limit "
         f"{HIGH_SPREAD:.0%}); stop other work on the machine{step}"
     )
-    return Doubt("spread", text, spread)
+    return MeasurementWarning("spread", text, spread)
 
 
-def _resolution(case: CaseData, samples: Sequence[float], target: Target) -> Iterator[Doubt]:
+def _resolution(case: CaseData, samples: Sequence[float], target: Target) -> Iterator[MeasurementWarning]:
     if case.timing in (None, "wall"):
         if (wall := case.metrics.get("wall_ns", math.inf)) < SHORTEST_WALL_NS:
-            yield Doubt(
+            yield MeasurementWarning(
                 "resolution",
                 f"the process took {_time(wall)}, too near the wall clock's resolution: under "
                 f"{_time(SHORTEST_WALL_NS)}, much of it is start-up; give it more work, "
@@ -125,7 +125,7 @@ def _resolution(case: CaseData, samples: Sequence[float], target: Target) -> Ite
         tick, step = _common_step(samples), "print more digits, or time several `iterations` together"
     if (time := case.metrics["duration_ns"]) < LEAST_TICKS * tick:
         text = f"{_time(time)} is near the timer's resolution of about {_time(tick)}; {step}"
-        yield Doubt("resolution", text, tick / time)
+        yield MeasurementWarning("resolution", text, tick / time)
 
 
 def _common_step(samples: Sequence[float]) -> int:
@@ -140,14 +140,14 @@ def _common_step(samples: Sequence[float]) -> int:
     return int(10 ** (len(digits) - len(digits.rstrip("0"))))
 
 
-def _imprecision(case: CaseData, name: str, target: Target) -> Iterator[Doubt]:
+def _imprecision(case: CaseData, name: str, target: Target) -> Iterator[MeasurementWarning]:
     repeats = target.repeats
     if not (repeats and repeats.precision and name in case.intervals):
         return
     (low, high), count = case.intervals[name], len(case.samples[name])
     if (reached := (high - low) / 2 / case.metrics[name]) > repeats.precision:
         step = "`repeats.max`" if count >= repeats.max else "`repeats.max_time`, or `min` for a larger pilot"
-        yield Doubt(
+        yield MeasurementWarning(
             "precision",
             f"{count} samples gave a precision of {reached:.1%}, short of the {100 * repeats.precision:g}% "
             f"asked for; raise {step}",

@@ -4,8 +4,8 @@ from functools import cache
 
 from profcollect.analysis.formulas import inherit_labels
 from profcollect.analysis.measured import add_samples
+from profcollect.model import CaseData, Device, DeviceKind
 from profcollect.parsers.names import model_of
-from profcollect.reports.data import CaseData, DeviceData, DeviceKind
 from profcollect.results.journal import CaseState
 from profcollect.spec.model import Target
 
@@ -15,8 +15,8 @@ _OUT_OF_SIGHT = (
 
 
 @cache
-def _device(name: str, kind: DeviceKind, runtime: str = "", driver: str = "", arch: str = "") -> DeviceData:
-    return DeviceData(name, kind, runtime, driver, arch)
+def _device(name: str, kind: DeviceKind, runtime: str = "", driver: str = "", arch: str = "") -> Device:
+    return Device(name, kind, runtime, arch=arch, driver=driver)
 
 
 def name_device(case: CaseData, stored: CaseState) -> None:

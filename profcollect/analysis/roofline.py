@@ -4,12 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from profcollect.analysis.formulas import inherit_labels
+from profcollect.model import CaseData, MeasurementWarning, Peak, Peaks, Roofline
+from profcollect.parsers.catalogue import Number
 from profcollect.parsers.counters.reasons import ESTIMATE, LOW_TRAFFIC, not_counted, ran_uncounted
 from profcollect.parsers.derived import FLOPS
-from profcollect.parsers.record import Number
-from profcollect.reports.data import CaseData, Doubt, Peak, Roofline
-from profcollect.reports.numbers import format_number
-from profcollect.results.entries import Peaks
+from profcollect.quantities import format_number
 from profcollect.spec.model import Target
 
 _NEAREST, _OF_FLOPS, _OF_BANDWIDTH = "percent_of_peak", "percent_of_peak_flops", "percent_of_peak_bandwidth"
@@ -141,7 +140,7 @@ def _doubt(case: CaseData, rate: float, unit: str, peak: Peak, title: str, cause
         likely = "either that is too low, or" if peak.busy else "most likely"
         text = f"{format_number(rate)} {unit} is {percent:,.0f}% of the {_described(peak, title)}: "
         text += f"{likely} {causes}"
-        case.doubts.append(Doubt("above_peak", text, percent))
+        case.measurement_warnings.append(MeasurementWarning("above_peak", text, percent))
 
 
 def _precision(case: CaseData, target: Target, uncounted_tensor: bool) -> str:

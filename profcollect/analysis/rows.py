@@ -1,12 +1,13 @@
 """The cases of a program that sweeps by itself."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from profcollect.analysis.measured import add_samples
-from profcollect.reports.data import CaseData
-from profcollect.results.entries import Pass, Row
-from profcollect.runner.rows import recorded_bounds, row_fault
+from profcollect.model import CaseData, Pass, Row, Status
+from profcollect.results.entries import BOUND
 from profcollect.spec.model import Target
+from profcollect.spec.outputs import metric_name
 from profcollect.spec.plan import digest
 from profcollect.spec.values import show_params
 
@@ -62,3 +63,23 @@ def split_rows(whole: CaseData, samples: list[Pass], target: Target) -> list[Cas
             case.warnings.append("its row has no time")
         cases.append(case)
     return cases
+
+
+def row_fault(row: Row, bounds: Mapping[str, float]) -> tuple[Status, str] | None:
+    """Why a row cannot count, if it cannot. `bounds` are those of `validate.max` on its columns."""
+    if not row.metrics:
+        return "failed", "its row holds no number"
+    for name, bound in bounds.items():
+        value = row.metrics.get(metric_name(name))
+        if value is None:
+            return "invalid", f"its row has no finite {name}, which `validate.max` bounds"
+        if abs(value) > bound:
+            return "invalid", f"{name} is {value:g}, and may be at most {bound:g}"
+    if row.metrics.get("duration_ns", 1) <= 0:
+        return "failed", "its row has a time of zero or less"
+    return None
+
+
+def recorded_bounds(result: Pass) -> dict[str, float]:
+    sources = result.sources.items()
+    return {key.removeprefix(BOUND): float(text) for key, text in sources if key.startswith(BOUND)}

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from profcollect.analysis.figures import SAY_ITERATIONS
 from profcollect.analysis.formulas import inherit_labels
-from profcollect.reports.data import CaseData
-from profcollect.reports.figures import SAY_ITERATIONS
-from profcollect.reports.intervals import ratio
+from profcollect.analysis.statistics import ratio
+from profcollect.model import CaseData
 from profcollect.spec.baseline import Baselines, Point
 from profcollect.spec.model import Target
 from profcollect.spec.values import show_params

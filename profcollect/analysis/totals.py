@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from profcollect.analysis.launches import counterparts, function_of, mismatch, names
-from profcollect.parsers.catalogue import CATALOGUE
+from profcollect.model import Pass
+from profcollect.parsers.catalogue import CATALOGUE, Number
 from profcollect.parsers.combine import combine
 from profcollect.parsers.counters.kinds import kind_of
 from profcollect.parsers.names import short_name
-from profcollect.parsers.record import Number, Record
-from profcollect.results.entries import Pass
+from profcollect.parsers.record import Record
 from profcollect.results.kernels import calls
 
 Iterations = int | Literal["launches"] | None

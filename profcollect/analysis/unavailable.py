@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from profcollect.model import CaseData
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.derived import FLOPS, QUOTIENTS
 from profcollect.profilers.counting import PROCESS_TOTALS, TRACED_METRICS
-from profcollect.reports.data import CaseData
 from profcollect.results.journal import RunState
 from profcollect.results.manifest import Manifest
 from profcollect.spec.model import Target

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from profcollect.analysis.comparison import Pair
+from profcollect.analysis.figures import SAY_ITERATIONS, clock, figure, follows_time, launches_differ
+from profcollect.analysis.statistics import Ratio, ratio
 from profcollect.analysis.totals import SLIGHT_OVERLAP
+from profcollect.model import RATES, CaseData
 from profcollect.parsers.catalogue import CATALOGUE, Metric
-from profcollect.reports.comparison import Pair
-from profcollect.reports.data import CaseData
-from profcollect.reports.figures import SAY_ITERATIONS, clock, figure, follows_time, launches_differ
-from profcollect.reports.intervals import Ratio, ratio
-from profcollect.reports.metrics import RATES
-from profcollect.reports.numbers import TIMES, stored_unit
+from profcollect.quantities import TIMES, stored_unit
 
 # The chance that any case of unchanged code is called faster or slower, shared out among the cases.
 VERDICT_RISK = 0.05

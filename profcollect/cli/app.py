@@ -21,7 +21,7 @@ from profcollect.cli.report import report
 from profcollect.cli.run import run
 from profcollect.cli.schema import schema
 from profcollect.cli.show import show
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 from profcollect.version import __version__
 
 
@@ -108,7 +108,7 @@ def _leave_closed_pipe() -> NoReturn:
 
 
 def _fail(message: str, status: int) -> None:
-    from profcollect.reports.text import printable
+    from profcollect.text import printable
 
     message = printable(message)  # it may quote another person's files
     print(f"error:\n{message}" if "\n" in message else f"error: {message}", file=sys.stderr)

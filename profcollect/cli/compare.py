@@ -9,11 +9,11 @@ import typer
 
 from profcollect.cli.options import BAD_INPUT, RESULTS, Iterations, Results
 from profcollect.cli.report import CHART_KINDS
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
-    from profcollect.reports.comparison import Comparison
-    from profcollect.reports.data import RunData
+    from profcollect.analysis.comparison import Comparison
+    from profcollect.model import RunData
 
 _TRIPPED = 1
 
@@ -124,7 +124,7 @@ def _read(
     name: str, results: Path, spec: Path | None, iterations: str | None
 ) -> "tuple[RunData, Path | None]":
     """A run's data and its folder. A profiler's file is imported into a folder that is not kept."""
-    from profcollect.analysis.run import load
+    from profcollect.api import load
     from profcollect.results.find import list_runs
 
     # A label such as `main` may well be the name of a program here too.
@@ -133,7 +133,7 @@ def _read(
         return run.data, run.folder.resolve()
     from tempfile import TemporaryDirectory
 
-    from profcollect.analysis.importing import import_files
+    from profcollect.importing import import_files
 
     with TemporaryDirectory() as scratch:
         return import_files([name], spec=spec, results=scratch, iterations=iterations).data, None

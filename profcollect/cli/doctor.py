@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from profcollect.analysis.doctor import Examination
+    from profcollect.doctor import Examination
 
 
 class Format(StrEnum):
@@ -27,8 +27,8 @@ def doctor(
     import json
     from dataclasses import asdict
 
-    from profcollect.analysis.doctor import examine
-    from profcollect.analysis.sweep import require_posix
+    from profcollect.api import require_posix
+    from profcollect.doctor import examine
 
     require_posix()
     from profcollect.runner.posix.process import interrupt_on_termination

@@ -35,7 +35,7 @@ def import_files(
     \b
       profcollect import out/*.csv --pattern '*_{algorithm}_{width}.csv' --spec matmul.yaml
     """
-    from profcollect.analysis import importing
+    from profcollect import importing
     from profcollect.cli.text import conclusion, exit_status
 
     run = importing.import_files(

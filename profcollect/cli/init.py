@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from profcollect.cli.completion import study_names
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 
 
 def init(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 
 
 class Format(StrEnum):

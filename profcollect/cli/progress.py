@@ -8,9 +8,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from profcollect.results.entries import Pass
+from profcollect.model import Case, Pass
 from profcollect.runner.observer import Observer
-from profcollect.spec.plan import Case
 from profcollect.spec.values import show_case
 
 _LINE_SECONDS = 5.0

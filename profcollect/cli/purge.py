@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from profcollect.cli.options import RESULTS, Results
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 
 
 def purge(
@@ -34,8 +34,8 @@ def purge(
       profcollect purge hip-suite --older-than 30 --yes
     """
     from profcollect.cli.text import columns, stored_tally
-    from profcollect.reports.text import counted
     from profcollect.results.purge import choose, delete, size_of
+    from profcollect.text import counted
 
     if not names and keep is None and older_than is None:
         raise ProfcollectError("say which runs: a study, a label or a run, --keep N or --older-than DAYS")

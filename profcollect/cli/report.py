@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from profcollect.cli.options import RESULTS, Iterations, Results
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
     from profcollect.reports.report import Report
@@ -69,13 +69,13 @@ def report(
     """
     kinds = _chart_kinds(charts)
 
-    from profcollect.analysis.run import load
+    from profcollect.api import load
     from profcollect.reports.doubts import doubt_lines
     from profcollect.reports.facts import case_warnings
     from profcollect.reports.overlay import overlay
     from profcollect.reports.report import Report
     from profcollect.reports.streams import warn
-    from profcollect.reports.text import slug
+    from profcollect.text import slug
 
     wanted: list[str | None] = [*runs] if runs else [None]
     loaded = [load(run, results=results, spec=spec, iterations=iterations) for run in wanted]
@@ -110,7 +110,7 @@ def _print(drawn: "Report", output_format: Format, summary: bool) -> dict[str, b
 
     from profcollect.reports import exports, printing
     from profcollect.reports.streams import print_document, warn
-    from profcollect.reports.text import utf8
+    from profcollect.text import utf8
 
     cases = drawn.summary.cases if summary and drawn.summary.cases else drawn.data.cases
     match output_format:
@@ -140,7 +140,7 @@ def _print(drawn: "Report", output_format: Format, summary: bool) -> dict[str, b
 def _write(
     drawn: "Report", out: Path | None, default: Path, kinds: list[str], extra: dict[str, bytes]
 ) -> None:
-    from profcollect.reports.errors import FolderError
+    from profcollect.errors import FolderError
     from profcollect.reports.folder import PAGE, write_report
     from profcollect.reports.streams import tell, warn
     from profcollect.reports.writer import refuse_link

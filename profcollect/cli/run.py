@@ -7,7 +7,7 @@ import typer
 
 from profcollect.cli.completion import profiler_names, spec_names
 from profcollect.cli.options import INTERRUPTED, RESULTS, Label, Results
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
     from profcollect.cli.progress import Lines
@@ -87,7 +87,7 @@ def run(
       profcollect run matmul.yaml --resume
       profcollect run matmul.yaml --slurm --gres gpu:1 --time 30
     """
-    from profcollect.analysis.sweep import Sweep, choose_executor
+    from profcollect.api import Sweep, choose_executor
     from profcollect.cli.progress import progress
     from profcollect.cli.text import conclusion, exit_status
     from profcollect.results.manifest import Options

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, get_args
 import typer
 
 from profcollect.cli.options import RESULTS, Results
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
-    from profcollect.reports.data import CaseData, RunData
+    from profcollect.model import CaseData, RunData
 
 _STATUS = "status"
 
@@ -35,12 +35,12 @@ def show(
     """
     import re
 
-    from profcollect.analysis.run import load
+    from profcollect.api import load
     from profcollect.cli.text import columns
-    from profcollect.reports.data import Status
-    from profcollect.reports.text import printable
+    from profcollect.model import Status
     from profcollect.spec.selection import known_values, read_only
     from profcollect.spec.values import show_case
+    from profcollect.text import printable
 
     pairs = [word for word in words or () if "=" in word and not Path(word).exists()]
     ids = [word for word in words or () if re.fullmatch("[0-9a-f]{12}", word)]
@@ -75,8 +75,8 @@ def _lines(case: "CaseData", data: "RunData", folder: Path) -> Iterator[str]:
 
     from profcollect.cli.text import columns
     from profcollect.reports.doubts import all_warnings
-    from profcollect.reports.text import one_line, withheld_lines
     from profcollect.spec.values import show_case
+    from profcollect.text import one_line, withheld_lines
 
     yield show_case(case.target, case.params)
     facts = [

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
+from profcollect.analysis import axes
 from profcollect.cli.options import RESULTS
-from profcollect.parsers.errors import ProfcollectError
-from profcollect.reports import axes
-from profcollect.reports.data import RunData, Status
+from profcollect.errors import ProfcollectError
+from profcollect.model import FAULTS, RunData, Status
 from profcollect.reports.doubts import doubt_lines
 from profcollect.reports.tables.tally import MAX_CAUSES, by_cause
-from profcollect.reports.text import counted, format_value, one_line
-from profcollect.results.entries import FAULTS
+from profcollect.text import counted, format_value, one_line
 
 _WARNINGS_SHOWN = 6
 _QA_WORDS: dict[Status, str] = {
@@ -39,7 +38,7 @@ def tally(data: RunData) -> str:
 
 
 def stored_tally(folder: Path) -> str:
-    from profcollect.analysis.run import load
+    from profcollect.api import load
 
     try:
         run = load(folder)

@@ -33,21 +33,21 @@ _RangeFunctions = tuple[Callable[[str], Any], Callable[[Any], Any]]
 class FunctionWorkload:
     """What `function` returns: the callable to time, or a dict with `run`, `reset`, `sync` and `check`."""
 
-    def __init__(self, brief: Mapping[str, Any], folder: Path) -> None:
-        made = python_code.call(brief["function"], folder, brief["params"])
+    def __init__(self, harness_input: Mapping[str, Any], folder: Path) -> None:
+        made = python_code.call(harness_input["function"], folder, harness_input["params"])
         self._parts: Mapping[str, Callable[[], Any]] = made if isinstance(made, Mapping) else {"run": made}
         names, parts = self._parts.keys(), self._parts.values()
         if not (names & {"run", "check"} and names <= _PARTS and all(map(callable, parts))):
             raise KernelError(
-                f"{brief['function']} must return the callable to time, "
+                f"{harness_input['function']} must return the callable to time, "
                 "or a dict of callables named run, reset, sync or check"
             )
         if any(inspect.iscoroutinefunction(part) or inspect.isgeneratorfunction(part) for part in parts):
             raise KernelError(
-                f"{brief['function']} gave an `async def` or a generator, whose call does no work"
+                f"{harness_input['function']} gave an `async def` or a generator, whose call does no work"
             )
         self.timed = "run" in names
-        self._function, self._waiter = brief["function"], Waiter()
+        self._function, self._waiter = harness_input["function"], Waiter()
 
     def iterate(self) -> Iteration:
         self._reset()

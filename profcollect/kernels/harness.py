@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from profcollect.kernels.workloads import Workload
 
 
-def _measure(brief: dict[str, Any], mode: str, flags: tuple[str, ...], calls_file: Path) -> dict[str, Any]:
-    if "function" not in brief:
+def _measure(
+    harness_input: dict[str, Any], mode: str, flags: tuple[str, ...], calls_file: Path
+) -> dict[str, Any]:
+    if "function" not in harness_input:
         # Most of a short process is imports: the collector would only slow them, and interrupt timing.
         gc.disable()
         if mode != "validate":
@@ -32,20 +34,20 @@ def _measure(brief: dict[str, Any], mode: str, flags: tuple[str, ...], calls_fil
     from profcollect.kernels.functions import FunctionWorkload
     from profcollect.kernels.workloads import KernelWorkload
 
-    folder = Path(brief["folder"])
+    folder = Path(harness_input["folder"])
     workload: Workload
-    if "function" in brief:
-        workload = FunctionWorkload(brief, folder)
+    if "function" in harness_input:
+        workload = FunctionWorkload(harness_input, folder)
     else:
-        selector = SIMULATOR if mode == "simulation" else brief["selector"]
-        workload = KernelWorkload(brief, folder, brief["runtime"], selector)
+        selector = SIMULATOR if mode == "simulation" else harness_input["selector"]
+        workload = KernelWorkload(harness_input, folder, harness_input["runtime"], selector)
     if mode == "validate":
         if workload.timed:
             workload.iterate()
         return {"metrics": workload.check(), "timed": workload.timed}
     if mode == "time":
-        return time_workload(workload, brief)
-    warm_up, measured = profiled_iterations(mode, brief["iterations"])
+        return time_workload(workload, harness_input)
+    warm_up, measured = profiled_iterations(mode, harness_input["iterations"])
     if isinstance(workload, FunctionWorkload):
         workload.profile(measured, flags).append_to(calls_file)
     else:
@@ -54,10 +56,10 @@ def _measure(brief: dict[str, Any], mode: str, flags: tuple[str, ...], calls_fil
     return {}
 
 
-def main(brief_file: str, mode: str, *flags: str) -> int:
-    brief = json.loads(Path(brief_file).read_bytes())
+def main(input_file: str, mode: str, *flags: str) -> int:
+    harness_input = json.loads(Path(input_file).read_bytes())
     try:
-        result = _measure(brief, mode, flags, Path(brief_file).with_name(CALLS_FILE))
+        result = _measure(harness_input, mode, flags, Path(input_file).with_name(CALLS_FILE))
     except WrongAnswer as error:
         result = {"status": "invalid", "cause": str(error)}
     except (Unsupported, NotImplementedError) as error:
@@ -69,7 +71,7 @@ def main(brief_file: str, mode: str, *flags: str) -> int:
         result = {"status": "failed", "cause": " ".join(f"{lines[0]} {detail}".split())[:500]}
     print_result(result)
     status = int(result.get("status") == "failed")
-    if "function" not in brief and mode in ("validate", "time"):
+    if "function" not in harness_input and mode in ("validate", "time"):
         os._exit(status)  # a tidy exit is slow, and only a profiler or a user's code needs one
     return status
 

@@ -10,7 +10,7 @@ TRACED_ITERATIONS = 10
 NVTX_RANGE = "profcollect"
 """Surrounds each measured call of a function under a profiler."""
 CALLS_FILE = "calls.jsonl"
-"""Beside the brief. Each profiled process of a function adds a `Calls` to it."""
+"""Beside the harness_input. Each profiled process of a function adds a `Calls` to it."""
 # Flags of a profiled function.
 BY_CLOCK, UNMARKED = "--by-clock", "--unmarked"
 """In place of the NVTX range: pause around the measured calls and note their times, or do neither."""
@@ -54,8 +54,8 @@ def python_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
-def harness_command(brief_file: str, mode: str) -> list[str]:
-    return python_command("profcollect.kernels.harness", brief_file, mode)
+def harness_command(input_file: str, mode: str) -> list[str]:
+    return python_command("profcollect.kernels.harness", input_file, mode)
 
 
 def profiled_iterations(mode: str, iterations: int | None) -> tuple[int, int]:

@@ -43,14 +43,14 @@ def _series(iterate: Callable[[], T], count: int | None) -> list[T]:
     return iterations
 
 
-def time_workload(workload: "Workload", brief: dict[str, Any]) -> dict[str, Any]:
+def time_workload(workload: "Workload", harness_input: dict[str, Any]) -> dict[str, Any]:
     from profcollect.kernels.workloads import KernelWorkload  # the harness decides when NumPy is loaded
 
     if isinstance(workload, KernelWorkload):
-        return _time_kernels(workload, brief["launches"], brief["iterations"])
+        return _time_kernels(workload, harness_input["launches"], harness_input["iterations"])
     workload.iterate()  # it may compile, so it is no warm-up
     _warm_up(workload.iterate)
-    times = [iteration.host_ns for iteration in _series(workload.iterate, brief["iterations"])]
+    times = [iteration.host_ns for iteration in _series(workload.iterate, harness_input["iterations"])]
     return {"metrics": {"duration_ns": statistics.median(times)}, "iterations": len(times)}
 
 

@@ -31,24 +31,33 @@ class Workload(Protocol):
 class KernelWorkload:
     timed = True
 
-    def __init__(self, brief: Mapping[str, Any], folder: Path, runtime: str, selector: str) -> None:
-        self._brief, self._folder = brief, folder
+    def __init__(self, harness_input: Mapping[str, Any], folder: Path, runtime: str, selector: str) -> None:
+        self._harness_input, self._folder = harness_input, folder
         self._runtime = load_runtime(runtime)(selector)
-        if missing := set(brief["features"]) - self._runtime.features():
+        if missing := set(harness_input["features"]) - self._runtime.features():
             raise Unsupported(f"the device lacks {', '.join(sorted(missing))}")
-        source = inlined(folder / brief["source"], marks_lines=runtime != "webgpu")
+        source = inlined(folder / harness_input["source"], marks_lines=runtime != "webgpu")
         dtypes = {
             name: buffer["dtype"]
-            for name, buffer in brief["buffers"].items()
+            for name, buffer in harness_input["buffers"].items()
             if (buffer["dtype"], buffer["fill"]) != ("uint8", "zeros")  # a workspace, sized in bytes
         }
         self._runtime.compile(
-            Program(source, brief["launches"], brief["defines"], brief["options"], brief["features"], dtypes)
+            Program(
+                source,
+                harness_input["launches"],
+                harness_input["defines"],
+                harness_input["options"],
+                harness_input["features"],
+                dtypes,
+            )
         )
         self.needs_holding = self._runtime.times_include_latency
         self.timers_slow_the_host = self._runtime.timers_slow_the_host
         try:
-            self._inputs = {name: arrays.make(name, buffer) for name, buffer in brief["buffers"].items()}
+            self._inputs = {
+                name: arrays.make(name, buffer) for name, buffer in harness_input["buffers"].items()
+            }
         except MemoryError:
             raise Unsupported("the host has too little memory for the buffers") from None
         for name, array in self._inputs.items():
@@ -67,7 +76,7 @@ class KernelWorkload:
             self._overwritten = [
                 name
                 for name, array in self._inputs.items()
-                if self._brief["buffers"][name]["fill"] != "poison"
+                if self._harness_input["buffers"][name]["fill"] != "poison"
                 and self._read(name).tobytes() != array.tobytes()
             ]
         for name in self._overwritten:
@@ -82,7 +91,7 @@ class KernelWorkload:
         if self._has_run:
             self._restore()
         self._has_run = True
-        if self._brief["flush_cache"]:
+        if self._harness_input["flush_cache"]:
             self._runtime.flush_cache()
         return self._runtime.launch(held=held, bare=bare)
 
@@ -91,13 +100,13 @@ class KernelWorkload:
             if name not in self._inputs:
                 raise KernelError(f"the reference gives '{name}', which is no buffer")
             if wrong := arrays.mismatch(
-                name, self._read(name), np.asarray(expected), self._brief["tolerance"]
+                name, self._read(name), np.asarray(expected), self._harness_input["tolerance"]
             ):
                 raise WrongAnswer(wrong)
         return {}
 
     def _expected(self) -> Mapping[str, Any]:
-        reference, params = self._brief["reference"] or {}, self._brief["params"]
+        reference, params = self._harness_input["reference"] or {}, self._harness_input["params"]
         if not isinstance(reference, str):
             return {name: self._worked_out(text, name) for name, text in reference.items()}
         inputs = {name: arrays.widened(array) for name, array in self._inputs.items()}
@@ -116,7 +125,7 @@ class KernelWorkload:
             if name in formula.names
         }
         try:
-            result = np.asarray(formula.work_out(self._brief["params"] | inputs))
+            result = np.asarray(formula.work_out(self._harness_input["params"] | inputs))
         except array_formulas.MISTAKES as error:
             raise KernelError(f"the reference '{text}' cannot be worked out: {error}") from None
         # A constant stands for every element. A sum over a buffer that gives one number does not.

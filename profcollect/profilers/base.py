@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from profcollect import tools
+from profcollect.model import Device, Role
 from profcollect.parsers.counters.reasons import ESTIMATE
 from profcollect.parsers.names import short_name
 from profcollect.parsers.record import Busy, Record
 from profcollect.profilers.filters import COLLECTIVE
 from profcollect.profilers.launcher import Launched, Probing
-from profcollect.results.entries import Device, Role
 from profcollect.results.kernels import calls
 from profcollect.spec.profiling import KernelChoice, ProfilerSettings
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from profcollect.model import Role
 from profcollect.parsers.counters import ncu as table
 from profcollect.parsers.record import Record
 from profcollect.parsers.tools import find_tool
@@ -22,7 +23,6 @@ from profcollect.profilers.counting import (
 from profcollect.profilers.filters import COLLECTIVE
 from profcollect.profilers.ncu_filters import launch_filters, range_filters
 from profcollect.profilers.vendor import VendorTool, capability, known_failure, literal, log_text, parsed
-from profcollect.results.entries import Role
 from profcollect.spec.fields import Texts, doc
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 import re
 from typing import ClassVar
 
+from profcollect.model import Role
 from profcollect.parsers.counters import nvprof as table
 from profcollect.parsers.tools import find_tool
 from profcollect.profilers import ncu, nsys
@@ -23,7 +24,6 @@ from profcollect.profilers.vendor import (
     parsed,
     process_totals,
 )
-from profcollect.results.entries import Role
 
 _NO_COUNTERS_FROM, _REFUSED_FROM = 7.5, 8.0
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from profcollect.model import Role
 from profcollect.parsers.counters import rocprof as table
 from profcollect.parsers.tools import find_tool
 from profcollect.profilers.base import (
@@ -30,7 +31,6 @@ from profcollect.profilers.counting import (
 from profcollect.profilers.filters import name_filters
 from profcollect.profilers.rocprof_commands import PROGRAMS, Tool, invocation
 from profcollect.profilers.vendor import VendorTool, known_failure, parsed, process_totals
-from profcollect.results.entries import Role
 from profcollect.results.kernels import calls
 from profcollect.spec.fields import doc
 

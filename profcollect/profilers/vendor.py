@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from profcollect.model import Device
 from profcollect.parsers.errors import ProfilerError
 from profcollect.parsers.failures import explain_log
 from profcollect.parsers.names import short_name
 from profcollect.parsers.tools import find_tool
 from profcollect.profilers.base import AMD_COPY_KERNEL, Job, Profiler, ProfilerFailure, S
 from profcollect.profilers.filters import COLLECTIVE
-from profcollect.results.entries import Device
 
 if TYPE_CHECKING:
     from profcollect.parsers.profile import Profile

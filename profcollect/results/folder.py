@@ -23,11 +23,11 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError
 
 from profcollect.atomic import replace_files
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
+from profcollect.model import Case
 from profcollect.results.entries import Watched
 from profcollect.results.journal import Journal, RunState, read_journals
 from profcollect.results.manifest import FORMAT_VERSION, Manifest
-from profcollect.spec.plan import Case
 
 
 @cache
@@ -174,3 +174,6 @@ def _cause(error: Exception) -> str:
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
     return f"{error} is missing" if isinstance(error, KeyError) else str(error)
+
+
+LEDGER = ".profcollect-report.json"

@@ -10,7 +10,8 @@ from typing import Annotated
 
 from pydantic import Discriminator, TypeAdapter, ValidationError
 
-from profcollect.results.entries import Begin, Done, Entry, Note, Pass
+from profcollect.model import Pass
+from profcollect.results.entries import Begin, Done, Entry, Note
 
 SETTINGS = "settings"
 """Among a `Begin`'s keys: the plan's digest for the case when it was taken up."""

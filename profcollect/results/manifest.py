@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from profcollect.parsers.errors import ProfcollectError
-from profcollect.results.entries import Device
-from profcollect.spec.values import UNUSABLE_CHARACTER, Value
+from profcollect.errors import ProfcollectError
+from profcollect.model import Device, Value
+from profcollect.spec.values import UNUSABLE_CHARACTER
 from profcollect.tools import NoAnswer, ask
 
 FORMAT_VERSION = 1

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 from profcollect.results.find import Listed, list_runs
 from profcollect.results.folder import RunFolder
 from profcollect.results.ownership import owner_file, owner_of, running_pid

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from profcollect.parsers.errors import ProfcollectError
-from profcollect.reports.text import counted
+from profcollect.errors import ProfcollectError
 from profcollect.results.find import list_runs
 from profcollect.results.folder import RunFolder, now
 from profcollect.results.journal import RunState
@@ -27,6 +26,7 @@ from profcollect.spec.fields import names_in
 from profcollect.spec.load import Spec
 from profcollect.spec.scope import DEVICE_FACTS
 from profcollect.spec.values import show_case
+from profcollect.text import counted
 from profcollect.version import __version__
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from profcollect.reports.text import listing
-from profcollect.results.entries import LEFT_DAEMONS, MADE, PRODUCT, Begin, Pass
+from profcollect.model import Pass
+from profcollect.results.entries import LEFT_DAEMONS, MADE, PRODUCT, Begin
 from profcollect.runner.dependencies import libraries
 from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.files import content, is_code
@@ -20,6 +20,7 @@ from profcollect.spec.plan import digest
 from profcollect.spec.recipe import COMPILER_VARIABLE, Preparation
 from profcollect.spec.scope import BUILD_DIR, readable
 from profcollect.spec.scripts import words_in
+from profcollect.text import listing
 
 
 def prepare_all(bench: Workbench, work: Iterable[PlannedCase]) -> bool:

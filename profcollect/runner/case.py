@@ -4,8 +4,8 @@ import os
 import time
 from dataclasses import replace
 
-from profcollect.reports.data import Status
-from profcollect.results.entries import FAULTS, Begin, Done, Pass, Peaks
+from profcollect.model import FAULTS, Pass, Peaks, Status
+from profcollect.results.entries import Begin, Done
 from profcollect.results.journal import SETTINGS
 from profcollect.results.manifest import cpu_name
 from profcollect.runner import builds

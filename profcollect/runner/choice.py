@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from profcollect.errors import ProfcollectError
+from profcollect.model import Device
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.derived import FLOPS, inputs_of
-from profcollect.parsers.errors import ProfcollectError
 from profcollect.parsers.signals import DIAGNOSIS_COUNTERS, DIAGNOSIS_METRICS
 from profcollect.profilers.base import Context, Profiler
 from profcollect.profilers.registry import BUILT_IN, PROFILERS
-from profcollect.results.entries import Device
 from profcollect.spec.checks import TargetChecks
 from profcollect.spec.load import Spec
 from profcollect.spec.model import Target

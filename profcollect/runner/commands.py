@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from profcollect.kernels.protocol import NVTX_RANGE, harness_command, profiled_iterations
+from profcollect.model import Role
 from profcollect.parsers.record import Record
 from profcollect.profilers.base import Job, Profiler, name_pattern
-from profcollect.results.entries import Role
 from profcollect.runner.execution import Execution, Places
 from profcollect.runner.slots import CHOOSING_VARIABLES
 from profcollect.runner.study import PlannedCase
@@ -20,7 +20,7 @@ from profcollect.spec.recipe import Argv
 from profcollect.spec.scope import OUT_DIR
 from profcollect.spec.scripts import is_source, words_in
 
-_BRIEF_FILE = "brief.json"
+_HARNESS_INPUT_FILE = "harness_input.json"
 _FILE_LIKE = re.compile(r"[^-].*(/[^/]+|\.[A-Za-z]\w*)")
 _SHELL_PROGRAM = re.compile(r"(^|[|;&(])\s*\S+")
 # What sudo would clear, though it decides which GPU the program gets and whether it starts.
@@ -31,16 +31,19 @@ _ISOLATING = frozenset({"docker", "podman", "ssh"})
 
 def program_steps(planned: PlannedCase, role: Role) -> list[Argv]:
     return (
-        [harness_command(f"{OUT_DIR}/{_BRIEF_FILE}", role)]
-        if planned.recipe.brief
+        [harness_command(f"{OUT_DIR}/{_HARNESS_INPUT_FILE}", role)]
+        if planned.recipe.harness_input
         else planned.recipe.command
     )
 
 
 def has_validation_pass(planned: PlannedCase) -> bool:
     """A pattern or a bound on the program's own output needs no process of its own."""
-    brief = planned.recipe.brief
-    return bool(planned.recipe.validate or (brief and (brief.get("reference") or brief.get("function"))))
+    harness_input = planned.recipe.harness_input
+    return bool(
+        planned.recipe.validate
+        or (harness_input and (harness_input.get("reference") or harness_input.get("function")))
+    )
 
 
 def validation_steps(planned: PlannedCase) -> tuple[list[Argv], list[Argv]]:
@@ -49,7 +52,11 @@ def validation_steps(planned: PlannedCase) -> tuple[list[Argv], list[Argv]]:
     takes_part = validation.after_command if validation else None
     if takes_part is None:
         takes_part = bool(_possible_outputs(recipe.command) & _possible_outputs(recipe.validate))
-    own = program_steps(planned, "validate") if takes_part or recipe.brief or not recipe.validate else []
+    own = (
+        program_steps(planned, "validate")
+        if takes_part or recipe.harness_input or not recipe.validate
+        else []
+    )
     return own, recipe.validate
 
 
@@ -70,12 +77,14 @@ def case_env(planned: PlannedCase, device_env: dict[str, str]) -> dict[str, str]
     return {**(device.env if device else {}), **planned.recipe.env, **device_env}
 
 
-def write_brief(planned: PlannedCase, execution: Execution) -> None:
-    if (brief := planned.recipe.brief) is not None and (device := planned.target.device):
+def write_harness_input(planned: PlannedCase, execution: Execution) -> None:
+    if (harness_input := planned.recipe.harness_input) is not None and (device := planned.target.device):
         places = execution.places
         where = {"folder": places.spec, "runtime": device.runtime, "selector": device.selector}
-        options = {"options": places.argv(brief["options"])} if "options" in brief else {}
-        (execution.folder() / _BRIEF_FILE).write_text(json.dumps(brief | where | options, indent=1))
+        options = {"options": places.argv(harness_input["options"])} if "options" in harness_input else {}
+        (execution.folder() / _HARNESS_INPUT_FILE).write_text(
+            json.dumps(harness_input | where | options, indent=1)
+        )
 
 
 def pass_name(profiler: Profiler[Any], role: Role) -> str:
@@ -93,9 +102,9 @@ def profiler_jobs(
 ) -> list[Job]:
     """A job for each step of the program. `traced` are the kernels of a trace that lost no launch."""
     recipe, choice = planned.recipe, planned.recipe.patterns.kernels
-    launches = recipe.brief.get("launches", ()) if recipe.brief else ()
+    launches = recipe.harness_input.get("launches", ()) if recipe.harness_input else ()
     warm_up: dict[str, int] = {}
-    if recipe.brief:
+    if recipe.harness_input:
         # The harness does its own warming up, and under counters it runs a single iteration.
         choice = choice.model_copy(update={"skip": 0})
         if choice.nvtx == NVTX_RANGE:  # a function is kept to that range anyway, by every profiler
@@ -107,7 +116,7 @@ def profiler_jobs(
             patterns = dict.fromkeys(map(name_pattern, counts))
             choice = choice.model_copy(update={"include": list(map(re.compile, patterns))})
         warm_up = {name: count * profiled_iterations(role, None)[0] for name, count in counts.items()}
-    may_cap = not recipe.brief and (recipe.iterations is None or traced is not None)
+    may_cap = not recipe.harness_input and (recipe.iterations is None or traced is not None)
     steps = program_steps(planned, role)
     settings = _env_arguments(profiler, places.env(case_env(planned, dict(device_env or {}))))
     return [

@@ -73,12 +73,12 @@ def of_cases(work: Iterable[PlannedCase], folder: Path) -> set[str]:
     """Paths and glob patterns. One that a command names has a final slash."""
     groups: _Groups = {}
     for planned in work:
-        recipe, brief = planned.recipe, planned.recipe.brief
+        recipe, harness_input = planned.recipe, planned.recipe.harness_input
         texts = _group(groups, recipe.cwd, recipe.env, *recipe.command, *recipe.validate)
-        if brief:
-            code = (brief.get(key) for key in ("function", "reference", "source"))
+        if harness_input:
+            code = (harness_input.get(key) for key in ("function", "reference", "source"))
             files = (os.path.join(SPEC_DIR, text) for text in code if isinstance(text, str))
-            texts.update([sys.executable], brief.get("options", ()), files)
+            texts.update([sys.executable], harness_input.get("options", ()), files)
     return _used(groups, folder, _SEARCHED, marks=True)
 
 

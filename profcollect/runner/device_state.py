@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from profcollect.results.entries import DeviceState, Pass
+from profcollect.model import DeviceState, Pass
 from profcollect.runner.slots import CHOOSING_VARIABLES
 from profcollect.runner.study import PlannedTarget
 
 if TYPE_CHECKING:
-    from profcollect.kernels.sensors import Reading, Sensors
+    from profcollect.devices.sensors import Reading, Sensors
 
 # Drivers refresh their sensors every 20 to 100 ms.
 PERIOD_SECONDS = 0.05
@@ -37,7 +37,7 @@ class SensorWatcher:
         assert target.device
         key = (target.device.model, target.device.selector, *map(env.get, CHOOSING_VARIABLES))
         if key not in self._sensors:
-            from profcollect.kernels.sensors import open_sensors
+            from profcollect.devices.sensors import open_sensors
 
             self._sensors[key] = open_sensors(target.device, {**os.environ, **env})
         if (sensors := self._sensors[key]) and target.name not in self._idle_targets:

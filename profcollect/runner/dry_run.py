@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from profcollect.reports.text import counted
 from profcollect.runner.commands import case_env, profiler_jobs, program_steps, validation_steps
 from profcollect.runner.execution import Places
 from profcollect.runner.function_passes import marked_job
 from profcollect.runner.needs import Need, needs_of
 from profcollect.runner.study import PlannedCase, Study
 from profcollect.spec.values import show_case, show_params
+from profcollect.text import counted
 
 
 def shell_line(argv: list[str], env: Mapping[str, str]) -> str:

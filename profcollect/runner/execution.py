@@ -6,8 +6,7 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from profcollect.reports.data import Status
-from profcollect.results.entries import Pass
+from profcollect.model import Pass, Status
 from profcollect.results.privacy import protect_pass
 from profcollect.runner.output import Output, Watch
 from profcollect.runner.posix.process import Exit, Launcher

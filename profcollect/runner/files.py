@@ -8,7 +8,7 @@ import stat
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from profcollect.reports.writer import LEDGER
+from profcollect.results.folder import LEDGER
 from profcollect.spec.scripts import is_source
 
 LARGEST_HASHED = 2**26

@@ -1,11 +1,12 @@
 """Which of a case's earlier passes still hold, and why the others are measured again."""
 
-from profcollect.reports.text import listing
-from profcollect.results.entries import FAULTS, Begin
+from profcollect.model import FAULTS
+from profcollect.results.entries import Begin
 from profcollect.results.journal import SETTINGS, CaseState
 from profcollect.runner.commands import pass_name
 from profcollect.runner.study import PlannedCase, PlannedTarget
 from profcollect.spec.plan import digest, essence
+from profcollect.text import listing
 
 # Settings that decide whether a pass runs or how it is shown, and not what it measures.
 _IDLE_SETTINGS = {"where", "budget"}
@@ -40,7 +41,7 @@ class Fingerprints:
         recipe, values = planned.recipe, planned.recipe.patterns.values
         env = sorted(recipe.env.items())
         program = digest(
-            _METHOD, recipe.command, recipe.brief, env, recipe.cwd, recipe.inputs, built, self._device
+            _METHOD, recipe.command, recipe.harness_input, env, recipe.cwd, recipe.inputs, built, self._device
         )
         judging = (self._validation, recipe.validate, recipe.bounds and (recipe.bounds, self._outputs))
         verdict = digest(program, judging, [values[name] for name in self._in_outputs], recipe.rows_file)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from profcollect.kernels.devices import Devices
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.devices.choosing import Devices
+from profcollect.errors import ProfcollectError
 from profcollect.results.manifest import Manifest, Options
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.builds import prepare_all

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from profcollect.kernels.devices import Devices, NoDevice, runtimes_for
-from profcollect.results.entries import Device
+from profcollect.devices.choosing import Devices, NoDevice, runtimes_for
+from profcollect.model import Device, Value
 from profcollect.results.manifest import TargetInfo
 from profcollect.spec.model import Requirements, Target
-from profcollect.spec.values import Value
 
 
 class Machine:

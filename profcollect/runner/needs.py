@@ -3,8 +3,8 @@
 import statistics
 from typing import Any, NamedTuple
 
+from profcollect.model import PROFILED, Pass, Role
 from profcollect.profilers.base import Profiler
-from profcollect.results.entries import PROFILED, Pass, Role
 from profcollect.results.journal import CaseState
 from profcollect.results.kernels import calls
 from profcollect.runner.commands import has_validation_pass, pass_name

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from profcollect.results.entries import Pass
-from profcollect.spec.plan import Case
+from profcollect.model import Case, Pass
 
 
 class Observer:

@@ -13,10 +13,10 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from profcollect.atomic import replace_files
-from profcollect.kernels.devices import Devices, NoDevice
+from profcollect.devices.choosing import Devices, NoDevice
 from profcollect.kernels.protocol import python_command, read_result
 from profcollect.kernels.runtime import RUNTIMES
-from profcollect.results.entries import Device, Peaks
+from profcollect.model import Device, Peaks
 from profcollect.results.folder import now
 from profcollect.runner.commands import case_env
 from profcollect.runner.output import STDERR, STDOUT
@@ -93,7 +93,7 @@ def _recall_or_measure(bench: Workbench, device: Device, env: dict[str, str], *,
     was_busy = _is_busy(device, env)
     if kept and was_busy:
         return kept
-    command = python_command("profcollect.kernels.peaks", device.runtime, device.selector, device.kind)
+    command = python_command("profcollect.devices.peak_kernels", device.runtime, device.selector, device.kind)
     bench.observer.preparing("Measuring the device's peaks", [device.runtime])
     output = {STDOUT: bytearray(), STDERR: bytearray()}
     ended = bench.launcher.run(
@@ -122,7 +122,7 @@ def _recall(path: Path | None) -> Peaks | None:
 
 def _is_busy(device: Device, env: dict[str, str]) -> bool:
     if device.kind == "gpu":
-        from profcollect.kernels.sensors import open_sensors
+        from profcollect.devices.sensors import open_sensors
 
         sensors = open_sensors(device, {**os.environ, **env})
         return bool(sensors and sensors.processes())

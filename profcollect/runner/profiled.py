@@ -9,15 +9,15 @@ from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from profcollect.errors import ProfcollectError
 from profcollect.kernels.protocol import profiled_iterations
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.model import Pass
 from profcollect.parsers.record import Record
 from profcollect.profilers.base import Job, NoKernel, Profiler, ProfilerFailure, Reading, listed, name_pattern
 from profcollect.profilers.filters import COLLECTIVE
-from profcollect.results.entries import Pass
 from profcollect.results.kernels import in_sequence, mean_launch
 from profcollect.results.privacy import make_private_folder
-from profcollect.runner.commands import needs_private_temp, pass_name, profiler_jobs, write_brief
+from profcollect.runner.commands import needs_private_temp, pass_name, profiler_jobs, write_harness_input
 from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.function_passes import read_function
 from profcollect.runner.output import KEPT_BYTES
@@ -94,7 +94,7 @@ def _measure(
     result, keys = execution.result, planned.target.keys
     timeout = (keys.command and keys.command.timeout) or keys.timeout
     execution.folder()
-    write_brief(planned, execution)
+    write_harness_input(planned, execution)
     trace = _whole_trace(bench, planned) if traced and result.role == "counters" else None
     jobs = profiler_jobs(planned, profiler, result.role, execution.places, traced=trace, device_env=bench.env)
     jobs = [_without_traced_collectives(job, profiler, is_function=bool(keys.function)) for job in jobs]
@@ -130,7 +130,7 @@ def _measure(
         result.warnings += [f"{profiler.name}: {warning}" for warning in reading.warnings]
         for name, value in reading.metrics.items():
             result.metrics[name] = result.metrics.get(name, 0) + value
-    if planned.recipe.brief:
+    if planned.recipe.harness_input:
         result.iterations, result.isolated = profiled_iterations(result.role, iterations)[1], True
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from profcollect.reports.text import counted, listing
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.builds import is_reusable
 from profcollect.runner.inputs import Inputs
@@ -11,6 +10,7 @@ from profcollect.runner.observer import Observer
 from profcollect.runner.workbench import Workbench
 from profcollect.runner.worker import Worker
 from profcollect.runner.workshop import workshop
+from profcollect.text import counted, listing
 
 
 def describe_reuse(reasons: Iterable[str]) -> str:

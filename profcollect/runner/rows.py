@@ -8,15 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from profcollect.reports.data import Status
-from profcollect.results.entries import BOUND, Pass, Row
+from profcollect.model import Pass, Row, Value
+from profcollect.results.entries import BOUND
 from profcollect.runner.capture import read_quantity
 from profcollect.runner.printed_units import Converter, expected_unit
 from profcollect.runner.summary_rows import is_summary_line, summary_rows
 from profcollect.spec.outputs import Rows, metric_name
 from profcollect.spec.problems import suggest
 from profcollect.spec.spelling import as_typed, read_values
-from profcollect.spec.values import Value, plain, show_params
+from profcollect.spec.values import plain, show_params
 
 if TYPE_CHECKING:  # reports import this module, and need no planner
     from profcollect.runner.study import PlannedCase
@@ -63,29 +63,9 @@ class RowsFile:
             raise ValueError(f"{'the output' if among_output else self.path}: {error}") from None
 
 
-def row_fault(row: Row, bounds: Mapping[str, float]) -> tuple[Status, str] | None:
-    """Why a row cannot count, if it cannot. `bounds` are those of `validate.max` on its columns."""
-    if not row.metrics:
-        return "failed", "its row holds no number"
-    for name, bound in bounds.items():
-        value = row.metrics.get(metric_name(name))
-        if value is None:
-            return "invalid", f"its row has no finite {name}, which `validate.max` bounds"
-        if abs(value) > bound:
-            return "invalid", f"{name} is {value:g}, and may be at most {bound:g}"
-    if row.metrics.get("duration_ns", 1) <= 0:
-        return "failed", "its row has a time of zero or less"
-    return None
-
-
 def record_bounds(result: Pass, bounds: Mapping[str, float]) -> None:
     """Rows become cases only on reading, so the pass keeps the bounds that they are judged by."""
     result.sources |= {f"{BOUND}{name}": repr(bound) for name, bound in bounds.items()}
-
-
-def recorded_bounds(result: Pass) -> dict[str, float]:
-    sources = result.sources.items()
-    return {key.removeprefix(BOUND): float(text) for key, text in sources if key.startswith(BOUND)}
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

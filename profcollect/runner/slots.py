@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from profcollect.kernels.gpus import (
+from profcollect.devices.gpus import (
     HIP_VARIABLES,
     OPENCL_VARIABLE,
     ROCR_VARIABLE,
@@ -12,8 +12,8 @@ from profcollect.kernels.gpus import (
     rocr_entry,
     visibility_variable,
 )
-from profcollect.parsers.errors import ProfcollectError
-from profcollect.results.entries import Device
+from profcollect.errors import ProfcollectError
+from profcollect.model import Device
 
 VISIBILITY_VARIABLES = (*HIP_VARIABLES, ROCR_VARIABLE)
 CHOOSING_VARIABLES = (*VISIBILITY_VARIABLES, OPENCL_VARIABLE, "CUDA_DEVICE_ORDER")

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from profcollect.kernels.devices import NoDevice
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.devices.choosing import NoDevice
+from profcollect.errors import ProfcollectError
+from profcollect.model import Case, Device, Value
 from profcollect.profilers.base import Profiler
-from profcollect.results.entries import Device
 from profcollect.results.manifest import Options, TargetInfo
 from profcollect.runner.choice import choose_profilers, override_profilers, profiler_settings
 from profcollect.runner.machine import Machine
@@ -19,12 +19,11 @@ from profcollect.spec.grid import MAX_CASES
 from profcollect.spec.load import Spec
 from profcollect.spec.mistyped import check_typing
 from profcollect.spec.model import Repeats, Target
-from profcollect.spec.plan import Case, case_id, expand
+from profcollect.spec.plan import case_id, expand
 from profcollect.spec.problems import LineError, UnknownValueError
 from profcollect.spec.recipe import Preparation, Recipe, Recipes
 from profcollect.spec.scope import OUT_DIR, Scope
 from profcollect.spec.selection import apply_settings, known_values, read_only
-from profcollect.spec.values import Value
 
 
 @dataclass

@@ -7,15 +7,16 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from profcollect.analysis.rows import row_fault
 from profcollect.kernels.protocol import RESULT_MARK
+from profcollect.model import Row
 from profcollect.parsers.record import Record
-from profcollect.results.entries import Row
 from profcollect.runner.capture import Captured, describe
-from profcollect.runner.commands import program_steps, validation_steps, write_brief
+from profcollect.runner.commands import program_steps, validation_steps, write_harness_input
 from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.output import Watch
 from profcollect.runner.posix.process import Exit
-from profcollect.runner.rows import MAX_BYTES, RowsFile, record_bounds, row_fault
+from profcollect.runner.rows import MAX_BYTES, RowsFile, record_bounds
 from profcollect.runner.study import PlannedCase
 from profcollect.spec.outputs import Capture, metric_name
 from profcollect.spec.recipe import Argv
@@ -59,10 +60,10 @@ class Unprofiled:
     def validate(self) -> None:
         planned = self._planned
         own, checks = validation_steps(planned)
-        write_brief(planned, self._execution)
+        write_harness_input(planned, self._execution)
         if own:
             self._run_and_read_rows(own)
-        reported = self._harness_result() if planned.recipe.brief else {}
+        reported = self._harness_result() if planned.recipe.harness_input else {}
         if reported.get("timed") is False:
             self._result.iterations = 0
         for argv in checks:
@@ -74,14 +75,14 @@ class Unprofiled:
         rows, self._result.rows = self._result.rows, []
         if not checks:  # else timed processes follow, whose rows are judged one by one
             self._check_rows(rows)
-        if not (self._keys.validation or planned.recipe.brief):
+        if not (self._keys.validation or planned.recipe.harness_input):
             self._result.warnings.append("it has no `validate`, so only its exit status was checked")
         bounded = [metric_name(name) for name in planned.recipe.bounds if name not in self._column_bounds]
         self._read_captures([name for name in bounded if name in self._captures], required=False)
         # What only a timed process prints is judged there; a function's check has no later chance.
         for name in bounded:
             if name not in self._result.metrics and (
-                name not in self._captures or not (checks or planned.recipe.brief)
+                name not in self._captures or not (checks or planned.recipe.harness_input)
             ):
                 raise NotOk("failed", f"nothing reported '{name}', which `validate.max` bounds")
 
@@ -104,9 +105,9 @@ class Unprofiled:
     def time(self, validated: Collection[str]) -> None:
         """`validated` are the captures that the validation has already found."""
         planned, result = self._planned, self._result
-        write_brief(planned, self._execution)
+        write_harness_input(planned, self._execution)
         wall_ns = self._run_and_read_rows(program_steps(planned, "time"))
-        if planned.recipe.brief:
+        if planned.recipe.harness_input:
             self._harness_result()
         self._check_pattern(applies=not planned.recipe.validate)
         self._check_bounds()

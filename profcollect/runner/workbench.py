@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from profcollect.results.entries import Begin, Done, Note, Pass, Peaks
+from profcollect.model import Pass, Peaks
+from profcollect.results.entries import Begin, Done, Note
 from profcollect.results.journal import CaseState, Journal, RunState
 from profcollect.runner.device_state import SensorWatcher
 from profcollect.runner.execution import Places

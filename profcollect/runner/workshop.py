@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
+from profcollect.model import Peaks
 from profcollect.profilers.launcher import Probing
-from profcollect.results.entries import Peaks
 from profcollect.results.journal import Journal
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.execution import Places

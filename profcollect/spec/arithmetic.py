@@ -8,8 +8,9 @@ from typing import Any
 
 import simpleeval
 
+from profcollect.model import Value
 from profcollect.spec.limits import in_force
-from profcollect.spec.values import Value, plain, show
+from profcollect.spec.values import plain, show
 
 _ITEMS_PER_STEP = 20  # about as many as take the time of one step
 _MOST_DIGITS = 1000  # rounding to more changes nothing, and takes long

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from profcollect.model import Value
 from profcollect.spec.grid import parameters_of
 from profcollect.spec.model import Target
 from profcollect.spec.scope import names_behind
 from profcollect.spec.spelling import Spelt
-from profcollect.spec.values import Value, show, show_case
+from profcollect.spec.values import show, show_case
 
 
 class Point(NamedTuple):

@@ -5,10 +5,10 @@ import os
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
+from profcollect.model import Case
 from profcollect.spec.baseline import Baselines, Point
 from profcollect.spec.fields import names_in
 from profcollect.spec.load import Spec
-from profcollect.spec.plan import Case
 from profcollect.spec.problems import suggest
 from profcollect.spec.recipe import Recipe
 from profcollect.spec.scope import BUILD_DIR, SPEC_DIR

@@ -9,11 +9,12 @@ from typing import Any
 
 import simpleeval
 
+from profcollect.model import Value
 from profcollect.spec.arithmetic import FUNCTIONS as FUNCTIONS
 from profcollect.spec.arithmetic import OPERATORS, spend_all, take_steps
 from profcollect.spec.limits import in_force, is_stored
 from profcollect.spec.problems import LineError, UnknownValueError, suggest
-from profcollect.spec.values import UNUSABLE_CHARACTER, Value, plain, show
+from profcollect.spec.values import UNUSABLE_CHARACTER, plain, show
 
 
 class _Idle(threading.local):

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Mapping
 
+from profcollect.model import Value
 from profcollect.spec.problems import LineError
 from profcollect.spec.scope import SYMBOLS
 from profcollect.spec.spelling import read_value
-from profcollect.spec.values import Value
 
 _EXAMPLES = {"cuda_arch": ("NVIDIA", "sm_90"), "cuda_cc": ("NVIDIA", "90"), "hip_arch": ("AMD", "gfx90a")}
 

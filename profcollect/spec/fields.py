@@ -15,12 +15,13 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from profcollect.model import Value
 from profcollect.spec.document import QUOTE_HINT, Sourced
 from profcollect.spec.expressions import Expression, read_formula
 from profcollect.spec.limits import refuse
 from profcollect.spec.spelling import Spelt, has_leading_zero, spelt
 from profcollect.spec.templates import Template, split_command
-from profcollect.spec.values import Value, plain, show
+from profcollect.spec.values import plain, show
 
 T = TypeVar("T")
 SCALAR_SCHEMA = WithJsonSchema({"type": ["string", "number", "boolean"]})

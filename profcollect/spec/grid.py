@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, PlainValidator, Tag, model_validator
 
+from profcollect.model import Value
 from profcollect.spec.arithmetic import FUNCTIONS
 from profcollect.spec.fields import (
     SCALAR_SCHEMA,
@@ -24,7 +25,7 @@ from profcollect.spec.limits import is_stored, refuse
 from profcollect.spec.problems import LineError
 from profcollect.spec.scope import Scope, names_behind
 from profcollect.spec.spelling import settle
-from profcollect.spec.values import Value, plain
+from profcollect.spec.values import plain
 
 MAX_CASES = 1_000_000
 

@@ -1,4 +1,4 @@
-"""The `kernel` key, and the brief that it gives the harness for one case."""
+"""The `kernel` key, and the harness_input that it gives the harness for one case."""
 
 import ast
 import math
@@ -11,8 +11,9 @@ from pydantic import Discriminator, Field, PlainSerializer, PlainValidator, Tag,
 from simpleeval import NameNotDefined
 
 from profcollect.spec import grid
+from profcollect.spec.arithmetic import FUNCTIONS
 from profcollect.spec.array_formulas import DTYPES, MISTAKES, ArrayFormula
-from profcollect.spec.expressions import FUNCTIONS, Expression, Unreadable, read_formula
+from profcollect.spec.expressions import Expression, Unreadable, read_formula
 from profcollect.spec.fields import (
     AS_TYPED,
     SCALAR_SCHEMA,
@@ -166,7 +167,7 @@ class Kernel(Launch):
         expected = self.reference.values() if isinstance(self.reference, dict) else ()
         return [argument.value for argument in arguments] + list(expected)
 
-    def brief(self, scope: Scope, folder: Path) -> dict[str, Any]:
+    def harness_input(self, scope: Scope, folder: Path) -> dict[str, Any]:
         """Everything the harness needs, as JSON data. Raises LineError."""
         buffers = {name: _buffer(buffer, scope) for name, buffer in self.buffers.items()}
         return {

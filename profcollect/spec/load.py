@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 from profcollect.spec.document import Document, KeyPath, read_document
 from profcollect.spec.limits import in_force, is_stored
 from profcollect.spec.model import SpecFile, Target

@@ -3,7 +3,7 @@
 from importlib import resources
 from pathlib import Path
 
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 from profcollect.spec.problems import suggest
 
 

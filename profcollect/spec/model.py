@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from profcollect.reports.settings import ReportSettings
 from profcollect.spec.expressions import Expression
 from profcollect.spec.fields import (
     SCALAR_SCHEMA,
@@ -34,6 +33,7 @@ from profcollect.spec.outputs import Captures, Unsupported, Validation
 from profcollect.spec.patterns import filled, placeholders
 from profcollect.spec.peaks import Measuring, PeakSettings
 from profcollect.spec.profiling import KernelChoice, Profilers, ProfilersKey
+from profcollect.spec.report_settings import ReportSettings
 from profcollect.spec.scope import DEVICE_FACTS
 from profcollect.spec.slurm import SlurmSettings
 from profcollect.spec.spelling import Spelt, settle

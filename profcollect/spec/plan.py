@@ -4,34 +4,19 @@ import ast
 import hashlib
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from profcollect.model import Case, Value
 from profcollect.spec import grid
 from profcollect.spec.load import Spec
 from profcollect.spec.model import Target
 from profcollect.spec.problems import LineError
 from profcollect.spec.python_files import binds
 from profcollect.spec.scope import Lookup, Scope, names_behind
-from profcollect.spec.values import Value
-
-
-@dataclass(slots=True)
-class Case:
-    """One target at one grid point."""
-
-    id: str
-    target: str
-    params: dict[str, Value]
-    """The axes, then the `let` values."""
-    same_as: str | None = None
-    """An earlier case with the same settings, whose measurements serve this one too."""
-    settings: str | None = None
-    """A digest of what the spec says to run. Results recorded under another are not this case's."""
 
 
 def digest(*parts: object) -> str:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 
 
 class Problem(NamedTuple):

@@ -58,7 +58,7 @@ class Patterns:
 class Recipe:
     command: list[Argv]
     """Empty for a target that the harness runs."""
-    brief: dict[str, Any] | None
+    harness_input: dict[str, Any] | None
     """What the harness is to run."""
     validate: list[Argv]
     env: dict[str, str]
@@ -101,7 +101,7 @@ class Recipes:
                 formula.number(scope)  # computed on reading, but a mistake should not wait until then
         return Recipe(
             command=_steps(target.command, scope),
-            brief=self._brief(scope) if target.in_harness else None,
+            harness_input=self._harness_input(scope) if target.in_harness else None,
             validate=_steps(validation.command, scope) if validation else [],
             env={name: value(scope) for name, value in target.env.items()},
             cwd=target.cwd(scope) if target.cwd else "",
@@ -142,26 +142,26 @@ class Recipes:
             ) from None
         return self._shared_patterns[texts]
 
-    def _brief(self, scope: Scope) -> dict[str, Any]:
+    def _harness_input(self, scope: Scope) -> dict[str, Any]:
         target = self._target
         params = {name: scope[name] for name in (*target.axes, *target.let) if name in scope}
-        brief: dict[str, Any] = {"iterations": target.iteration_count(scope)}
+        harness_input: dict[str, Any] = {"iterations": target.iteration_count(scope)}
         if target.function:
-            return brief | {
+            return harness_input | {
                 "function": self._python(target.function(scope), target.function.line),
                 "params": params,
             }
         assert target.kernel
-        brief |= target.kernel.brief(scope, self._folder)
-        if isinstance(brief["reference"], str):
-            brief |= {
-                "reference": self._python(brief["reference"], target.kernel.source.line),
+        harness_input |= target.kernel.harness_input(scope, self._folder)
+        if isinstance(harness_input["reference"], str):
+            harness_input |= {
+                "reference": self._python(harness_input["reference"], target.kernel.source.line),
                 "params": params,
             }
         else:
-            read = names_in(target.kernel.formulas) if brief["reference"] else frozenset()
-            brief["params"] = {name: value for name, value in params.items() if name in read}
-        return brief
+            read = names_in(target.kernel.formulas) if harness_input["reference"] else frozenset()
+            harness_input["params"] = {name: value for name, value in params.items() if name in read}
+        return harness_input
 
     def _python(self, reference: str, line: int) -> str:
         file, colon, name = reference.rpartition(":")

@@ -3,18 +3,18 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
+from profcollect.model import Value
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.reports.settings import (
+from profcollect.spec.document import Sourced
+from profcollect.spec.load import Spec
+from profcollect.spec.model import Target
+from profcollect.spec.report_settings import (
     ChartSettings,
     MetricSettings,
     ReportSettings,
     TableSettings,
     ViewSettings,
 )
-from profcollect.spec.document import Sourced
-from profcollect.spec.load import Spec
-from profcollect.spec.model import Target
-from profcollect.spec.values import Value
 
 View = TypeVar("View", bound=ViewSettings)
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from profcollect.model import Value
 from profcollect.spec.expressions import Expression
-from profcollect.spec.values import Value
 
 # Found on the machine that measures, unless a parameter or --set has the name.
 DEVICE_FACTS = ("gpu", "vendor", "cuda_arch", "cuda_cc", "hip_arch")

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
+from profcollect.model import Value
 from profcollect.spec.expressions import Expression
 from profcollect.spec.fields import Constant, names_in
 from profcollect.spec.grid import Grid, Span, parameters_of
@@ -12,7 +13,7 @@ from profcollect.spec.model import Target
 from profcollect.spec.problems import suggest
 from profcollect.spec.scope import DEVICE_FACTS, FOLDERS
 from profcollect.spec.spelling import Spelt, as_typed, read_value, read_values, spelt
-from profcollect.spec.values import Value, show
+from profcollect.spec.values import show
 
 
 def split_pairs(flag: str, pairs: Iterable[str]) -> list[tuple[str, str]]:

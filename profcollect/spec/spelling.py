@@ -8,7 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from profcollect.spec.values import Value, plain, read_scalar, show
+from profcollect.model import Value
+from profcollect.spec.values import plain, read_scalar, show
 
 # Git shortens a hash to seven characters, and nobody writes a number as 01e3 or 12e45.
 _HASH = re.compile(r"(?=.{7})\d+e\d+|0\d+e\d+|\d{2,}e[2-9]\d+")

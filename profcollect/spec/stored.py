@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 from profcollect.spec.expressions import Unreadable
 from profcollect.spec.limits import STORED, applying
 from profcollect.spec.load import Spec, parse_spec

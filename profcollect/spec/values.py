@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from profcollect.reports.data import Value as Value
+from profcollect.model import Value
 
 # A program's arguments cannot hold a NUL, nor a stored run half of a surrogate pair.
 UNUSABLE_CHARACTER = re.compile("[\0\ud800-\udfff]")

@@ -5,13 +5,13 @@ from typing import Any
 
 import altair as alt
 
+from profcollect.analysis.comparison import VERDICTS, Comparison, most_telling
+from profcollect.quantities import format_change
 from profcollect.reports.charts.theme import GRID, MUTED, THEME, WIDTH
 from profcollect.reports.charts.titles import literal, wrapped
-from profcollect.reports.comparison import VERDICTS, Comparison, most_telling
 from profcollect.reports.comparison_text import tally, title
-from profcollect.reports.numbers import format_change
 from profcollect.reports.tables.comparison import origins
-from profcollect.reports.text import shorten
+from profcollect.text import shorten
 
 MAX_CASES = 60
 ROW_HEIGHT = 18

@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 from altair.utils.schemapi import debug_mode
 
-from profcollect.reports import axes
+from profcollect.analysis import axes
 from profcollect.reports.charts.palette import Palette
 from profcollect.reports.charts.plan import ChartPlan
 from profcollect.reports.charts.points import Points, Row, points, series_name
@@ -15,7 +15,7 @@ from profcollect.reports.charts.scales import extent, metric_axis, size_axis
 from profcollect.reports.charts.theme import HEIGHT, INK, THEME, WIDTH
 from profcollect.reports.charts.titles import literal, wrapped
 from profcollect.reports.roofline import RooflinePlan
-from profcollect.reports.text import shorten
+from profcollect.text import shorten
 
 Chart = alt.LayerChart | alt.FacetChart
 Layers = list[alt.Chart]

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from profcollect.reports import axes
-from profcollect.reports.axes import Key
-from profcollect.reports.data import RunData, Value
-from profcollect.reports.settings import ReportSettings
-from profcollect.reports.text import format_value
+from profcollect.analysis import axes
+from profcollect.analysis.axes import Key
+from profcollect.model import RunData, Value
+from profcollect.spec.report_settings import ReportSettings
+from profcollect.text import format_value
 
 # Okabe and Ito's palette for colour-blind readers, less the yellow that is faint on white.
 HUES = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#333333")

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData
-from profcollect.reports.errors import ReportError
-from profcollect.reports.figures import figure
+from profcollect.analysis import axes
+from profcollect.analysis.figures import figure
+from profcollect.errors import ReportError
+from profcollect.model import CaseData
 from profcollect.reports.layout import Layout, Panel, context, panels
 from profcollect.reports.metrics import MetricChoice, Shown
 from profcollect.reports.ranking import largest_shared
-from profcollect.reports.settings import BarSettings, ChartSettings, MetricSettings, ReportSettings, Scale
-from profcollect.reports.text import Slugs, format_value
+from profcollect.spec.report_settings import BarSettings, ChartSettings, MetricSettings, ReportSettings, Scale
+from profcollect.text import Slugs, format_value
 
 # Nobody can tell more lines or bars apart; the table still has them.
 MAX_SERIES = 100

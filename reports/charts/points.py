@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from profcollect.reports import axes
+from profcollect.analysis import axes
+from profcollect.analysis.figures import describe_spreads, figure, method, origin, origins_by_name, spread
+from profcollect.model import CaseData
 from profcollect.reports.charts.plan import ChartPlan
 from profcollect.reports.charts.titles import unreserved
-from profcollect.reports.data import CaseData
-from profcollect.reports.figures import describe_spreads, figure, method, origin, origins_by_name, spread
 from profcollect.reports.metrics import Shown
-from profcollect.reports.settings import Scale
-from profcollect.reports.text import assignments, counted, format_value, one_line
+from profcollect.spec.report_settings import Scale
+from profcollect.text import assignments, counted, format_value, one_line
 
 Row = dict[str, Any]
 MAX_ORIGINS = 6

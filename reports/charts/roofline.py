@@ -4,11 +4,11 @@ from typing import Any
 
 import altair as alt
 
-from profcollect.reports import axes
+from profcollect.analysis import axes
+from profcollect.quantities import format_number
 from profcollect.reports.charts.palette import Palette
 from profcollect.reports.charts.theme import HEIGHT, INK, MUTED, THEME, WIDTH
 from profcollect.reports.charts.titles import literal, wrapped
-from profcollect.reports.numbers import format_number
 from profcollect.reports.roofline import RooflinePlan
 
 # Room around the points and the ridge, as a factor on both log axes.

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from profcollect.reports.text import one_line
+from profcollect.text import one_line
 
 # Even in quotes, Vega reads `if` and the names that every JavaScript object has as keywords.
 _KEYWORD = re.compile(

@@ -5,15 +5,15 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from profcollect.analysis import axes
+from profcollect.analysis.figures import caveats, figure, origin
+from profcollect.model import CaseData, RunData
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData, RunData
+from profcollect.quantities import choose_unit, format_number, format_quantity
 from profcollect.reports.doubts import all_warnings
-from profcollect.reports.figures import caveats, figure, origin
 from profcollect.reports.metrics import Shown
-from profcollect.reports.numbers import choose_unit, format_number, format_quantity
 from profcollect.reports.report import Report
-from profcollect.reports.text import assignments, format_value, one_line, printable, withheld_lines
+from profcollect.text import assignments, format_value, one_line, printable, withheld_lines
 
 # A case takes up to 2 kB, and a browser opens some tens of megabytes without a wait.
 MAX_CASES = 20_000

@@ -15,7 +15,7 @@ from profcollect.reports.page.bundle import vega_bundle
 from profcollect.reports.page.cases import case_list
 from profcollect.reports.report import CLOSING_SECTIONS, Item, Report, Section
 from profcollect.reports.tables.tally import status_counts
-from profcollect.reports.text import printable
+from profcollect.text import printable
 
 # More tables than this make a page that nobody reads and a browser lays out slowly.
 MAX_ITEMS = 200

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable
 from string import ascii_lowercase
 
-from profcollect.reports.data import CaseData, Value
-from profcollect.reports.figures import Spread, describe_spreads, figure, origin, origins_by_name, spread
+from profcollect.analysis.figures import Spread, describe_spreads, figure, origin, origins_by_name, spread
+from profcollect.model import CaseData, Value
 from profcollect.reports.metrics import Shown
 from profcollect.reports.ranking import rank
 from profcollect.reports.tables.model import BEST, NOT_MEASURED, Cell, Table
-from profcollect.reports.text import format_value
+from profcollect.text import format_value
 
 
 def label_cell(value: Value | None) -> Cell:

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from profcollect.parsers.catalogue import Metric
-from profcollect.parsers.record import Number
-from profcollect.reports.comparison import Comparison, Pair, most_telling
-from profcollect.reports.figures import figure, origin
-from profcollect.reports.numbers import choose_unit, format_change, format_interval
+from profcollect.analysis.comparison import Comparison, Pair, most_telling
+from profcollect.analysis.figures import figure, origin
+from profcollect.parsers.catalogue import Metric, Number
+from profcollect.quantities import choose_unit, format_change, format_interval
 from profcollect.reports.tables.model import NOT_MEASURED, Cell, Table
-from profcollect.reports.text import counted, listing, one_line
+from profcollect.text import counted, listing, one_line
 
 # More than this would bury the verdict on a screen or in a pull request; JSON has everything.
 MAX_ROWS = 100

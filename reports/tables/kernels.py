@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.parsers.record import Number, Record
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData
-from profcollect.reports.figures import device_name
-from profcollect.reports.numbers import Unit, choose_unit, format_number
+from profcollect.analysis import axes
+from profcollect.analysis.figures import device_name
+from profcollect.model import CaseData
+from profcollect.parsers.catalogue import CATALOGUE, Number
+from profcollect.parsers.record import Record
+from profcollect.quantities import Unit, choose_unit, format_number
 from profcollect.reports.tables.model import NOT_MEASURED, Cell, Table
-from profcollect.reports.text import Slugs, counted, one_line, shorten
+from profcollect.text import Slugs, counted, one_line, shorten
 
 NAME_LENGTH = 60
 

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator
 
 from profcollect.reports.tables.model import Cell, Table
-from profcollect.reports.text import one_line
+from profcollect.text import one_line
 
 # What the article class holds in \small: characters in a line, and rows on a page below a caption.
 _LINE, _PAGE = 72, 36

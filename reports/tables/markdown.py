@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from profcollect.reports.tables.model import Cell, Table
-from profcollect.reports.text import one_line
+from profcollect.text import one_line
 
 # An underscore within a word is plain text. `@`, `#` and `://` would mention, cite and link.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from profcollect.reports.data import Value
+from profcollect.model import Value
 
 BEST = "*"
 NOT_MEASURED = "-"

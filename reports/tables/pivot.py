@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData
+from profcollect.analysis import axes
+from profcollect.model import CaseData
 from profcollect.reports.layout import Panel
 from profcollect.reports.metrics import Shown
 from profcollect.reports.tables.cells import Figures, label_cell
 from profcollect.reports.tables.model import Cell, Table
 from profcollect.reports.tables.side_by_side import side_by_side
-from profcollect.reports.text import format_value
+from profcollect.text import format_value
 
 # More sizes than this read better down the page than across it.
 MAX_ACROSS = 8

@@ -6,9 +6,9 @@ from rich.table import Table
 from rich.text import Text
 
 from profcollect.parsers import CATALOGUE, Activity, Profile, Record
-from profcollect.reports.numbers import choose_unit, format_quantity
+from profcollect.quantities import choose_unit, format_quantity
 from profcollect.reports.profile_exports import ACTIVITIES
-from profcollect.reports.text import one_line, withheld_lines
+from profcollect.text import one_line, withheld_lines
 
 _TERMINAL_ROWS = 200
 _ACTIVITY_ROWS = 10

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData
-from profcollect.reports.figures import any_has
+from profcollect.analysis import axes
+from profcollect.analysis.figures import any_has
+from profcollect.model import CaseData
 from profcollect.reports.metrics import Shown
 from profcollect.reports.tables.cells import Figures, label_cell
 from profcollect.reports.tables.model import Table
-from profcollect.reports.text import assignments
+from profcollect.text import assignments
 
 
 def side_by_side(

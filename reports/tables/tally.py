@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
-from profcollect.reports import axes
-from profcollect.reports.data import CaseData, RunData, Status
+from profcollect.analysis import axes
+from profcollect.model import CaseData, RunData, Status
 from profcollect.reports.tables.model import Cell, Table
-from profcollect.reports.text import counted, one_line, shorten
+from profcollect.text import counted, one_line, shorten
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 # Causes that quote a figure can all differ.

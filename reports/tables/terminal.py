@@ -9,7 +9,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from profcollect.reports.tables.model import BEST, Cell, Table
-from profcollect.reports.text import one_line
+from profcollect.text import one_line
 
 GAP = 2
 # Text wraps down to this width before figures are moved to a further part.

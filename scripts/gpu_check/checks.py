@@ -17,10 +17,10 @@ import profcollect
 from gpu_check import HERE, matmul, pytorch, runs, streams, without_gpu
 from gpu_check.rig import Rig
 from gpu_check.studies import check_studies
-from profcollect.analysis.run import Run
-from profcollect.kernels.gpus import visible_gpus
+from profcollect.api import Run
+from profcollect.devices.gpus import visible_gpus
+from profcollect.model import Device
 from profcollect.parsers.tools import find_tool
-from profcollect.results.entries import Device
 
 # The most that each part may take of the time allowed. They add up to more than 1, since few need it all.
 _SHARES = {

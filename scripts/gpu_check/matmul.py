@@ -10,10 +10,10 @@ from gpu_check import own_output
 from gpu_check.pack import missing_library
 from gpu_check.rig import Rig
 from gpu_check.runs import good, named, profiled
-from profcollect.analysis.run import Run
-from profcollect.kernels.devices import Devices, NoDevice
+from profcollect.api import Run
+from profcollect.devices.choosing import Devices, NoDevice
+from profcollect.model import Device
 from profcollect.parsers.tools import find_tool
-from profcollect.results.entries import Device
 from profcollect.spec.locate import studies_folder
 
 STUDIES = ("matmul", "matmul-native")

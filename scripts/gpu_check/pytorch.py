@@ -2,8 +2,8 @@
 
 from gpu_check.rig import Rig
 from gpu_check.runs import compare, good, profiled
-from profcollect.analysis.run import Run
-from profcollect.reports.data import CaseData
+from profcollect.api import Run
+from profcollect.model import CaseData
 
 PRODUCTS = {"matmul": 1, "step": 3}
 # A library pads matrices to whole tiles, so it may do a little more than theory needs, and never less.

@@ -1,16 +1,14 @@
 """Running a spec, saying whether it ran, and saving what explains its figures."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 
 import profcollect
 from gpu_check import captures
 from gpu_check.rig import Rig
-from profcollect.analysis.run import Run
+from profcollect.api import Run
+from profcollect.model import FAULTS, CaseData, Pass
 from profcollect.parsers import parse
-from profcollect.reports.data import CaseData
-from profcollect.results.entries import FAULTS, Pass
 from profcollect.results.folder import RunFolder
 
 _SAVED = ("target", "params", "status", "cause", "timing", "metrics", "sources", "estimates", "withheld")
@@ -74,11 +72,14 @@ def save_cases(rig: Rig, run: Run, name: str) -> None:
     cases = [
         {key: getattr(case, key) for key in _SAVED}
         | {
-            "warnings": [*case.warnings, *(doubt.text for doubt in case.doubts)],
+            "warnings": [*case.warnings, *(doubt.text for doubt in case.measurement_warnings)],
             "kernels": [
                 record.model_dump(include={"kernel", "metrics", "withheld"}) for record in case.kernels
             ],
-            "passes": [asdict(one) for one in case.passes],
+            "passes": [
+                {key: getattr(one, key) for key in ("name", "commands", "status", "cause", "output")}
+                for one in case.passes
+            ],
         }
         for case in run.cases
     ]

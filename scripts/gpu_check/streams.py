@@ -6,7 +6,7 @@ import profcollect
 from gpu_check import own_output
 from gpu_check.rig import Rig
 from gpu_check.runs import compare, profiled
-from profcollect.analysis.run import Run
+from profcollect.api import Run
 
 LAUNCHES = 8
 EXACT = 0.001

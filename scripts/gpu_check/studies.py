@@ -8,7 +8,7 @@ from gpu_check.matmul import STUDIES
 from gpu_check.pack import missing_library
 from gpu_check.rig import Rig
 from gpu_check.runs import save_cases
-from profcollect.results.entries import FAULTS
+from profcollect.model import FAULTS
 from profcollect.results.manifest import Options
 from profcollect.runner.machine import Machine
 from profcollect.runner.study import plan_study

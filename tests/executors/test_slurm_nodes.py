@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from profcollect.model import Device
 from profcollect.profilers import launcher
 from profcollect.profilers.base import Context, ProfilerFailure
 from profcollect.profilers.registry import PROFILERS
-from profcollect.results.entries import Device
 
 SCRIPT = Path(__file__).parents[2] / "scripts/slurm-cluster"
 SPEC = """

@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 from standins.gpu import environment
 
-from profcollect.kernels.devices import Devices, NoDevice
+from profcollect.devices.choosing import Devices, NoDevice
 from profcollect.kernels.protocol import RESULT_MARK, harness_command
 from profcollect.kernels.runtime import KernelError, Program
 
@@ -65,7 +65,7 @@ def gpu(project, tmp_path_factory):
 @pytest.fixture
 def harness(project):
     """Runs one pass of a spec's first case, which is much quicker than a whole run."""
-    from profcollect.results.entries import Device
+    from profcollect.model import Device
     from profcollect.results.manifest import Options
     from profcollect.runner.machine import Machine
     from profcollect.runner.study import plan_study
@@ -81,13 +81,13 @@ def harness(project):
         study = plan_study(
             read_spec(project.write("spec.yaml", spec)), Options([], [], ["none"]), Machine(Given())
         )
-        brief = study.work[0].recipe.brief | {
+        harness_input = study.work[0].recipe.harness_input | {
             "folder": str(project.folder),
             "runtime": runtime,
             "selector": selector,
         }
         done = subprocess.run(
-            harness_command(str(project.write("brief.json", json.dumps(brief))), mode),
+            harness_command(str(project.write("harness_input.json", json.dumps(harness_input))), mode),
             env=os.environ | project.env | (env or {}),
             capture_output=True,
             text=True,

@@ -77,7 +77,7 @@ def test_launches_that_overlap_count_once():
 # Synthetic: a real OpenCL driver whose events count in Mach ticks, as Apple's do.
 MACH_TICKS = """
 import sys, types
-if "profcollect.kernels.harness" in sys.orig_argv or "profcollect.kernels.peaks" in sys.orig_argv:
+if "profcollect.kernels.harness" in sys.orig_argv or "profcollect.devices.peak_kernels" in sys.orig_argv:
     import pyopencl as cl
     def profile(event):
         start, end = (event.get_profiling_info(getattr(cl.profiling_info, at)) for at in ("START", "END"))

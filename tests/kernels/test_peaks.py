@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from profcollect.kernels import peaks
+from profcollect.devices import peak_kernels
 from profcollect.kernels.clocks import Stamps
 
 GFLOPS, GBS = 100, 0.01
@@ -42,10 +42,10 @@ class Device:
 )
 def test_peaks_are_right_or_say_why_they_are_estimates(monkeypatch, timer_rate, cache_bytes, reason):
     device = type("Given", (Device,), {"timer_rate": timer_rate, "cache_bytes": cache_bytes})
-    monkeypatch.setattr(peaks, "load_runtime", lambda name: device)
-    monkeypatch.setitem(peaks._BYTES, "cpu", 2**16)
-    monkeypatch.setattr(peaks, "_SECONDS", 0)
-    found = peaks.measure("cuda", "0", "cpu")
+    monkeypatch.setattr(peak_kernels, "load_runtime", lambda name: device)
+    monkeypatch.setitem(peak_kernels._BYTES, "cpu", 2**16)
+    monkeypatch.setattr(peak_kernels, "_SECONDS", 0)
+    found = peak_kernels.measure("cuda", "0", "cpu")
     estimate = found.pop("estimate", None)
     assert found == pytest.approx({"fp32_gflops": GFLOPS, "fp64_gflops": GFLOPS, "bandwidth_gbs": GBS})
     assert reason in estimate if reason else estimate is None

@@ -105,7 +105,7 @@ def plan(project):
     [{"c": "a.T @ b"}, {"c": "2 * n"}, "right.py:product", "right.py:alias", "starred.py:product"],
 )
 def test_a_right_reference_is_planned_without_making_its_arrays(plan, reference):
-    assert [planned.recipe.brief["reference"] for planned in plan(reference).work] == [reference] * 2
+    assert [planned.recipe.harness_input["reference"] for planned in plan(reference).work] == [reference] * 2
 
 
 def test_a_parameter_of_some_cases_may_stand_in_a_branch_that_the_others_do_not_take(project):
@@ -113,7 +113,10 @@ def test_a_parameter_of_some_cases_may_stand_in_a_branch_that_the_others_do_not_
     text = SPEC.replace("{n: [3, 1000000]}", "[{n: [3]}, {n: [4], alpha: [2]}]")
     spec = read_spec(project.write("spec.yaml", text % '{c: "c if n == 3 else alpha * c"}'))
     study = plan_study(spec, Options([], [], ["none"]), AssumedMachine({}, has_gpu=False, skips=False))
-    assert [planned.recipe.brief["params"] for planned in study.work] == [{"n": 3}, {"n": 4, "alpha": 2}]
+    assert [planned.recipe.harness_input["params"] for planned in study.work] == [
+        {"n": 3},
+        {"n": 4, "alpha": 2},
+    ]
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,8 @@ def test_an_in_place_buffer_is_restored_before_every_iteration(kernel, project, 
     if device("opencl").env:
         pytest.skip("this driver is chosen by a variable, which a running process has already read")
     assert "status" not in kernel(SPEC + "  flush_cache: true\n")
-    brief = json.loads((project.folder / "brief.json").read_text())
-    workload = KernelWorkload(brief, project.folder, "opencl", brief["selector"])
+    harness_input = json.loads((project.folder / "harness_input.json").read_text())
+    workload = KernelWorkload(harness_input, project.folder, "opencl", harness_input["selector"])
     for _ in range(3):
         assert len(workload.iterate().launches_ns) == 3
         workload.check()

@@ -2,8 +2,8 @@
 
 import pytest
 
+from profcollect.devices.choosing import Devices, NoDevice
 from profcollect.kernels import wgsl
-from profcollect.kernels.devices import Devices, NoDevice
 
 SHADER = """
 @group(0) @binding(0) var<storage, read_write> data: array<T>;

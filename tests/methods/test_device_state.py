@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from standins.gpu import NAMES, environment
 
-from profcollect.kernels.sensors import open_sensors
-from profcollect.results.entries import Device
+from profcollect.devices.sensors import open_sensors
+from profcollect.model import Device
 
 NVIDIA = Device(NAMES["nvidia"], "gpu", "cuda", "nvidia", selector="0")
 AMD = Device(NAMES["amd"], "gpu", "hip", "amd", selector="0")
@@ -93,11 +93,11 @@ def test_each_timed_process_is_stored_with_the_state_of_the_gpu_that_it_used(on_
     names = ("memory_clock_mhz", "temperature_c", "power_w", "energy_j")
     assert [case.metrics[name] for name in names] == pytest.approx([2001, 60, 250, 5])
     assert "whole process" in case.sources["energy_j"]
-    assert case.doubts == []
+    assert case.measurement_warnings == []
 
 
 def test_throttling_and_another_process_are_warned_of(on_second_gpu):
-    throttled, shared = on_second_gpu(synthetic_nvml(throttled=[1], shared=[1])).cases[0].doubts
+    throttled, shared = on_second_gpu(synthetic_nvml(throttled=[1], shared=[1])).cases[0].measurement_warnings
     assert "throttled by its temperature in 3 of 3 timed processes" in throttled.text
     assert "1,001 MHz" in throttled.text
     assert "another process (pid 4242)" in shared.text

@@ -9,11 +9,11 @@ import pytest
 import profcollect
 from profcollect.analysis.comparing import Side, compare_runs
 from profcollect.analysis.findings import add_findings
+from profcollect.model import CaseData, RunData
 from profcollect.parsers.counters.ncu import SOURCE_COUNTERS
 from profcollect.parsers.diagnosis import diagnose, diagnose_process
 from profcollect.parsers.record import Record
 from profcollect.parsers.signals import DIAGNOSIS_COUNTERS
-from profcollect.reports.data import CaseData, RunData
 from profcollect.reports.report import Report
 from profcollect.runner.choice import wanted
 from profcollect.spec.load import read_spec

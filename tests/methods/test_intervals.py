@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from profcollect.reports.intervals import median_interval, ratio
+from profcollect.analysis.statistics import median_interval, ratio
 from profcollect.runner.repeats import count_for_precision
 from profcollect.spec.model import Repeats
 

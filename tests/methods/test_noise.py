@@ -11,7 +11,7 @@ STEADY = "10.01 10.03 9.98 10.02 9.97"
 
 
 def kinds(case):
-    return [doubt.kind for doubt in case.doubts]
+    return [doubt.kind for doubt in case.measurement_warnings]
 
 
 @pytest.mark.parametrize(
@@ -28,14 +28,14 @@ def kinds(case):
 def test_each_kind_of_noise_gets_one_warning_with_its_figure_and_what_to_try(timed, times, kind, words):
     steady, noisy = timed({"steady": STEADY, "noisy": times}, "repeats: 5").cases
     assert (kinds(steady), kinds(noisy)) == ([], [kind])
-    assert [word for word in words if word not in noisy.doubts[0].text] == []
+    assert [word for word in words if word not in noisy.measurement_warnings[0].text] == []
 
 
 def test_a_precision_cut_short_by_its_limit_says_so(timed):
     (case,) = timed({"a": "10.1 10.9 9.3 10.6 9.5"}, "repeats: {precision: 1%, max: 8}").cases
     assert kinds(case) == ["precision"]
-    assert "8 samples" in case.doubts[0].text
-    assert "short of the 1% asked for; raise `repeats.max`" in case.doubts[0].text
+    assert "8 samples" in case.measurement_warnings[0].text
+    assert "short of the 1% asked for; raise `repeats.max`" in case.measurement_warnings[0].text
 
 
 def test_many_noisy_cases_make_one_line_and_each_keeps_its_own_figure(timed, project):

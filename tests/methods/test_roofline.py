@@ -16,10 +16,9 @@ from profcollect.analysis.findings import add_findings
 from profcollect.analysis.formulas import add_derived
 from profcollect.analysis.roofline import add_roofline, device_peaks
 from profcollect.kernels.protocol import RESULT_MARK
+from profcollect.model import CaseData, Peak, Peaks
 from profcollect.parsers.counters.reasons import LOW_TRAFFIC, not_counted, ran_uncounted
-from profcollect.reports.data import CaseData, Peak
 from profcollect.reports.report import Report
-from profcollect.results.entries import Peaks
 from profcollect.spec.model import Target
 
 PEAKS = "peaks: {bandwidth_gbs: 100, fp32_gflops: 1000, fp64_gflops: 20}\n"
@@ -38,7 +37,7 @@ def test_a_case_is_set_against_the_nearer_roof_and_the_report_says_the_bytes_are
         "percent_of_peak_bandwidth": 80,
         "percent_of_peak": 80,
     }
-    assert (case.roofline.intensity, case.doubts) == (pytest.approx(1.25), [])
+    assert (case.roofline.intensity, case.measurement_warnings) == (pytest.approx(1.25), [])
     assert [finding.rule for finding in case.findings] == ["memory_bound"]
     assert "declared bytes" in case.findings[0].evidence
     assert "Of peak (%)" in Report(run.data).summary.table.headers
@@ -57,9 +56,9 @@ def test_a_case_is_set_against_the_nearer_roof_and_the_report_says_the_bytes_are
 )
 def test_a_rate_above_the_peak_is_flagged_and_not_diagnosed(timed, work, words):
     (case,) = timed(ONE_MS, f"{PEAKS}work: {{{work}}}").cases
-    assert ([doubt.kind for doubt in case.doubts], case.findings) == (["above_peak"], [])
+    assert ([doubt.kind for doubt in case.measurement_warnings], case.findings) == (["above_peak"], [])
     assert "percent_of_peak" in case.estimates
-    assert [word for word in words if word not in case.doubts[0].text] == []
+    assert [word for word in words if word not in case.measurement_warnings[0].text] == []
 
 
 def test_a_type_among_the_parameters_chooses_the_roof_and_none_is_borrowed(timed):
@@ -88,7 +87,11 @@ def test_counted_flops_of_another_precision_do_not_count_against_the_roof():
     case = CaseData("1", "t", {}, "ok", metrics={"duration_ns": 1, "flops_fp64": 18, "flops_fp32": 12})
     add_derived(case, Target(), {}, False)
     add_roofline(case, Target(), {"fp64_gflops": Peak(20, "spec")}, False)
-    assert (case.metrics["gflops"], shares(case)["percent_of_peak"], case.doubts) == (30, 90, [])
+    assert (case.metrics["gflops"], shares(case)["percent_of_peak"], case.measurement_warnings) == (
+        30,
+        90,
+        [],
+    )
 
 
 def placed(metrics, busy=False, is_tensor=False, **fields):
@@ -246,7 +249,7 @@ def test_a_timer_that_ignores_the_work_gives_no_peak_and_fails_no_case(project, 
 def test_nvcc_keeps_every_operation_that_the_peaks_count(tmp_path, define, instruction, least):
     if not shutil.which("nvcc"):
         pytest.skip("nvcc is not on PATH")
-    source = files("profcollect.kernels") / "peaks.h"
+    source = files("profcollect.devices") / "peak_kernels.h"
     command = ["nvcc", "-x", "cu", "--ptx", "-DREADS=16", define, str(source), "-o", "peaks.ptx"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert (tmp_path / "peaks.ptx").read_text().count(instruction) >= least

@@ -4,12 +4,12 @@ import io
 
 import pytest
 
+from profcollect.model import Device
 from profcollect.parsers import parse
 from profcollect.parsers.counters.formula import Formula
 from profcollect.parsers.signals import DIAGNOSIS_COUNTERS
 from profcollect.profilers.base import Context, ProfilerFailure, Reading
 from profcollect.profilers.counting import CounterSettings, check_counts, raw_counters
-from profcollect.results.entries import Device
 
 CONTEXT = Context(Device("Synthetic", "gpu"))
 ACTIVE = ".avg.pct_of_peak_sustained_active"

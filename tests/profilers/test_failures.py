@@ -3,9 +3,9 @@
 import pytest
 from standins.profilers import AMD, NVIDIA
 
+from profcollect.model import Device
 from profcollect.profilers.base import Context, Job
 from profcollect.profilers.rocprof import Rocprof, RocprofSettings
-from profcollect.results.entries import Device
 from profcollect.spec.profiling import KernelChoice
 
 SWEEP = "command: ./app 'k 1 {n}'\ngrid: {n: [1, 2, 3]}\n"

@@ -190,8 +190,10 @@ def test_the_real_nsys_records_a_started_range_for_each_measured_call(project, l
     if not find_spec(library):
         pytest.skip(f"{library} is not installed")
     project.write("work.py", f"import {library}\ndef make(): return int")
-    brief = f'{{"function": "work.py:make", "params": {{}}, "iterations": 3, "folder": "{project.folder}"}}'
-    harness = harness_command(str(project.write("brief.json", brief)), "trace")
+    harness_input = (
+        f'{{"function": "work.py:make", "params": {{}}, "iterations": 3, "folder": "{project.folder}"}}'
+    )
+    harness = harness_command(str(project.write("harness_input.json", harness_input)), "trace")
     options = ["--trace=nvtx", "--sample=none", "--cpuctxsw=none", "--export=sqlite", "--output=report"]
     subprocess.run(["nsys", "profile", *options, *harness], cwd=project.folder, check=True)
     export = project.folder / "report.sqlite"

@@ -2,12 +2,12 @@
 
 import pytest
 
+from profcollect.model import Device
 from profcollect.parsers import tools
 from profcollect.profilers import base, launcher
 from profcollect.profilers.base import Context, Job, ProfilerFailure
 from profcollect.profilers.launcher import Probing
 from profcollect.profilers.registry import PROFILERS
-from profcollect.results.entries import Device
 from profcollect.spec.profiling import KernelChoice
 
 

@@ -13,13 +13,13 @@ from pathlib import Path
 import psutil
 import pytest
 
+from profcollect.model import Device
 from profcollect.parsers import parse
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.profilers.base import Context, Job, name_pattern
 from profcollect.profilers.filters import COLLECTIVE
 from profcollect.profilers.ncu_filters import launch_filters
 from profcollect.profilers.registry import PROFILERS
-from profcollect.results.entries import Device
 from profcollect.spec.profiling import KernelChoice
 
 CHIPS = {

@@ -85,7 +85,7 @@ def test_reading_commands_work_without_posix(project):
     ("code", "absent"),
     [
         ("import profcollect.cli.app", {"numpy", "pandas", "altair", "rich", "pydantic"}),
-        ("import profcollect.analysis.sweep", {"numpy", "pandas", "altair", "scipy", "pyopencl"}),
+        ("import profcollect.api", {"numpy", "pandas", "altair", "scipy", "pyopencl"}),
     ],
 )
 def test_heavy_modules_load_only_where_they_are_used(code, absent):

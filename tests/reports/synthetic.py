@@ -6,17 +6,17 @@ import math
 
 from rich.console import Console
 
+from profcollect.analysis.axes import case_name
+from profcollect.model import CaseData, Device, Pass, RunData
 from profcollect.parsers.catalogue import Metric
 from profcollect.parsers.record import Record
-from profcollect.reports.axes import case_name
-from profcollect.reports.data import CaseData, DeviceData, PassData, RunData
 from profcollect.reports.printing import print_report
 from profcollect.reports.report import Report
-from profcollect.reports.settings import ReportSettings
+from profcollect.spec.report_settings import ReportSettings
 
-GPU = DeviceData("Synthetic GPU", "gpu")
-OTHER_GPU = DeviceData("Other GPU", "gpu")
-CPU = DeviceData("Synthetic processor", "cpu", "opencl")
+GPU = Device("Synthetic GPU", "gpu")
+OTHER_GPU = Device("Other GPU", "gpu")
+CPU = Device("Synthetic processor", "cpu", "opencl")
 
 HOSTILE = [
     "</script><img src=x onerror=alert(1)>",
@@ -97,7 +97,9 @@ def matmul(device=CPU, slowdown=1.0, **fields) -> RunData:
                         max_duration_ns=time * 1.03,
                     )
                 ],
-                passes=[PassData("time", [["./matmul", f"-width={width}", "two words"]], "ok")],
+                passes=[
+                    Pass("pass", "", "time", "time", commands=[["./matmul", f"-width={width}", "two words"]])
+                ],
             )
             cases.append(made)
     unavailable = dict.fromkeys(("ipc", "achieved_occupancy"), "needs a GPU with ncu or rocprof")
@@ -144,9 +146,9 @@ def hostile() -> RunData:
             {"kind": text, "image": "x.png", "n": n},
             n * (index + 1),
             metrics={HOSTILE[5]: n, "sm.a[0]": n},
-            device=DeviceData(HOSTILE[0], "gpu"),
+            device=Device(HOSTILE[0], "gpu"),
             kernels=[Record(kernel=text, metrics={"duration_ns": 5.0})],
-            passes=[PassData("time", [[text]], "ok")],
+            passes=[Pass("pass", "", "time", "time", commands=[[text]])],
         )
         for (index, text), n in itertools.product(enumerate(HOSTILE), (1, 2))
     ]

@@ -7,10 +7,10 @@ import pytest
 import vl_convert
 
 from profcollect import reports
+from profcollect.errors import ReportError
 from profcollect.parsers.catalogue import Metric
 from profcollect.reports.charts.files import VEGA_LITE_VERSION, chart_files
-from profcollect.reports.errors import ReportError
-from profcollect.reports.settings import ReportSettings
+from profcollect.spec.report_settings import ReportSettings
 
 from .synthetic import (
     CPU,

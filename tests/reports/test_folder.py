@@ -3,10 +3,11 @@ import json
 
 import pytest
 
-from profcollect.reports.errors import FolderError
+from profcollect.errors import FolderError
 from profcollect.reports.folder import write_report
 from profcollect.reports.page import bundle
-from profcollect.reports.writer import LEDGER, write_files
+from profcollect.reports.writer import write_files
+from profcollect.results.folder import LEDGER
 
 from .synthetic import case, hostile, report
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from profcollect.errors import ReportError
 from profcollect.parsers.catalogue import CATALOGUE, Metric
-from profcollect.reports.errors import ReportError
-from profcollect.reports.numbers import choose_unit, format_number, format_quantity
+from profcollect.quantities import choose_unit, format_number, format_quantity
 from profcollect.reports.spreadsheet import csv_cell, csv_text
-from profcollect.reports.text import Slugs
+from profcollect.text import Slugs
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
+from profcollect.errors import ReportError
 from profcollect.parsers.catalogue import Metric
-from profcollect.reports.errors import ReportError
 from profcollect.reports.overlay import overlay
 
 from .synthetic import CPU, GPU, MATMUL, OTHER_GPU, case, fft, large, matmul, printed, report, run

@@ -8,9 +8,9 @@ from markdown_it import MarkdownIt
 from profcollect import reports
 from profcollect.parsers.record import Record
 from profcollect.reports.printing import latex_report, markdown_report
-from profcollect.reports.settings import ReportSettings
 from profcollect.reports.tables import latex, markdown
 from profcollect.reports.tables.markdown import markdown_table
+from profcollect.spec.report_settings import ReportSettings
 
 from .synthetic import (
     CPU,

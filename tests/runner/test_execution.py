@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from profcollect.results.entries import Pass
+from profcollect.model import Pass
 from profcollect.runner import backlog
 from profcollect.runner.execution import Execution, NotOk, Places
 from profcollect.runner.output import Watch

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from standins.gpu import environment
 
-from profcollect.kernels import sensors
-from profcollect.results.entries import Peaks
+from profcollect.devices import sensors
+from profcollect.model import Peaks
 from profcollect.results.find import find_run
 from profcollect.runner import case
 from profcollect.runner.posix import gpu_files

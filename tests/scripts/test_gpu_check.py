@@ -15,7 +15,7 @@ import standins
 from standins.gpu import environment
 from standins.profilers import with_profilers
 
-from profcollect.reports.data import CaseData
+from profcollect.model import CaseData
 
 # The stand-in GPU runs one launch at a time, so this moves every other one beside its neighbour.
 OVERLAPPING_NSYS = """#!{python}

@@ -1,7 +1,7 @@
 import pytest
 
-from profcollect.kernels.devices import Devices
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.devices.choosing import Devices
+from profcollect.errors import ProfcollectError
 from profcollect.results.manifest import Options
 from profcollect.runner.machine import Machine
 from profcollect.runner.study import plan_study

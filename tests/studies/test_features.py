@@ -3,7 +3,7 @@
 import pytest
 
 from profcollect.cli.text import conclusion
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 
 TWO_TARGETS = """
     grid: {size: [1, 2], kind: [p, q]}

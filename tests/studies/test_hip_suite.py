@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 from profcollect.results.manifest import Options
 from profcollect.runner.machine import Machine
 from profcollect.runner.study import plan_study

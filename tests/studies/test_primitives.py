@@ -7,7 +7,7 @@ import pytest
 
 @cache
 def _why_no_adapter():
-    from profcollect.kernels.devices import Devices, NoDevice
+    from profcollect.devices.choosing import Devices, NoDevice
 
     try:
         Devices().for_kernels(["webgpu"])
@@ -87,7 +87,7 @@ def test_the_sort_gets_its_unsorted_keys_back_each_time_and_its_dispatches_are_t
 
     settings = {"length": 64, "dtype": "uint32", "workgroup": 64}
     run = study("primitives", set=settings, only={"target": "sort"}, validate_only=True)
-    brief = json.loads(next(run.folder.rglob("brief.json")).read_text())
+    harness_input = json.loads(next(run.folder.rglob("harness_input.json")).read_text())
     seen, launch = [], WebGPU.launch
 
     def spy(runtime, **options):
@@ -96,7 +96,9 @@ def test_the_sort_gets_its_unsorted_keys_back_each_time_and_its_dispatches_are_t
         return launch(runtime, **options)
 
     monkeypatch.setattr(WebGPU, "launch", spy)
-    workload = KernelWorkload(brief, Path(brief["folder"]), "webgpu", brief["selector"])
+    workload = KernelWorkload(
+        harness_input, Path(harness_input["folder"]), "webgpu", harness_input["selector"]
+    )
     iterations = [workload.iterate() for _ in range(3)]
     assert [list(keys) for keys in seen] == [list(seen[0])] * 3 and list(seen[0]) != sorted(seen[0])
     assert all(len(one.launches_ns) == 21 for one in iterations)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from profcollect.cli.purge import purge
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 from profcollect.results.folder import RunFolder
 from profcollect.results.ownership import claim
 from profcollect.results.purge import choose, delete

@@ -15,7 +15,7 @@ from profcollect.runner.posix.tree import last_pid
 DEVICE_FILE = re.compile(r"/dev/(nvidia\d+|nvidia-uvm|kfd|dri/renderD\d+|dxg)")
 # These have their work done by processes that are not their children.
 _CLIENTS = {b"docker", b"podman", b"nerdctl", b"kubectl", b"ssh", b"srun", b"sbatch", b"sudo", b"doas"}
-# The longer pause is meant to be shorter than a runtime's start, so that a late, brief use is seen.
+# The longer pause is meant to be shorter than a runtime's start, so that a late, harness_input use is seen.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.04
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from profcollect.results.entries import Device
+from profcollect.model import Device
 from profcollect.runner.posix.process import Stop
 from profcollect.runner.posix.tree import TOKEN_VARIABLE
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from profcollect.atomic import replace_files
-from profcollect.parsers.errors import ProfcollectError
-from profcollect.reports.text import counted
+from profcollect.errors import ProfcollectError
 from profcollect.results.folder import RunFolder
 from profcollect.results.manifest import Manifest, Options
 from profcollect.runner.attempt import Attempt
@@ -23,6 +22,7 @@ from profcollect.spec.document import Document
 from profcollect.spec.load import Spec
 from profcollect.spec.slurm import SlurmSettings
 from profcollect.spec.validation import validate
+from profcollect.text import counted
 
 _GPU_REQUESTS = ("--gres", "--gpus", "-G", "--tres-per-task", "SBATCH_GRES", "SBATCH_GPUS")
 

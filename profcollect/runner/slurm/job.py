@@ -16,7 +16,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from profcollect.atomic import replace_files
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
 from profcollect.results.folder import RunFolder
 from profcollect.results.manifest import Options
 from profcollect.runner.attempt import Attempt

@@ -5,16 +5,16 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from profcollect.parsers.errors import ProfcollectError
-from profcollect.reports.text import counted
-from profcollect.results.entries import FAULTS, Done, Note, Pass
+from profcollect.errors import ProfcollectError
+from profcollect.model import FAULTS, Case, Pass
+from profcollect.results.entries import Done, Note
 from profcollect.results.journal import Follower
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.observer import Observer
 from profcollect.runner.slurm import client
 from profcollect.runner.slurm.client import JobState
 from profcollect.runner.slurm.job import MISSING, REUSE, finished_mark
-from profcollect.spec.plan import Case
+from profcollect.text import counted
 from profcollect.tools import NoAnswer
 
 # Quick at first, then sparing of a controller that serves a whole cluster.

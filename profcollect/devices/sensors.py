@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
-from profcollect.kernels.gpus import OPENCL_VARIABLE, visibility_entries
-from profcollect.results.entries import Device
+from profcollect.devices.gpus import OPENCL_VARIABLE, visibility_entries
+from profcollect.model import Device
 
 # NVML's reasons for a low clock, less idleness and clocks that somebody set on purpose.
 _NVML_REASONS = {

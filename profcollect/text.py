@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
-from profcollect.reports.data import Value
+from profcollect.model import Value
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # Controls, bidirectional overrides, and code points that UTF-8 or XML cannot hold.

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from profcollect.reports.data import CaseData, RunData, Value
-from profcollect.reports.settings import ViewSettings
-from profcollect.reports.text import assignments, format_value
+from profcollect.model import CaseData, RunData, Value
+from profcollect.spec.report_settings import ViewSettings
+from profcollect.text import assignments, format_value
 
 Key = tuple[Value | None, ...]
 

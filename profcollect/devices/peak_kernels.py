@@ -1,6 +1,6 @@
 """A child process that measures a device's peak bandwidth and FP32 and FP64 rates.
 
-    python -m profcollect.kernels.peaks RUNTIME SELECTOR gpu|cpu
+    python -m profcollect.devices.peak_kernels RUNTIME SELECTOR gpu|cpu
 
 Every kernel's result is checked, so a rate is never credited for work that a compiler removed.
 """

@@ -9,10 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from profcollect.kernels.gpus import opencl_following, visible_gpus
+from profcollect.devices.gpus import opencl_following, visible_gpus
 from profcollect.kernels.protocol import python_command, read_result
 from profcollect.kernels.runtime import PORTABLE, RUNTIMES
-from profcollect.results.entries import Device
+from profcollect.model import Device
 from profcollect.results.manifest import cpu_name
 from profcollect.tools import NoAnswer, ask
 
@@ -107,7 +107,7 @@ class Devices:
         return replace(device, arch=device.arch or same.arch, driver=driver, env=same.env | device.env)
 
     def _probe(self, env: Mapping[str, str], *arguments: str) -> list[dict[str, Any]]:
-        command = python_command("profcollect.kernels.probe", *arguments)
+        command = python_command("profcollect.devices.probe", *arguments)
         order = self.gpus[0].env if self.gpus else {}
         try:
             answer = ask(command, _PROBE_SECONDS, {**self._env, **order, **env})

@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
+from profcollect.errors import ReportError
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.reports.errors import ReportError
-from profcollect.reports.numbers import choose_unit
+from profcollect.quantities import choose_unit
 
 Scale = Literal["linear", "log2", "log10"]
 Place = tuple[str | int, ...]

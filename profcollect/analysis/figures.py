@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.parsers.record import Number
-from profcollect.reports.data import CaseData, DeviceData
-from profcollect.reports.text import one_line
+from profcollect.model import CaseData, Device
+from profcollect.parsers.catalogue import CATALOGUE, Number
+from profcollect.text import one_line
 
 TIMING = {
     "program": "timed by the program",
@@ -71,7 +70,7 @@ def describe_spreads(kinds: Iterable[str]) -> str:
     return ", else the ".join(kind for kind in (INTERVAL, RANGE, DEVIATION) if kind in present)
 
 
-def device_name(device: DeviceData | None) -> str:
+def device_name(device: Device | None) -> str:
     if device is None:
         return ""
     return one_line(f"CPU: {device.name}" if device.kind == "cpu" else device.name)

@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from profcollect.parsers.catalogue import Metric
-from profcollect.parsers.record import Number
-from profcollect.reports.errors import ReportError
-from profcollect.reports.text import one_line
+from profcollect.errors import ReportError
+from profcollect.parsers.catalogue import Metric, Number
+from profcollect.text import one_line
 
 # Timings rarely repeat to better than a part in a thousand.
 DIGITS = 3

@@ -10,14 +10,14 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
-from profcollect.analysis.sweep import run
-from profcollect.kernels.devices import Devices, NoDevice
+from profcollect.api import run
+from profcollect.devices.choosing import Devices, NoDevice
+from profcollect.errors import ProfcollectError
 from profcollect.kernels.runtime import PORTABLE, RUNTIMES
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.model import Device, Role
 from profcollect.profilers.base import Context, Profiler, ProfilerFailure
 from profcollect.profilers.registry import PROFILERS
 from profcollect.profilers.vendor import VendorTool
-from profcollect.results.entries import Device, Role
 from profcollect.results.manifest import cpu_name
 from profcollect.spec.locate import studies_folder
 from profcollect.tools import NoAnswer, ask

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
+from profcollect.model import Device
 from profcollect.parsers.tools import find_tool
-from profcollect.results.entries import Device
 from profcollect.tools import NoAnswer, ask
 
 # On AMD, ROCR's variable hides GPUs from every runtime. Each runtime's own then counts within the rest.

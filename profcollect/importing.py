@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from profcollect.analysis.edits import iterations_of, with_iterations
-from profcollect.analysis.file_names import Params, Pattern, match_paths
-from profcollect.analysis.run import Run
+from profcollect.api import Run
+from profcollect.errors import ProfcollectError
+from profcollect.file_names import Params, Pattern, match_paths
+from profcollect.model import Case, Pass, Role, Value
 from profcollect.parsers import ParseError, parse
-from profcollect.parsers.errors import ProfcollectError
 from profcollect.parsers.record import Record
 from profcollect.profilers.base import chosen_launches, listed
 from profcollect.profilers.counting import TRACED_METRICS
 from profcollect.profilers.vendor import process_totals
-from profcollect.results.entries import Begin, Done, Pass, Role
+from profcollect.results.entries import Begin, Done
 from profcollect.results.folder import now
 from profcollect.results.manifest import (
     FORMAT_VERSION,
@@ -32,11 +33,10 @@ from profcollect.spec.facts import Facts
 from profcollect.spec.fields import names_in
 from profcollect.spec.load import Spec, parse_spec, read_spec
 from profcollect.spec.locate import locate
-from profcollect.spec.plan import Case, case_id
+from profcollect.spec.plan import case_id
 from profcollect.spec.problems import LineError, suggest
 from profcollect.spec.profiling import KernelChoice
 from profcollect.spec.scope import Scope, names_behind
-from profcollect.spec.values import Value
 from profcollect.version import __version__
 
 _FACTS: dict[str, Value] = {"gpu": True}

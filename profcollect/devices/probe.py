@@ -1,6 +1,6 @@
 """A child process that lists a runtime's devices, or proves one by launching a kernel on it.
 
-    python -m profcollect.kernels.probe RUNTIME [SELECTOR]
+    python -m profcollect.devices.probe RUNTIME [SELECTOR]
 
 A broken driver can list a device and then abort at the first launch, so neither is done in the parent.
 """

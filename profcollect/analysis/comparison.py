@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from profcollect.parsers.catalogue import Metric
-from profcollect.parsers.record import Number
-from profcollect.reports.data import CaseData, RunData
+from profcollect.model import CaseData, RunData
+from profcollect.parsers.catalogue import Metric, Number
 
 # Times and rates are slower or faster; any other metric is worse or better.
 Verdict = Literal["slower", "worse", "faster", "better", "cannot tell", "same"]

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from profcollect.analysis.device_state import NO_SENSORS, SENSED
-from profcollect.analysis.doctor_trials import COMPILERS, State, Trial, Trials
 from profcollect.analysis.roofline import SHARES
-from profcollect.kernels.devices import Devices
+from profcollect.devices.choosing import Devices
+from profcollect.devices.sensors import open_sensors
+from profcollect.doctor_trials import COMPILERS, State, Trial, Trials
 from profcollect.kernels.runtime import RUNTIMES
-from profcollect.kernels.sensors import open_sensors
+from profcollect.model import Device
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.derived import inputs_of
 from profcollect.profilers.counting import TRACED_METRICS
 from profcollect.profilers.registry import PROFILERS
-from profcollect.results.entries import Device
 from profcollect.results.manifest import cpu_name
 
 _FROM_THE_SPEC = ("speedup", "baseline_duration_ns")

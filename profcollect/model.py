@@ -1,10 +1,13 @@
-"""What a report is drawn from: a run whose metrics are already computed."""
+"""The types that every layer shares: what is planned, what is measured, and what is computed from it.
+
+`Case`, `Pass` and what a `Pass` holds are the stored format: add fields with defaults, and rename none.
+"""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from profcollect.parsers.catalogue import CATALOGUE, Metric
-from profcollect.parsers.record import Number, Record
+from profcollect.parsers.catalogue import CATALOGUE, Metric, Number
+from profcollect.parsers.record import Busy, Record
 
 if TYPE_CHECKING:
     from profcollect.parsers.diagnosis import Finding
@@ -13,40 +16,147 @@ Value = bool | int | float | str
 Status = Literal["ok", "failed", "invalid", "timeout", "unsupported", "skipped"]
 Timing = Literal["program", "trace", "counters", "wall"]
 DeviceKind = Literal["gpu", "cpu"]
-DoubtKind = Literal[
+WarningKind = Literal[
     "spread", "outliers", "slow_first", "resolution", "precision", "above_peak", "throttled", "shared"
 ]
 
 
+# What a pass is for. `time` and `validate` run unprofiled.
+Role = Literal["prepare", "validate", "time", "trace", "counters", "simulation"]
+
+
+PROFILED: tuple[Role, ...] = ("trace", "counters", "simulation")
+
+
+FAULTS = ("invalid", "failed", "timeout")
+
+
+@dataclass(slots=True)
+class Case:
+    """One target at one grid point."""
+
+    id: str
+    target: str
+    params: dict[str, Value]
+    """The axes, then the `let` values."""
+    same_as: str | None = None
+    """An earlier case with the same settings, whose measurements serve this one too."""
+    settings: str | None = None
+    """A digest of what the spec says to run. Results recorded under another are not this case's."""
+
+
 @dataclass(frozen=True, slots=True)
-class DeviceData:
+class Device:
     name: str
     kind: DeviceKind
     runtime: str = ""
-    driver: str = ""
+    """cuda, hip, opencl or webgpu; empty for the host's CPU."""
+    vendor: str = "none"
+    """nvidia, amd or none."""
     arch: str = ""
+    driver: str = ""
+    selector: str = ""
+    """How its runtime finds it again."""
+    env: dict[str, str] = field(default_factory=dict, hash=False)
+    """What a process needs set in order to use it."""
+
+    @property
+    def model(self) -> tuple[str, str]:
+        """Samples from devices of one model may be pooled."""
+        return self.name, self.runtime
 
 
 @dataclass(frozen=True, slots=True)
-class PassData:
-    """One process that ran for a case."""
+class Peaks:
+    """What small kernels reached on a device."""
 
+    rates: dict[str, float] = field(default_factory=dict)
+    """Any of bandwidth_gbs, fp32_gflops and fp64_gflops."""
+    measured: str = ""
+    """The date, which may be before the run's."""
+    busy: bool = False
+    """Other work was using the device, so they may be too low."""
+    failure: str = ""
+    estimate: str = ""
+    """Why the rates are only approximate, if they are."""
+
+
+@dataclass(slots=True)
+class DeviceState:
+    """What the GPU's sensors showed while one process ran."""
+
+    source: str
+    readings: dict[str, float] = field(default_factory=dict)
+    """By the name of a metric."""
+    throttled: list[str] = field(default_factory=list)
+    """Why its clocks were held down."""
+    others: list[int] = field(default_factory=list)
+    """The ids of other processes on it."""
+    estimates: dict[str, str] = field(default_factory=dict)
+    """Those of `readings` that are approximate, each with the reason."""
+
+
+@dataclass(slots=True)
+class Row:
+    """One row of a program's own sweep."""
+
+    params: dict[str, Value]
+    metrics: dict[str, Number]
+    deviations: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Pass:
+    """One execution of a case, or of a setup or build, whose id then stands in `case`."""
+
+    type: Literal["pass"]
+    case: str
     name: str
-    """`build`, `validate`, `time`, or a profiler's name."""
-    commands: list[list[str]]
-    status: Status
+    role: Role
+    index: int = 0
+    status: Status = "ok"
     cause: str = ""
+    commands: list[list[str]] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    """Only what the spec and the profiler set."""
     output: str = ""
-    """The tail of what it printed."""
     log: str | None = None
-    """The longer log, relative to the run folder, where the tail is not all of it."""
+    folder: str | None = None
+    metrics: dict[str, Number] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    kernels: list[Record] = field(default_factory=list)
+    estimates: dict[str, str] = field(default_factory=dict)
+    """Those of `metrics` that are approximate, each with the reason."""
+    busy: Busy | None = None
+    """How long the launches behind `kernels` kept the device busy."""
+    incomplete: str = ""
+    """Why launches are missing from `kernels`, whose totals would then be short."""
+    used_gpu: bool | None = None
+    """Whether an unprofiled process was seen to use a GPU; None if nothing could tell."""
+    capped: bool = False
+    """The profiler may have stopped before the last launch, so `calls` is not the program's count."""
+    iterations: int | None = None
+    """Iterations that the harness ran."""
+    left_out: list[str] = field(default_factory=list)
+    """Kernels that `kernels` selects and a counter pass left out, since they would hang under it."""
+    isolated: bool = False
+    """A function's `kernels` are those of its measured iterations alone, with none of its set-up."""
+    rows: list[Row] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    """For a setup or a build: the files that it made, with the digests of those that matter."""
+    last: bool = False
+    """The case needs nothing more."""
+    device_state: DeviceState | None = None
+    peaks: Peaks | None = None
+    """The device's, on one pass of each case, so that they are superseded along with its samples."""
 
 
 @dataclass(frozen=True, slots=True)
-class Doubt:
+class MeasurementWarning:
     """A warning that quotes one case's own figure. Reports condense those of a kind into one line."""
 
-    kind: DoubtKind
+    kind: WarningKind
     text: str
     size: float
     """Orders the doubts of one kind; the largest is quoted."""
@@ -111,14 +221,14 @@ class CaseData:
     """For a figure that is a whole process's total over repeated launches: how often each kernel ran."""
     shares: dict[str, float] = field(default_factory=dict)
     """Each kernel's part of `summed_duration_ns`, largest first. A template's instances count as one."""
-    device: DeviceData | None = None
+    device: Device | None = None
     device_id: str | None = None
     raw: dict[str, Number | str] = field(default_factory=dict)
     kernels: list[Record] = field(default_factory=list)
     """One summary per kernel, with the timing and counter passes merged."""
-    passes: list[PassData] = field(default_factory=list)
+    passes: list[Pass] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    doubts: list[Doubt] = field(default_factory=list)
+    measurement_warnings: list[MeasurementWarning] = field(default_factory=list)
     findings: "list[Finding]" = field(default_factory=list)
     """What limits the case's kernels, most important first."""
     roofline: Roofline | None = None
@@ -154,3 +264,6 @@ class RunData:
     def metric(self, name: str) -> Metric:
         """Describe a catalogue metric, one of the spec's own, or a raw counter."""
         return self.custom_metrics.get(name) or CATALOGUE.get(name) or Metric(name, name)
+
+
+RATES = ("gflops", "bandwidth_gbs", "items_per_s")

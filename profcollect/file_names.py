@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
-from profcollect.parsers.errors import ProfcollectError
+from profcollect.errors import ProfcollectError
+from profcollect.model import Value
 from profcollect.spec.spelling import as_typed, settle, spelt
-from profcollect.spec.values import Value, show_params
+from profcollect.spec.values import show_params
 
 Params = dict[str, Value]
 

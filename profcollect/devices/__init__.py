@@ -1,0 +1,1 @@
+"""Finding GPUs, and reading their sensors and peaks."""
