@@ -7,9 +7,9 @@ from typing import IO, Any
 
 from profcollect.parsers.contents import Contents
 from profcollect.parsers.errors import ParseError, UnknownFormatError
+from profcollect.parsers.formats import database, native, nsys_json, nsys_sqlite, rocpd, rocprof_json
 from profcollect.parsers.json_stream import TRUNCATED
 from profcollect.parsers.lines import encoding_of
-from profcollect.parsers.readers import database, native, nsys_json, nsys_sqlite, rocpd, rocprof_json
 from profcollect.parsers.source import head, on_disk, opened
 from profcollect.parsers.text import read_text
 

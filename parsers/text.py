@@ -8,10 +8,7 @@ from typing import IO, NamedTuple
 from profcollect.parsers.contents import Contents
 from profcollect.parsers.errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
 from profcollect.parsers.failures import explain_log
-from profcollect.parsers.header import Header
-from profcollect.parsers.lines import Lines
-from profcollect.parsers.numerals import AmbiguousNumberError, Numerals, Style
-from profcollect.parsers.readers import (
+from profcollect.parsers.formats import (
     ncu_csv,
     ncu_text,
     nsys_text,
@@ -22,7 +19,10 @@ from profcollect.parsers.readers import (
     rocprof_summaries,
     rocprof_text,
 )
-from profcollect.parsers.readers.rocprof_agents import is_agents
+from profcollect.parsers.formats.rocprof_agents import is_agents
+from profcollect.parsers.header import Header
+from profcollect.parsers.lines import Lines
+from profcollect.parsers.numerals import AmbiguousNumberError, Numerals, Style
 from profcollect.parsers.scan import Scan
 from profcollect.parsers.source import was_cut
 

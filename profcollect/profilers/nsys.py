@@ -98,7 +98,7 @@ class Nsys(VendorTool[ProfilerSettings]):
 
 def _launching_processes(export: Path, own_range: str) -> int:
     """How many processes launched a kernel once the range had first opened. An autotuner's ended before."""
-    from profcollect.parsers.readers.database import open_database
+    from profcollect.parsers.formats.database import open_database
 
     with open_database(export.absolute(), export.name) as database:
         text_id = database.column_or_null("NVTX_EVENTS", "textId")

@@ -52,7 +52,7 @@ def protect_earlier_passes(run: RunFolder, attempt: int) -> None:
 def _protect_database(path: Path) -> None:
     import sqlite3
 
-    from profcollect.parsers.readers.database import open_database
+    from profcollect.parsers.formats.database import open_database
 
     with open_database(path, path.name) as database:
         erasures = [

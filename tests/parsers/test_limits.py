@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from profcollect.parsers import ProfilerError, parse
+from profcollect.parsers.formats.native import NCU_MAGIC, NSYS_MAGIC
 from profcollect.parsers.lines import MAX_LINE
-from profcollect.parsers.readers.native import NCU_MAGIC, NSYS_MAGIC
 
 HERE = Path(__file__).parent
 MIB = 1 << 20

@@ -6,10 +6,10 @@ import numpy as np
 
 from profcollect.parsers.contents import DATABASE, ActivityKind, Contents, Tally
 from profcollect.parsers.counters.kinds import kind_of
+from profcollect.parsers.formats.database import Database
+from profcollect.parsers.formats.rocprof_agents import Agent, describe_devices
+from profcollect.parsers.formats.rocprof_dispatches import blocks, require_kernels
 from profcollect.parsers.names import clean_name
-from profcollect.parsers.readers.database import Database
-from profcollect.parsers.readers.rocprof_agents import Agent, describe_devices
-from profcollect.parsers.readers.rocprof_dispatches import blocks, require_kernels
 from profcollect.parsers.table import Label, Table
 
 _TIME = '("end" - start)'

@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 
 from profcollect.parsers.contents import ActivityKind, Tally
+from profcollect.parsers.formats.rocprof_dispatches import BARRIER, VARYING
+from profcollect.parsers.formats.timing import check_shares, doubt_means, refine_means
+from profcollect.parsers.formats.traces import tally
 from profcollect.parsers.header import Header
 from profcollect.parsers.names import clean_name
-from profcollect.parsers.readers.rocprof_dispatches import BARRIER, VARYING
-from profcollect.parsers.readers.timing import check_shares, doubt_means, refine_means
-from profcollect.parsers.readers.traces import tally
 from profcollect.parsers.scan import Scan, is_count
 from profcollect.parsers.sheet import Plan, read_sheet
 from profcollect.parsers.table import Column, Label, Table

@@ -4,9 +4,9 @@ import csv
 import io
 import re
 
+from profcollect.parsers.formats.rocprof_dispatches import read_dispatches
 from profcollect.parsers.header import Header, key_of
 from profcollect.parsers.lines import Lines
-from profcollect.parsers.readers.rocprof_dispatches import read_dispatches
 from profcollect.parsers.scan import Scan
 
 DISPATCH = re.compile(r"(?:dispatch\[(\d+)\]|Dispatch_ID\((\d+)\)), (?:gpu|GPU)[-_]")

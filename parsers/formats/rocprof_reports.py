@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from profcollect.parsers.contents import ActivityKind, Tally
+from profcollect.parsers.formats.timing import check_shares, doubt_means, mark_estimates
 from profcollect.parsers.header import Header
 from profcollect.parsers.names import clean_name
-from profcollect.parsers.readers.timing import check_shares, doubt_means, mark_estimates
 from profcollect.parsers.scan import Scan, is_count
 from profcollect.parsers.table import Column, Label, Table
 from profcollect.parsers.units import nanoseconds, scaled

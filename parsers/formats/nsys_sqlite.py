@@ -10,7 +10,7 @@ import numpy as np
 
 from profcollect.parsers.contents import DATABASE, Contents, Tally
 from profcollect.parsers.errors import ProfilerError
-from profcollect.parsers.readers.database import Database
+from profcollect.parsers.formats.database import Database
 from profcollect.parsers.table import Label, Table
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"

@@ -9,10 +9,10 @@ import numpy as np
 
 from profcollect.parsers.contents import ActivityKind, Tally
 from profcollect.parsers.counters.kinds import is_whole
+from profcollect.parsers.formats.timing import check_shares, doubt_means, put_streams, refine_means
+from profcollect.parsers.formats.traces import Trace, in_order, is_copy, read_kernels, tally
 from profcollect.parsers.header import WIDE_GAP, Header
 from profcollect.parsers.names import clean_name
-from profcollect.parsers.readers.timing import check_shares, doubt_means, put_streams, refine_means
-from profcollect.parsers.readers.traces import Trace, in_order, is_copy, read_kernels, tally
 from profcollect.parsers.scan import Scan, is_count
 from profcollect.parsers.table import Label, Table, encode
 from profcollect.parsers.units import nanoseconds, scaled, to_base

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from profcollect.parsers.block import Block
 from profcollect.parsers.counters.ncu import chip_of
-from profcollect.parsers.readers.timing import put_streams
+from profcollect.parsers.formats.timing import put_streams
 from profcollect.parsers.scan import Scan
 from profcollect.parsers.table import Column, Label, Shape, Table, encode, present
 from profcollect.parsers.units import nanoseconds, scaled, to_base

@@ -9,11 +9,11 @@ import numpy as np
 from profcollect.parsers.contents import Contents
 from profcollect.parsers.counters.kinds import is_whole, kind_of
 from profcollect.parsers.errors import ProfilerError
+from profcollect.parsers.formats.rocprof_agents import agents_beside, describe_devices
+from profcollect.parsers.formats.timing import put_streams
 from profcollect.parsers.header import Header, key_of
 from profcollect.parsers.names import clean_name
 from profcollect.parsers.numerals import Style
-from profcollect.parsers.readers.rocprof_agents import agents_beside, describe_devices
-from profcollect.parsers.readers.timing import put_streams
 from profcollect.parsers.scan import Scan, is_count
 from profcollect.parsers.sheet import Plan, Sheet, read_sheet
 from profcollect.parsers.table import Column, Label, Shape, Table, encode, first_rows

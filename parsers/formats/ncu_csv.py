@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profcollect.parsers.block import QUOTE, Block
-from profcollect.parsers.header import Header, key_of, split_unit
-from profcollect.parsers.numerals import Style
-from profcollect.parsers.readers.ncu_launches import (
+from profcollect.parsers.formats.ncu_launches import (
     Launches,
     Stream,
     check_unit,
@@ -19,7 +17,9 @@ from profcollect.parsers.readers.ncu_launches import (
     ranges_of,
     shape_of,
 )
-from profcollect.parsers.readers.ncu_wide_cells import QUOTED, WideCells
+from profcollect.parsers.formats.ncu_wide_cells import QUOTED, WideCells
+from profcollect.parsers.header import Header, key_of, split_unit
+from profcollect.parsers.numerals import Style
 from profcollect.parsers.scan import Scan, is_count
 from profcollect.parsers.table import Label, Table
 from profcollect.parsers.units import scaled, to_base

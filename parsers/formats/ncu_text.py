@@ -2,9 +2,9 @@
 
 import re
 
+from profcollect.parsers.formats.ncu_launches import Launches, shape_of
 from profcollect.parsers.header import RULE
 from profcollect.parsers.numerals import Style
-from profcollect.parsers.readers.ncu_launches import Launches, shape_of
 from profcollect.parsers.scan import Scan
 from profcollect.parsers.table import Label
 

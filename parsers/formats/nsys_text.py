@@ -8,10 +8,10 @@ from typing import Literal
 import numpy as np
 
 from profcollect.parsers.contents import ActivityKind, Tally
+from profcollect.parsers.formats.timing import check_shares, doubt_means, mark_estimates, refine_means
+from profcollect.parsers.formats.traces import Trace, in_order, is_copy, read_kernels, tally
 from profcollect.parsers.header import RULE, Header
 from profcollect.parsers.numerals import Style
-from profcollect.parsers.readers.timing import check_shares, doubt_means, mark_estimates, refine_means
-from profcollect.parsers.readers.traces import Trace, in_order, is_copy, read_kernels, tally
 from profcollect.parsers.scan import Scan, is_count
 from profcollect.parsers.sheet import Plan, read_sheet
 from profcollect.parsers.table import Column, Label, Table

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from profcollect.parsers.contents import ActivityKind, Tally
+from profcollect.parsers.formats.timing import put_starts, put_streams
 from profcollect.parsers.header import Header
 from profcollect.parsers.names import clean_name
 from profcollect.parsers.numerals import MISSING
-from profcollect.parsers.readers.timing import put_starts, put_streams
 from profcollect.parsers.scan import Scan
 from profcollect.parsers.sheet import Plan, read_sheet
 from profcollect.parsers.table import Column, Label, Table, encode
