@@ -1,5 +1,9 @@
-"""Putting a quick question to another program. Measured processes go through the runner instead."""
+"""Running outside programs for a quick answer, and the user's cache folder.
 
+Measured processes go through the runner instead.
+"""
+
+import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -28,7 +32,7 @@ def ask(
     own_session: bool = False,
     cwd: Path | None = None,
 ) -> Answer:
-    """What the program said, whatever its exit status. `own_session` keeps Ctrl-C from reaching it."""
+    """Run a program and return its output, whatever its exit status. `own_session` keeps Ctrl-C from reaching it."""
     try:
         done = subprocess.run(
             argv,
@@ -46,3 +50,12 @@ def ask(
     except subprocess.TimeoutExpired:
         raise NoAnswer(f"{' '.join(argv)} gave no answer in {seconds:g} s") from None
     return Answer(done.returncode, done.stdout, done.stderr)
+
+
+def cache_folder() -> Path | None:
+    """profcollect's folder in the user's cache, which may not exist yet. None if the user has no home."""
+    try:
+        root = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
+    except RuntimeError:
+        return None
+    return Path(root, "profcollect")
