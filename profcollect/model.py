@@ -142,9 +142,17 @@ class Pass:
     isolated: bool = False
     """A function's `kernels` are those of its measured iterations alone, with none of its set-up."""
     rows: list[Row] = field(default_factory=list)
+    bounds: dict[str, float] = field(default_factory=dict)
+    """The limits of `validate.max` on columns of `rows`, which are judged only when the run is read."""
     warnings: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
-    """For a setup or a build: the files that it made, with the digests of those that matter."""
+    """For a setup or a build: the files that it made outside {build_dir}, with their digests."""
+    build_dir_files: dict[str, str] = field(default_factory=dict)
+    """The files that it made in {build_dir}. Only those that hold code have a digest."""
+    code_digest: str | None = None
+    """For a setup or a build: one digest of all the code that it made."""
+    left_daemons: bool = False
+    """A setup left a server running."""
     last: bool = False
     """The case needs nothing more."""
     device_state: DeviceState | None = None

@@ -82,4 +82,6 @@ def row_fault(row: Row, bounds: Mapping[str, float]) -> tuple[Status, str] | Non
 
 def recorded_bounds(result: Pass) -> dict[str, float]:
     sources = result.sources.items()
-    return {key.removeprefix(BOUND): float(text) for key, text in sources if key.startswith(BOUND)}
+    return result.bounds or {
+        key.removeprefix(BOUND): float(text) for key, text in sources if key.startswith(BOUND)
+    }
