@@ -1,18 +1,26 @@
-"""What was measured of a case: its status, and its passes' metrics merged."""
+"""What was measured of a case: its status, its passes' metrics merged, its device, clock and rows."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
+from functools import cache
 
+from profcollect.analysis.formulas import inherit_labels
 from profcollect.analysis.launches import as_sample, merge_kernels, without_set_up
 from profcollect.analysis.totals import TIMES, Iterations, is_sum, totals
-from profcollect.model import PROFILED, CaseData, Pass, Timing
+from profcollect.model import PROFILED, CaseData, Device, DeviceKind, Pass, Row, Status, Timing
 from profcollect.parsers.catalogue import Number
+from profcollect.parsers.names import model_of
 from profcollect.parsers.record import Record
+from profcollect.results.entries import BOUND
 from profcollect.results.journal import CaseState
 from profcollect.results.kernels import mean_launch
 from profcollect.spec.model import Target
+from profcollect.spec.outputs import metric_name
+from profcollect.spec.plan import digest
 from profcollect.spec.problems import LineError
+from profcollect.spec.values import show_params
 
 _WORST_FIRST = ("invalid", "unsupported", "timeout", "failed")
 
@@ -181,3 +189,129 @@ def _kernels_of(group: list[Pass], trace: Pass | None) -> list[Record]:
         launches = statistics.median_low(record.metrics.get("calls", 1) for record in records)
         summaries.append(mean.model_copy(update={"metrics": mean.metrics | {"calls": launches}}))
     return summaries
+
+
+_OUT_OF_SIGHT = (
+    "nothing shows whether it used the GPU, so it names no device; set `device: gpu` or `device: cpu`"
+)
+
+
+@cache
+def _device(name: str, kind: DeviceKind, runtime: str = "", driver: str = "", arch: str = "") -> Device:
+    return Device(name, kind, runtime, arch=arch, driver=driver)
+
+
+def name_device(case: CaseData, stored: CaseState) -> None:
+    """A profiler that saw kernels knows better than our finding no GPU, and a GPU needs a sign of its use."""
+    begin = stored.begin
+    device = begin.device if begin else None
+    case.device_id = begin.device_id if begin else None
+    profiled = (result for result in stored.results() if result.role in ("trace", "counters"))
+    seen = [record for result in profiled for record in result.kernels]
+    if seen and not (device and device.runtime):
+        # GPUs of one model are one device here, so that their cases are ranked together.
+        models = sorted({model_of(record.device) for record in seen} - {""})
+        case.device = _device(" + ".join(models) or "GPU", "gpu")
+    elif begin and begin.cpu and not seen and not any(each.used_gpu for each in stored.results()):
+        signs = {result.used_gpu for result in stored.passes.get("time", ())}
+        if signs == {False}:
+            case.device = _device(begin.cpu, "cpu")
+        elif signs and case.status == "ok":
+            case.warnings.append(_OUT_OF_SIGHT)
+    elif device:
+        case.device = _device(device.name, device.kind, device.runtime, device.driver, device.arch)
+
+
+def name_clock(case: CaseData, target: Target) -> None:
+    """A function is timed by the host's clock, and so is a program on a plain CPU."""
+    if case.timing != "program":
+        return
+    on_cpu = case.device is not None and not case.device.runtime and case.device.kind == "cpu"
+    # The harness falls back on the host's clock where the device's timer is broken, and says so.
+    fell_back = target.kernel is not None and "duration_ns" in case.estimates
+    case.by_host = bool(target.function) or on_cpu or fell_back
+    if target.function:
+        add_host_time(case)
+
+
+def add_host_time(case: CaseData) -> None:
+    """Where the time is by the host's clock, give it under that name too, to stand beside a kernel's."""
+    if case.by_host and "duration_ns" in case.samples and "host_duration_ns" not in case.metrics:
+        add_samples(case, "host_duration_ns", case.samples["duration_ns"], "")
+        case.sources["host_duration_ns"] = case.sources["duration_ns"]
+        inherit_labels(case, "host_duration_ns", ["duration_ns"])
+
+
+def split_rows(whole: CaseData, samples: list[Pass], target: Target) -> list[CaseData]:
+    """A case per row. Times of the whole process belong to no row, so they are left out."""
+    by_params: dict[str, list[tuple[Row, str]]] = {}
+    for result in samples:
+        for row in result.rows:
+            by_params.setdefault(show_params(row.params), []).append((row, result.output))
+    columns = target.capture.quantities if target.capture else {}
+    shared = [name for name in whole.metrics if name not in ("wall_ns", "duration_ns")]
+    bounds = recorded_bounds(samples[0])
+    cases = []
+    for key, found in by_params.items():
+        rows = [row for row, _ in found]
+        case = replace(
+            whole,
+            id=digest(whole.id, key)[:12],
+            params=whole.params | rows[0].params,
+            metrics={name: whole.metrics[name] for name in shared},
+            sources={name: whole.sources[name] for name in shared},
+            samples={},
+            intervals={},
+            deviations={},
+            estimates=[],
+            withheld={},
+            simulated=[],
+            warnings=list(whole.warnings),
+            findings=[],
+            timing=None,
+        )
+        for name in {name: None for row in rows for name in row.metrics}:
+            header = getattr(columns.get(name), "column", name)
+            values = [row.metrics[name] for row in rows if name in row.metrics]
+            add_samples(case, name, values, f"the column '{header}' of the program's CSV")
+        if len(rows) == 1:
+            case.deviations = rows[0].deviations
+        for name, value in rows[0].params.items():
+            if whole.params.get(name, value) != value:
+                case.warnings.append(
+                    f"the program was given {name}={whole.params[name]}, and its row says {value}"
+                )
+        if len(rows) < len(samples):
+            case.warnings.append("some of its processes did not write this row")
+        # As for any case, one bad process spoils the others' figures.
+        if faults := [(fault, output) for row, output in found if (fault := row_fault(row, bounds))]:
+            (case.status, case.cause), case.output = min(faults, key=lambda one: one[0][0] != "invalid")
+            case.metrics, case.sources, case.samples, case.deviations = {}, {}, {}, {}
+        elif "duration_ns" in case.metrics:
+            case.timing = "program"
+        elif "duration_ns" in columns:
+            case.warnings.append("its row has no time")
+        cases.append(case)
+    return cases
+
+
+def row_fault(row: Row, bounds: Mapping[str, float]) -> tuple[Status, str] | None:
+    """Why a row cannot count, if it cannot. `bounds` are those of `validate.max` on its columns."""
+    if not row.metrics:
+        return "failed", "its row holds no number"
+    for name, bound in bounds.items():
+        value = row.metrics.get(metric_name(name))
+        if value is None:
+            return "invalid", f"its row has no finite {name}, which `validate.max` bounds"
+        if abs(value) > bound:
+            return "invalid", f"{name} is {value:g}, and may be at most {bound:g}"
+    if row.metrics.get("duration_ns", 1) <= 0:
+        return "failed", "its row has a time of zero or less"
+    return None
+
+
+def recorded_bounds(result: Pass) -> dict[str, float]:
+    sources = result.sources.items()
+    return result.bounds or {
+        key.removeprefix(BOUND): float(text) for key, text in sources if key.startswith(BOUND)
+    }

@@ -1,4 +1,4 @@
-"""One run's folder.
+"""A run's folder: its manifest, finding it by name, and claiming it for writing.
 
     manifest.json
     attempts/0001/    one per start or resume: owner.json, plan.json and a journal per writer
@@ -11,23 +11,120 @@ Nothing here takes a lock, since these folders live on NFS and Lustre.
 
 import json
 import os
+import platform
+import shutil
 import time
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 from profcollect.atomic import replace_files
 from profcollect.errors import ProfcollectError
-from profcollect.model import Case
+from profcollect.model import Case, Device, Value
 from profcollect.results.entries import Watched
 from profcollect.results.journal import Journal, RunState, read_journals
-from profcollect.results.manifest import FORMAT_VERSION, Manifest
+from profcollect.results.privacy import protect_earlier_passes
+from profcollect.spec.problems import suggest
+from profcollect.spec.values import UNUSABLE_CHARACTER
+from profcollect.tools import NoAnswer, ask
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Options:
+    """What the command line changed in the spec."""
+
+    only: list[str] = field(default_factory=list)
+    set: list[str] = field(default_factory=list)
+    profilers: list[str] = field(default_factory=list)
+    repeats: int | None = None
+    validate_only: bool = False
+    iterations: str | None = None
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Each of `set`, by the name that it sets."""
+        return {pair.partition("=")[0].strip(): pair for pair in self.set}
+
+
+@dataclass
+class TargetInfo:
+    device: Device | None = None
+    facts: dict[str, Value] = field(default_factory=dict)
+    """Built-in names such as `gpu` and `cuda_arch`, for formulas that are computed on reading."""
+    skipped: str | None = None
+    profilers: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Manifest:
+    format_version: int
+    name: str
+    spec_file: str
+    spec: str
+    started: str
+    """ISO 8601 in UTC, as is `updated`."""
+    updated: str
+    attempt: int = 1
+    """Which start of the run wrote this; its folder holds the plan."""
+    label: str | None = None
+    imported: bool = False
+    options: Options = field(default_factory=Options)
+    targets: dict[str, TargetInfo] = field(default_factory=dict)
+    machine: dict[str, str] = field(default_factory=dict)
+    tools: dict[str, str] = field(default_factory=dict)
+    git_commit: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def check_label(label: str | None) -> None:
+    if label is not None and not (isinstance(label, str) and label.strip() and label.isprintable()):
+        raise ProfcollectError("a label must be one line of text")
+
+
+def check_storable(*names: object) -> None:
+    """A path or an argument may be any bytes, and a run is stored as UTF-8."""
+    for text in map(str, names):
+        if UNUSABLE_CHARACTER.search(text):
+            raise ProfcollectError(f"{text!a} is not UTF-8 text, so a run cannot store it")
+
+
+@cache
+def cpu_name() -> str:
+    try:
+        with Path("/proc/cpuinfo").open(encoding="utf-8", errors="replace") as file:
+            return next(line.partition(":")[2].strip() for line in file if line.startswith("model name"))
+    except (OSError, StopIteration):
+        return platform.processor() or platform.machine()
+
+
+def describe_machine() -> dict[str, str]:
+    return {
+        "host": platform.node(),
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "cpu": cpu_name(),
+        "cores": str(os.cpu_count()),
+        "python": platform.python_version(),
+    }
+
+
+def git_commit(folder: Path) -> str | None:
+    """The commit of the checkout that holds the spec, with `-dirty` if tracked files differ."""
+    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+        return None
+    command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return ask(command, 10).output.strip() or None
+    except NoAnswer:
+        return None
 
 
 @cache
@@ -177,3 +274,153 @@ def _cause(error: Exception) -> str:
 
 
 LEDGER = ".profcollect-report.json"
+
+
+class Listed(NamedTuple):
+    folder: RunFolder
+    started: str
+    updated: str
+    label: str | None
+    imported: bool = False
+
+
+def list_runs(folder: Path, pattern: str = "*/*") -> list[Listed]:
+    """Oldest first. A run that cannot be read keeps its place, so that an older one is never taken for it."""
+    runs = []
+    for path in folder.glob(f"{pattern}/manifest.json"):
+        try:
+            data = json.loads(path.read_bytes() if path.is_file() else b"")  # a pipe or a device never ends
+            times = str(data["started"]), str(data["updated"])
+            label = None if data.get("label") is None else str(data["label"])
+            runs.append(Listed(RunFolder(path.parent), *times, label, data.get("imported", False)))
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+            changed = datetime.fromtimestamp(path.lstat().st_mtime, UTC).isoformat()
+            runs.append(Listed(RunFolder(path.parent), changed, changed, None))
+    return sorted(runs, key=lambda run: run.started)
+
+
+def find_run(run: str | Path | None, results: Path) -> RunFolder:
+    """A run by its folder, label, id or spec name; by default the one last written to."""
+    if run is not None and RunFolder(Path(run)).exists():
+        return RunFolder(Path(run))
+    runs = list_runs(results)
+    if run is not None:
+        name = str(run)
+        every = runs
+        runs = (
+            [found for found in every if found.label == name]
+            or [
+                found
+                for found in every
+                if name in (found.folder.id, f"{found.folder.path.parent.name}/{found.folder.id}")
+            ]
+            or [found for found in every if found.folder.path.parent.name == name]
+            or list_runs(Path(run), "*")
+            or list_runs(Path(run))
+        )
+        if not runs:
+            names = [text for found in reversed(every) for text in (found.label, found.folder.id) if text]
+            raise ProfcollectError(
+                f"'{name}' is neither a run's folder nor a label in {results}{suggest(name, names)}"
+            )
+    if not runs:
+        raise ProfcollectError(
+            f"no runs in {results}; start one with `profcollect run SPEC`, or give --results"
+        )
+    return max(runs, key=lambda found: found.updated).folder
+
+
+_OWNER, _ENDED = "owner.json", "ended.json"
+_START_SLACK_SECONDS = 2  # a process's recorded start is no more exact
+
+
+class Owner(NamedTuple):
+    host: str
+    pid: int
+    since: float
+    folder: str
+    """Where the run was, so that a copy is not taken for the one being measured."""
+
+
+def owner_file(folder: RunFolder) -> Path:
+    """Present from the start of the last attempt until it ends, or for ever if it was killed."""
+    return folder.attempt(folder.last_attempt()) / _OWNER
+
+
+def owner_of(folder: RunFolder) -> Owner | None:
+    return _read_owner(owner_file(folder))
+
+
+def started_in(folder: RunFolder) -> str | None:
+    """Where the run was when its last attempt started."""
+    owner = owner_of(folder) or _read_owner(owner_file(folder).with_name(_ENDED))
+    return owner.folder if owner else None
+
+
+def _read_owner(file: Path) -> Owner | None:
+    try:
+        record = json.loads(file.read_bytes())
+        return Owner(str(record["host"]), int(record["pid"]), float(record["since"]), str(record["folder"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def running_pid(folder: RunFolder) -> int | None:
+    """The process on this machine that is still at work on the run."""
+    owner = owner_of(folder)
+    if owner is None or (owner.host, owner.folder) != (platform.node(), str(folder.path.resolve())):
+        return None
+    import psutil
+
+    try:
+        process = psutil.Process(owner.pid)
+        is_same = process.create_time() <= owner.since + _START_SLACK_SECONDS  # else the id has been reused
+        return process.pid if is_same and process.status() != psutil.STATUS_ZOMBIE else None
+    except (psutil.Error, ValueError):
+        return None
+
+
+def claim(folder: RunFolder) -> int:
+    """Start an attempt and return its number. Refused while a process on this machine has one."""
+    last = folder.last_attempt()
+    if pid := running_pid(folder):
+        raise ProfcollectError(f"{folder.path} is being measured by process {pid}; wait for it, or end it")
+    staging = folder.path / "attempts" / f".{os.urandom(8).hex()}"
+    staging.mkdir(parents=True)
+    owner = Owner(platform.node(), os.getpid(), time.time(), str(folder.path.resolve()))
+    try:
+        (staging / _OWNER).write_text(json.dumps(owner._asdict()))
+        staging.rename(folder.attempt(last + 1))
+    except OSError:
+        shutil.rmtree(staging, ignore_errors=True)
+        if folder.attempt(last + 1).exists():
+            raise ProfcollectError(f"another process has just resumed {folder.path}") from None
+        raise
+    return last + 1
+
+
+def release(folder: RunFolder, attempt: int) -> None:
+    with suppress(OSError):  # left in place, it names a process that has ended
+        (folder.attempt(attempt) / _OWNER).rename(folder.attempt(attempt) / _ENDED)
+
+
+@contextmanager
+def writing(results: Path, name: str, resumed: RunFolder | None = None) -> Iterator[tuple[RunFolder, int]]:
+    """An attempt at a new run, or at `resumed`. A new run that gets no manifest leaves nothing behind."""
+    folder, attempt = resumed, None
+    try:
+        folder = folder or RunFolder.create(results, name)
+        attempt = claim(folder)
+        protect_earlier_passes(folder.path / "passes", folder.attempt(attempt - 1), folder.attempt(attempt))
+        yield folder, attempt
+    except OSError as error:
+        advice = "; choose a folder with --results"
+        if attempt and folder and folder.exists():
+            advice = ". What was measured is kept; --resume goes on from there"
+        place = error.filename or (folder.path if folder else results)
+        raise ProfcollectError(f"cannot write to {place}: {error.strerror}{advice}") from None
+    finally:
+        if folder and not (resumed or folder.exists()):
+            shutil.rmtree(folder.path, ignore_errors=True)
+        elif folder and attempt:
+            release(folder, attempt)

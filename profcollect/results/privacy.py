@@ -7,7 +7,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from profcollect.parsers.errors import ParseError
-from profcollect.results.folder import RunFolder
 
 # Compressed, in formats that only their tools write, so nothing can be taken out of them.
 _REPORTS = (".nsys-rep", ".qdrep", ".qdstrm", ".ncu-rep")
@@ -38,15 +37,15 @@ def protect_pass(folder: Path) -> None:
                     (_hide if path.suffix in _REPORTS else _protect_database)(path)
 
 
-def protect_earlier_passes(run: RunFolder, attempt: int) -> None:
-    """Release 0.1.0 left its passes open. A mark spares this user's later resumes the search."""
+def protect_earlier_passes(passes: Path, last_attempt: Path, attempt: Path) -> None:
+    """Protect passes that release 0.1.0 left readable. A marker file lets later resumes skip the search."""
     mark = f"protected-{os.geteuid()}"
-    if not (run.attempt(attempt - 1) / mark).exists():
-        for own in run.path.glob("passes/*/nsys-*/nsys*/"):
+    if not (last_attempt / mark).exists():
+        for own in passes.glob("*/nsys-*/nsys*/"):
             with suppress(OSError):
                 _hide(own)
-        protect_pass(run.path / "passes")
-    (run.attempt(attempt) / mark).touch()
+        protect_pass(passes)
+    (attempt / mark).touch()
 
 
 def _protect_database(path: Path) -> None:
