@@ -11,10 +11,8 @@ from profcollect import reports
 from profcollect.analysis.assemble import assemble
 from profcollect.errors import ProfcollectError
 from profcollect.model import CaseData, RunData
-from profcollect.results.find import find_run
-from profcollect.results.folder import RunFolder
+from profcollect.results.folder import Manifest, Options, RunFolder, check_label, check_storable, find_run
 from profcollect.results.journal import RunState
-from profcollect.results.manifest import Manifest, Options, check_label, check_storable
 from profcollect.runner.attempt import (
     Attempt,
     Executor,

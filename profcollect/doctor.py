@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from profcollect.analysis.device_state import NO_SENSORS, SENSED
+from profcollect.analysis.noise import NO_SENSORS, SENSED
 from profcollect.analysis.roofline import SHARES
 from profcollect.devices.choosing import Devices
 from profcollect.devices.sensors import open_sensors
@@ -17,7 +17,7 @@ from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.derived import inputs_of
 from profcollect.profilers.counting import TRACED_METRICS
 from profcollect.profilers.registry import PROFILERS
-from profcollect.results.manifest import cpu_name
+from profcollect.results.folder import cpu_name
 
 _FROM_THE_SPEC = ("speedup", "baseline_duration_ns")
 _TIMED = ("duration_ns", "wall_ns", "gflops", "bandwidth_gbs", "items_per_s")

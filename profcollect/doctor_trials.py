@@ -18,7 +18,7 @@ from profcollect.model import Device, Role
 from profcollect.profilers.base import Context, Profiler, ProfilerFailure
 from profcollect.profilers.registry import PROFILERS
 from profcollect.profilers.vendor import VendorTool
-from profcollect.results.manifest import cpu_name
+from profcollect.results.folder import cpu_name
 from profcollect.spec.locate import studies_folder
 from profcollect.tools import NoAnswer, ask
 

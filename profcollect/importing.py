@@ -18,17 +18,17 @@ from profcollect.parsers.record import Record
 from profcollect.profilers.base import chosen_launches, listed
 from profcollect.profilers.counting import TRACED_METRICS
 from profcollect.profilers.vendor import process_totals
-from profcollect.results.entries import Begin, Done
-from profcollect.results.folder import now
-from profcollect.results.manifest import (
+from profcollect.results.folder import (
     FORMAT_VERSION,
     Manifest,
     Options,
     TargetInfo,
     check_label,
     check_storable,
+    now,
+    writing,
 )
-from profcollect.results.ownership import writing
+from profcollect.results.journal import Begin, Done
 from profcollect.spec.checks import check_spec
 from profcollect.spec.facts import Facts
 from profcollect.spec.fields import names_in
@@ -110,26 +110,6 @@ def import_files(
     )
     passes = [(case, _passes(files)) for case, files in ordered]
     return _store(formulas, passes, Path(results), label, options, warnings)
-
-
-def _parameters(
-    paths: list[Path], patterns: list[Pattern], numbers: set[str], warnings: list[str]
-) -> dict[Path, Params]:
-    """`numbers` are the parameters that formulas read."""
-    if not patterns:
-        stems = [path.absolute().name.removesuffix(".gz") for path in paths]
-        stems = [stem if path.is_dir() else Path(stem).stem for path, stem in zip(paths, stems, strict=True)]
-        labels = stems if len(set(stems)) == len(stems) else map(str, paths)
-        return {
-            path: {"file": name} if len(paths) > 1 else {} for path, name in zip(paths, labels, strict=True)
-        }
-    found = match_paths(paths, patterns, warnings, numbers)
-    # A field that only names the profiler must not keep a case's files apart.
-    names = {name for params in found.values() for name in params}
-    tools = {name for name in names if all(params.get(name) in _PROFILERS for params in found.values())}
-    return {
-        path: {name: params[name] for name in params if name not in tools} for path, params in found.items()
-    }
 
 
 def _case(spec: Spec, path: Path, params: Params, options: Options) -> Case:
@@ -336,6 +316,26 @@ class Pattern:
 
 def _is_number(value: Value) -> bool:
     return not isinstance(value, str) and "_" not in as_typed(value)
+
+
+def _parameters(
+    paths: list[Path], patterns: list[Pattern], numbers: set[str], warnings: list[str]
+) -> dict[Path, Params]:
+    """`numbers` are the parameters that formulas read."""
+    if not patterns:
+        stems = [path.absolute().name.removesuffix(".gz") for path in paths]
+        stems = [stem if path.is_dir() else Path(stem).stem for path, stem in zip(paths, stems, strict=True)]
+        labels = stems if len(set(stems)) == len(stems) else map(str, paths)
+        return {
+            path: {"file": name} if len(paths) > 1 else {} for path, name in zip(paths, labels, strict=True)
+        }
+    found = match_paths(paths, patterns, warnings, numbers)
+    # A field that only names the profiler must not keep a case's files apart.
+    names = {name for params in found.values() for name in params}
+    tools = {name for name in names if all(params.get(name) in _PROFILERS for params in found.values())}
+    return {
+        path: {name: params[name] for name in params if name not in tools} for path, params in found.items()
+    }
 
 
 def match_paths(

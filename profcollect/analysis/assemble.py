@@ -4,21 +4,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from profcollect.analysis.device_state import NO_SENSORS, SENSED, add_device_state
 from profcollect.analysis.edits import apply_edits, iterations_of
-from profcollect.analysis.formulas import add_derived, add_own, formula_order
-from profcollect.analysis.measured import fill_measured
-from profcollect.analysis.noise import add_intervals, add_noise_doubts
-from profcollect.analysis.origin import name_clock, name_device
+from profcollect.analysis.formulas import add_derived, add_own, add_speedups, formula_order
+from profcollect.analysis.measured import fill_measured, name_clock, name_device, split_rows
+from profcollect.analysis.noise import NO_SENSORS, SENSED, add_device_state, add_intervals, add_noise_doubts
 from profcollect.analysis.roofline import SHARES, add_findings, add_roofline, device_peaks, why_no_shares
-from profcollect.analysis.rows import split_rows
-from profcollect.analysis.speedup import add_speedups
 from profcollect.model import RATES, Case, CaseData, RunData
 from profcollect.parsers.catalogue import CATALOGUE, Metric
 from profcollect.parsers.derived import FLOPS, QUOTIENTS
 from profcollect.profilers.counting import PROCESS_TOTALS, TRACED_METRICS
+from profcollect.results.folder import Manifest
 from profcollect.results.journal import CaseState, RunState
-from profcollect.results.manifest import Manifest
 from profcollect.spec.facts import Facts
 from profcollect.spec.load import Spec
 from profcollect.spec.model import Target

@@ -18,7 +18,7 @@ from profcollect.analysis.figures import (
     follows_time,
     launches_differ,
 )
-from profcollect.analysis.origin import add_host_time
+from profcollect.analysis.measured import add_host_time
 from profcollect.analysis.statistics import Ratio, ratio
 from profcollect.analysis.totals import SLIGHT_OVERLAP
 from profcollect.errors import ProfcollectError

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from profcollect.analysis.totals import Iterations
 from profcollect.errors import ProfcollectError
-from profcollect.results.manifest import Manifest
+from profcollect.results.folder import Manifest
 from profcollect.spec.expressions import read_formula
 from profcollect.spec.fields import names_in
 from profcollect.spec.limits import NEW, applying

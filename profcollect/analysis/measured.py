@@ -7,14 +7,20 @@ from dataclasses import replace
 from functools import cache
 
 from profcollect.analysis.formulas import inherit_labels
-from profcollect.analysis.launches import as_sample, merge_kernels, without_set_up
-from profcollect.analysis.totals import TIMES, Iterations, is_sum, totals
+from profcollect.analysis.totals import (
+    TIMES,
+    Iterations,
+    as_sample,
+    is_sum,
+    merge_kernels,
+    totals,
+    without_set_up,
+)
 from profcollect.model import PROFILED, CaseData, Device, DeviceKind, Pass, Row, Status, Timing
 from profcollect.parsers.catalogue import Number
 from profcollect.parsers.names import model_of
 from profcollect.parsers.record import Record
-from profcollect.results.entries import BOUND
-from profcollect.results.journal import CaseState
+from profcollect.results.journal import BOUND, CaseState
 from profcollect.results.kernels import mean_launch
 from profcollect.spec.model import Target
 from profcollect.spec.outputs import metric_name

@@ -78,7 +78,7 @@ def compare(
     if chart and chart.suffix.lower()[1:] not in CHART_KINDS:
         raise ProfcollectError(f"--chart: {chart} must end in .svg, .png or .json")
 
-    from profcollect.analysis.comparing import Side, compare_runs
+    from profcollect.analysis.comparison import Side, compare_runs
     from profcollect.reports.streams import warn
 
     before, before_folder = _read(base, results, spec, iterations)
@@ -125,7 +125,7 @@ def _read(
 ) -> "tuple[RunData, Path | None]":
     """A run's data and its folder. A profiler's file is imported into a folder that is not kept."""
     from profcollect.api import load
-    from profcollect.results.find import list_runs
+    from profcollect.results.folder import list_runs
 
     # A label such as `main` may well be the name of a program here too.
     if not Path(name).is_file() or any(run.label == name for run in list_runs(results)):

@@ -12,8 +12,8 @@ def list_runs(results: Results = RESULTS) -> None:
       profcollect list --results results
     """
     from profcollect.cli.text import columns, stored_tally
-    from profcollect.results import find
-    from profcollect.results.ownership import running_pid
+    from profcollect.results import folder as find
+    from profcollect.results.folder import running_pid
 
     rows = []
     for found in find.list_runs(results):

@@ -90,7 +90,7 @@ def run(
     from profcollect.api import Sweep, choose_executor
     from profcollect.cli.progress import progress
     from profcollect.cli.text import conclusion, exit_status
-    from profcollect.results.manifest import Options
+    from profcollect.results.folder import Options
     from profcollect.spec.locate import locate
 
     flags = {"partition": partition, "account": account, "gres": gres, "time": time, "preamble": preamble}

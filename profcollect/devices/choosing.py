@@ -13,7 +13,7 @@ from profcollect.devices.gpus import opencl_following, visible_gpus
 from profcollect.kernels.protocol import python_command, read_result
 from profcollect.kernels.runtime import PORTABLE, RUNTIMES
 from profcollect.model import Device
-from profcollect.results.manifest import cpu_name
+from profcollect.results.folder import cpu_name
 from profcollect.tools import NoAnswer, ask
 
 _PROBE_SECONDS = 120

@@ -28,8 +28,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from profcollect.atomic import replace_files
 from profcollect.errors import ProfcollectError
 from profcollect.model import Case, Device, Value
-from profcollect.results.entries import Watched
-from profcollect.results.journal import Journal, RunState, read_journals
+from profcollect.results.journal import Journal, RunState, Watched, read_journals
 from profcollect.results.privacy import protect_earlier_passes
 from profcollect.spec.problems import suggest
 from profcollect.spec.values import UNUSABLE_CHARACTER

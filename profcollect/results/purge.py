@@ -13,9 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from profcollect.errors import ProfcollectError
-from profcollect.results.find import Listed, list_runs
-from profcollect.results.folder import RunFolder
-from profcollect.results.ownership import owner_file, owner_of, running_pid
+from profcollect.results.folder import Listed, RunFolder, list_runs, owner_file, owner_of, running_pid
 from profcollect.spec.problems import suggest
 
 _DAY_SECONDS = 86_400

@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import Protocol
 
 from profcollect.errors import ProfcollectError
-from profcollect.results.find import list_runs
-from profcollect.results.folder import RunFolder, now
-from profcollect.results.journal import RunState
-from profcollect.results.manifest import (
+from profcollect.results.folder import (
     FORMAT_VERSION,
     Manifest,
     Options,
+    RunFolder,
     TargetInfo,
     describe_machine,
     git_commit,
+    list_runs,
+    now,
+    started_in,
+    writing,
 )
-from profcollect.results.ownership import started_in, writing
+from profcollect.results.journal import RunState
 from profcollect.runner.observer import Observer
 from profcollect.runner.study import Study
 from profcollect.spec.fields import names_in

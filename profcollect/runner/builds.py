@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from profcollect.model import Pass
-from profcollect.results.entries import LEFT_DAEMONS, MADE, PRODUCT, Begin
+from profcollect.results.journal import LEFT_DAEMONS, MADE, PRODUCT, Begin
 from profcollect.runner.dependencies import libraries
 from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.files import content, is_code

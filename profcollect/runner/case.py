@@ -5,9 +5,8 @@ import time
 from dataclasses import replace
 
 from profcollect.model import FAULTS, Pass, Peaks, Status
-from profcollect.results.entries import Begin, Done
-from profcollect.results.journal import SETTINGS
-from profcollect.results.manifest import cpu_name
+from profcollect.results.folder import cpu_name
+from profcollect.results.journal import SETTINGS, Begin, Done
 from profcollect.runner import builds
 from profcollect.runner.commands import case_env
 from profcollect.runner.execution import Execution, NotOk

@@ -1,8 +1,7 @@
 """Which of a case's earlier passes still hold, and why the others are measured again."""
 
 from profcollect.model import FAULTS
-from profcollect.results.entries import Begin
-from profcollect.results.journal import SETTINGS, CaseState
+from profcollect.results.journal import SETTINGS, Begin, CaseState
 from profcollect.runner.commands import pass_name
 from profcollect.runner.study import PlannedCase, PlannedTarget
 from profcollect.spec.plan import digest, essence

@@ -13,8 +13,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from profcollect.results.entries import Watched
-from profcollect.results.find import list_runs
+from profcollect.results.folder import list_runs
+from profcollect.results.journal import Watched
 from profcollect.runner import dependencies
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.files import is_code, is_compiled, size_and_time

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from profcollect.devices.choosing import Devices
 from profcollect.errors import ProfcollectError
-from profcollect.results.manifest import Manifest, Options
+from profcollect.results.folder import Manifest, Options
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.builds import prepare_all
 from profcollect.runner.case import CaseRun

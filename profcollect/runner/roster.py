@@ -7,7 +7,7 @@ from typing import Any
 
 from profcollect.profilers.base import Profiler, ProfilerFailure
 from profcollect.profilers.launcher import Probing
-from profcollect.results.entries import Note
+from profcollect.results.journal import Note
 
 # Failures before any success, after which the fault is taken to lie with the profiler and not the cases.
 STRIKES = 3

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profcollect.model import Pass, Row, Value
-from profcollect.results.entries import BOUND
+from profcollect.results.journal import BOUND
 from profcollect.runner.capture import read_quantity
 from profcollect.runner.printed_units import Converter, expected_unit
 from profcollect.runner.summary_rows import is_summary_line, summary_rows

@@ -8,7 +8,7 @@ from profcollect.devices.choosing import NoDevice
 from profcollect.errors import ProfcollectError
 from profcollect.model import Case, Device, Value
 from profcollect.profilers.base import Profiler
-from profcollect.results.manifest import Options, TargetInfo
+from profcollect.results.folder import Options, TargetInfo
 from profcollect.runner.choice import choose_profilers, override_profilers, profiler_settings
 from profcollect.runner.machine import Machine
 from profcollect.spec.case_checks import check_baselines, check_builds, check_files

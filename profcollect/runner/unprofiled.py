@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from profcollect.analysis.rows import row_fault
+from profcollect.analysis.measured import row_fault
 from profcollect.kernels.protocol import RESULT_MARK
 from profcollect.model import Row
 from profcollect.parsers.record import Record

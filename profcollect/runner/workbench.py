@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 
 from profcollect.model import Pass, Peaks
-from profcollect.results.entries import Begin, Done, Note
-from profcollect.results.journal import CaseState, Journal, RunState
+from profcollect.results.journal import Begin, CaseState, Done, Journal, Note, RunState
 from profcollect.runner.device_state import SensorWatcher
 from profcollect.runner.execution import Places
 from profcollect.runner.inputs import Inputs

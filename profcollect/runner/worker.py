@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from profcollect.results.entries import Begin
+from profcollect.results.journal import Begin
 from profcollect.runner.case import CaseRun
 from profcollect.runner.fingerprint import Fingerprints
 from profcollect.runner.needs import estimate

@@ -9,7 +9,7 @@ from gpu_check.pack import missing_library
 from gpu_check.rig import Rig
 from gpu_check.runs import save_cases
 from profcollect.model import FAULTS
-from profcollect.results.manifest import Options
+from profcollect.results.folder import Options
 from profcollect.runner.machine import Machine
 from profcollect.runner.study import plan_study
 from profcollect.spec.load import read_spec

@@ -66,7 +66,7 @@ def gpu(project, tmp_path_factory):
 def harness(project):
     """Runs one pass of a spec's first case, which is much quicker than a whole run."""
     from profcollect.model import Device
-    from profcollect.results.manifest import Options
+    from profcollect.results.folder import Options
     from profcollect.runner.machine import Machine
     from profcollect.runner.study import plan_study
     from profcollect.spec.load import read_spec

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from profcollect import ProfcollectError
-from profcollect.results.manifest import Options
+from profcollect.results.folder import Options
 from profcollect.runner.machine import AssumedMachine
 from profcollect.runner.study import plan_study
 from profcollect.spec.array_formulas import ArrayFormula

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from profcollect import ProfcollectError
-from profcollect.analysis.comparing import Side, compare_runs
+from profcollect.analysis.comparison import Side, compare_runs
 from profcollect.model import CaseData, Device, RunData
 from profcollect.reports.charts.comparison import draw_comparison
 from profcollect.reports.comparison_formats import comparison_json, comparison_markdown

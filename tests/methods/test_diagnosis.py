@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import profcollect
-from profcollect.analysis.comparing import Side, compare_runs
-from profcollect.analysis.findings import add_findings
+from profcollect.analysis.comparison import Side, compare_runs
+from profcollect.analysis.roofline import add_findings
 from profcollect.model import CaseData, RunData
 from profcollect.parsers.counters.ncu import SOURCE_COUNTERS
 from profcollect.parsers.diagnosis import diagnose, diagnose_process

@@ -12,9 +12,8 @@ import pytest
 from standins.gpu import environment
 
 import profcollect
-from profcollect.analysis.findings import add_findings
 from profcollect.analysis.formulas import add_derived
-from profcollect.analysis.roofline import add_roofline, device_peaks
+from profcollect.analysis.roofline import add_findings, add_roofline, device_peaks
 from profcollect.kernels.protocol import RESULT_MARK
 from profcollect.model import CaseData, Peak, Peaks
 from profcollect.parsers.counters.reasons import LOW_TRAFFIC, not_counted, ran_uncounted

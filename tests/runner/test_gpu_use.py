@@ -9,7 +9,7 @@ from standins.gpu import environment
 
 from profcollect.devices import sensors
 from profcollect.model import Peaks
-from profcollect.results.find import find_run
+from profcollect.results.folder import find_run
 from profcollect.runner import case
 from profcollect.runner.posix import gpu_files
 

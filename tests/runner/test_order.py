@@ -1,7 +1,7 @@
 import pytest
 
 import profcollect
-from profcollect.analysis.comparing import Side, compare_runs
+from profcollect.analysis.comparison import Side, compare_runs
 
 # Prints the next of its arguments at each start, whichever case starts it.
 CYCLE = """#!/bin/sh

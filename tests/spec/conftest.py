@@ -2,7 +2,7 @@ import pytest
 
 from profcollect.devices.choosing import Devices
 from profcollect.errors import ProfcollectError
-from profcollect.results.manifest import Options
+from profcollect.results.folder import Options
 from profcollect.runner.machine import Machine
 from profcollect.runner.study import plan_study
 from profcollect.spec.load import read_spec

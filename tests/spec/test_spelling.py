@@ -1,6 +1,6 @@
 import pytest
 
-from profcollect.file_names import Pattern, match_paths
+from profcollect.importing import Pattern, match_paths
 from profcollect.spec.baseline import Baselines, Point
 from profcollect.spec.report import report_settings
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from profcollect.errors import ProfcollectError
-from profcollect.results.manifest import Options
+from profcollect.results.folder import Options
 from profcollect.runner.machine import Machine
 from profcollect.runner.study import plan_study
 from profcollect.spec.load import read_spec

@@ -9,8 +9,7 @@ import pytest
 
 from profcollect.cli.purge import purge
 from profcollect.errors import ProfcollectError
-from profcollect.results.folder import RunFolder
-from profcollect.results.ownership import claim
+from profcollect.results.folder import RunFolder, claim
 from profcollect.results.purge import choose, delete
 
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from profcollect.results.manifest import Options
+from profcollect.results.folder import Options
 from profcollect.runner.machine import Machine
 from profcollect.runner.study import plan_study
 from profcollect.spec.baseline import Baselines, Point

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from profcollect.atomic import replace_files
 from profcollect.errors import ProfcollectError
-from profcollect.results.folder import RunFolder
-from profcollect.results.manifest import Manifest, Options
+from profcollect.results.folder import Manifest, Options, RunFolder
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.machine import AssumedMachine
 from profcollect.runner.observer import Observer

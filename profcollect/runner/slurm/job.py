@@ -17,8 +17,7 @@ from pydantic import TypeAdapter
 
 from profcollect.atomic import replace_files
 from profcollect.errors import ProfcollectError
-from profcollect.results.folder import RunFolder
-from profcollect.results.manifest import Options
+from profcollect.results.folder import Options, RunFolder
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.builds import prepare_all
 from profcollect.runner.inputs import Inputs

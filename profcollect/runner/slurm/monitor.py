@@ -7,8 +7,7 @@ from pathlib import Path
 
 from profcollect.errors import ProfcollectError
 from profcollect.model import FAULTS, Case, Pass
-from profcollect.results.entries import Done, Note
-from profcollect.results.journal import Follower
+from profcollect.results.journal import Done, Follower, Note
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.observer import Observer
 from profcollect.runner.slurm import client
