@@ -23,12 +23,10 @@ from profcollect.runner.attempt import (
 )
 from profcollect.runner.observer import Observer
 from profcollect.spec.checks import check_spec
-from profcollect.spec.limits import STORED, applying
-from profcollect.spec.load import Spec, read_spec
+from profcollect.spec.limits import STORED, using_limits
+from profcollect.spec.load import Spec, read_spec, stored_spec
 from profcollect.spec.locate import locate
-from profcollect.spec.report import report_settings
-from profcollect.spec.report_settings import ReportSettings
-from profcollect.spec.stored import stored_spec
+from profcollect.spec.report import ReportSettings, report_settings
 from profcollect.spec.values import plain, show
 
 if TYPE_CHECKING:
@@ -57,7 +55,7 @@ class Run:
     def data(self) -> RunData:
         state, self._state = self._state or self._store.state(), None
         plan = self._store.plan(self.manifest)
-        with applying(STORED):
+        with using_limits(STORED):
             return assemble(self._store.id, self.manifest, plan, state, self._spec, self._iterations)
 
     @property

@@ -30,16 +30,14 @@ from profcollect.results.folder import (
 )
 from profcollect.results.journal import Begin, Done
 from profcollect.spec.checks import check_spec
-from profcollect.spec.facts import Facts
 from profcollect.spec.fields import names_in
+from profcollect.spec.formulas import BuiltIns, Scope, with_dependencies
 from profcollect.spec.load import Spec, parse_spec, read_spec
 from profcollect.spec.locate import locate
 from profcollect.spec.plan import case_id
 from profcollect.spec.problems import LineError, suggest
 from profcollect.spec.profiling import KernelChoice
-from profcollect.spec.scope import Scope, names_behind
-from profcollect.spec.spelling import as_typed, settle, spelt
-from profcollect.spec.values import show_params
+from profcollect.spec.values import as_typed, names_as_text, parse_value, show_params
 from profcollect.version import __version__
 
 _FACTS: dict[str, Value] = {"gpu": True}
@@ -119,12 +117,12 @@ def _case(spec: Spec, path: Path, params: Params, options: Options) -> Case:
         raise ProfcollectError(f"{path}: {spec.file} has no target '{name}'{suggest(name, spec.targets)}")
     target = spec.targets.setdefault(name, next(iter(spec.targets.values())))
     target = with_iterations(target, options.iterations)
-    needed = names_behind(names_in([target.work, target.metrics, target.iterations]), target.let)
+    needed = with_dependencies(names_in([target.work, target.metrics, target.iterations]), target.let)
     if absent := sorted(needed.intersection(target.axes).difference(axes)):
         raise ProfcollectError(
             f"{path}: {spec.file} has formulas over {', '.join(absent)}, which --pattern does not give"
         )
-    scope = Scope(axes, target.let, Facts(name, _FACTS, {}, spec.first_mention))
+    scope = Scope(axes, target.let, BuiltIns(name, _FACTS, {}, spec.first_mention))
     for key in target.let:
         with suppress(LineError):  # it may be for a command, and need parameters that the names lack
             scope[key]
@@ -289,7 +287,7 @@ class Pattern:
         )
         readings = []
         for texts in splits:
-            fields = [(name, spelt(text)) for name, text in zip(self._fields, texts, strict=True)]
+            fields = [(name, parse_value(text)) for name, text in zip(self._fields, texts, strict=True)]
             params = {name: value for name, value in fields if name != _WILDCARD}
             if all(params.get(name, value) == value for name, value in fields):
                 # Among equals, a wildcard takes as little as it can.
@@ -371,7 +369,7 @@ def match_paths(
     chosen = _chosen(found)
     for name in {name for params in chosen.values() for name in params}:
         having = [params for params in chosen.values() if name in params]
-        values = settle([params[name] for params in having], in_formulas=name in in_formulas)
+        values = names_as_text([params[name] for params in having], in_formulas=name in in_formulas)
         for params, value in zip(having, values, strict=True):
             params[name] = value
     return chosen

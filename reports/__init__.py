@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
     from profcollect.model import RunData
     from profcollect.reports.charts.draw import Chart
-    from profcollect.spec.report_settings import ReportSettings
+    from profcollect.spec.report import ReportSettings
 
 __all__ = ["charts", "tables", "to_frame"]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from profcollect.analysis.figures import SAY_ITERATIONS, any_has
 from profcollect.model import RATES, CaseData, RunData
-from profcollect.spec.report_settings import ReportSettings
+from profcollect.spec.report import ReportSettings
 from profcollect.text import counted, one_line
 
 # What people look for first, so that its absence is explained even if the spec names no metric.

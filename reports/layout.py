@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from profcollect.analysis import axes
 from profcollect.analysis.axes import CASE_ID, TARGET
 from profcollect.model import CaseData, RunData, Value
-from profcollect.spec.report_settings import ViewSettings
+from profcollect.spec.report import ViewSettings
 from profcollect.text import assignments
 
 

@@ -8,7 +8,7 @@ from profcollect.errors import ReportError
 from profcollect.model import RATES, CaseData, RunData
 from profcollect.parsers.catalogue import CATALOGUE, Direction, Number
 from profcollect.quantities import Unit, choose_unit, stored_unit
-from profcollect.spec.report_settings import MetricSettings, ReportSettings, Scale
+from profcollect.spec.report import MetricSettings, ReportSettings, Scale
 from profcollect.text import one_line
 
 # Ratios say something without a baseline; plain counts are left for a spec to ask for.

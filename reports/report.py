@@ -19,7 +19,7 @@ from profcollect.reports.tables.model import Table
 from profcollect.reports.tables.pivot import pivot
 from profcollect.reports.tables.side_by_side import side_by_side
 from profcollect.reports.tables.tally import problem_lines, tally_line, tally_table
-from profcollect.spec.report_settings import BarSettings, ReportSettings, ViewSettings
+from profcollect.spec.report import BarSettings, ReportSettings, ViewSettings
 from profcollect.text import Slugs, assignments, format_value, one_line
 
 # Beyond this, bars that nobody asked for are too thin to read.

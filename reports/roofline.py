@@ -11,7 +11,7 @@ from profcollect.reports.layout import Layout
 from profcollect.reports.metrics import MetricChoice
 from profcollect.reports.tables.model import Table
 from profcollect.reports.tables.side_by_side import side_by_side
-from profcollect.spec.report_settings import MetricSettings
+from profcollect.spec.report import MetricSettings
 from profcollect.text import Slugs
 
 # More points than this are a smear, and slow to draw.

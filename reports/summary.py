@@ -14,7 +14,7 @@ from profcollect.reports.roofline import was_busy
 from profcollect.reports.summary_text import best_anywhere, ranking_lines, share_lines, speedup_lines
 from profcollect.reports.tables.model import Table
 from profcollect.reports.tables.side_by_side import side_by_side
-from profcollect.spec.report_settings import MetricSettings, ReportSettings
+from profcollect.spec.report import MetricSettings, ReportSettings
 from profcollect.text import format_value
 
 # More than this is no longer a summary.

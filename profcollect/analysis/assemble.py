@@ -15,12 +15,10 @@ from profcollect.parsers.derived import FLOPS, QUOTIENTS
 from profcollect.profilers.counting import PROCESS_TOTALS, TRACED_METRICS
 from profcollect.results.folder import Manifest
 from profcollect.results.journal import CaseState, RunState
-from profcollect.spec.facts import Facts
+from profcollect.spec.formulas import BuiltIns, Scope
+from profcollect.spec.keys import NANOSECONDS, Target
 from profcollect.spec.load import Spec
-from profcollect.spec.model import Target
-from profcollect.spec.outputs import NANOSECONDS
 from profcollect.spec.problems import LineError
-from profcollect.spec.scope import Scope
 from profcollect.text import counted
 
 
@@ -34,7 +32,9 @@ def assemble(
 ) -> RunData:
     edits = apply_edits(manifest, spec, iterations)
     targets = edits.targets
-    facts = {name: Facts(name, info.facts, {}, spec.first_mention) for name, info in manifest.targets.items()}
+    facts = {
+        name: BuiltIns(name, info.facts, {}, spec.first_mention) for name, info in manifest.targets.items()
+    }
     cases: list[CaseData] = []
     pending = unfinished = 0
     for planned in plan:
@@ -131,7 +131,7 @@ def _axes(plan: Sequence[Case], manifest: Manifest, targets: Mapping[str, Target
     return [name for name in dict.fromkeys([*listed, *others]) if name in used]
 
 
-def _with_lets(planned: Case, edited: set[str], target: Target, facts: Facts) -> Case:
+def _with_lets(planned: Case, edited: set[str], target: Target, facts: BuiltIns) -> Case:
     params = {name: value for name, value in planned.params.items() if name not in edited}
     scope = Scope(params, target.let, facts)
     for name in target.let:
@@ -140,7 +140,9 @@ def _with_lets(planned: Case, edited: set[str], target: Target, facts: Facts) ->
     return replace(planned, params=params)
 
 
-def _cases(planned: Case, stored: CaseState, state: RunState, target: Target, facts: Facts) -> list[CaseData]:
+def _cases(
+    planned: Case, stored: CaseState, state: RunState, target: Target, facts: BuiltIns
+) -> list[CaseData]:
     case = CaseData(planned.id, planned.target, planned.params, "ok")
     scope = Scope(planned.params, target.let, facts)
     uncounted = fill_measured(case, stored, target, iterations_of(target, scope))

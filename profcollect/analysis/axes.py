@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from profcollect.model import CaseData, RunData, Value
-from profcollect.spec.report_settings import ViewSettings
+from profcollect.spec.report import ViewSettings
 from profcollect.text import assignments, format_value
 
 Key = tuple[Value | None, ...]

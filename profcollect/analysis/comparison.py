@@ -26,7 +26,7 @@ from profcollect.model import RATES, CaseData, RunData
 from profcollect.parsers.catalogue import CATALOGUE, Metric, Number
 from profcollect.quantities import TIMES, stored_unit
 from profcollect.spec.problems import suggest
-from profcollect.spec.selection import known_values, read_only
+from profcollect.spec.selection import known_values, parse_filter
 from profcollect.text import assignments, counted, format_value, listing, one_line
 
 # Times and rates are slower or faster; any other metric is worse or better.
@@ -186,7 +186,7 @@ def _chosen(side: Side, flag: str) -> list[CaseData]:
     cases = side.data.cases
     if side.only:
         described = [{**case.params, "target": case.target} for case in cases]
-        only = read_only(list(side.only), known_values(described), flag=flag)
+        only = parse_filter(list(side.only), known_values(described), flag=flag)
         cases = [case for case, values in zip(cases, described, strict=True) if only.keeps(values)]
         if not cases:
             raise ProfcollectError(f"no case matches all of {flag} {f' {flag} '.join(side.only)}")

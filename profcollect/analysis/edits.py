@@ -7,15 +7,13 @@ from pathlib import Path
 from profcollect.analysis.totals import Iterations
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Manifest
-from profcollect.spec.expressions import read_formula
 from profcollect.spec.fields import names_in
-from profcollect.spec.limits import NEW, applying
-from profcollect.spec.load import Spec
-from profcollect.spec.model import LAUNCHES, Target
+from profcollect.spec.formulas import Scope, read_formula, with_dependencies
+from profcollect.spec.keys import LAUNCHES, Target
+from profcollect.spec.limits import NEW, using_limits
+from profcollect.spec.load import Spec, stored_spec, unread_key_warnings
 from profcollect.spec.problems import LineError
-from profcollect.spec.scope import Scope, names_behind
 from profcollect.spec.selection import apply_settings
-from profcollect.spec.stored import left_out, stored_spec
 
 _ON_THE_COMMAND_LINE = 0  # As the line of a formula.
 _APPLIED = ("work", "metrics", "baseline", "peaks")
@@ -38,7 +36,7 @@ def apply_edits(manifest: Manifest, spec: Spec, iterations: str | None = None) -
     if spec is not stored:
         with suppress(ProfcollectError):
             apply_settings(stored, manifest.options.set)  # a `let` may have been set to a formula
-    edits, ignored = Edits(warnings=left_out(stored)), []
+    edits, ignored = Edits(warnings=unread_key_warnings(stored)), []
     for name in manifest.targets:
         target = _target(stored, name)
         if manifest.imported:  # the files are all there is, whatever the spec would have run
@@ -48,7 +46,7 @@ def apply_edits(manifest: Manifest, spec: Spec, iterations: str | None = None) -
         if spec is not stored:
             target, edits.lets[name], unapplied = _edited(target, name, stored, spec, manifest)
             ignored += unapplied
-        with applying(NEW):
+        with using_limits(NEW):
             edits.targets[name] = with_iterations(target, iterations)
     if ignored:
         remedy = "import the files again" if manifest.imported else "`profcollect run --resume` applies that"
@@ -81,7 +79,7 @@ def _edited(
     ignored += [f"`let.{key}`" for key in changed if key in fixed]
     changed = {key: formula for key, formula in changed.items() if key not in fixed}
     let = target.let | changed
-    anew = {key for key in let if not names_behind([key], let).isdisjoint(changed)}
+    anew = {key for key in let if not with_dependencies([key], let).isdisjoint(changed)}
     applied = [*_APPLIED]
     if differs("iterations"):
         # Beside an edited command, a new count is likely that command's, and not the measured one's.
@@ -133,4 +131,4 @@ def _given_to_program(target: Target) -> set[str]:
         return set(target.let)
     if not target.in_harness:
         target = target.model_copy(update={"iterations": None})
-    return names_behind(target.program_names | names_in(target.setup), target.let) & target.let.keys()
+    return with_dependencies(target.program_names | names_in(target.setup), target.let) & target.let.keys()

@@ -10,12 +10,11 @@ from profcollect.analysis.statistics import ratio
 from profcollect.model import CaseData
 from profcollect.parsers.catalogue import Number
 from profcollect.parsers.derived import Derived, derive, with_dependents
-from profcollect.spec.baseline import Baselines, Point
-from profcollect.spec.expressions import Expression
+from profcollect.spec.formulas import Expression, Scope
+from profcollect.spec.keys import Target
 from profcollect.spec.limits import STEPS_PER_CASE, in_force
-from profcollect.spec.model import Target
 from profcollect.spec.problems import LineError, UnknownValueError
-from profcollect.spec.scope import Scope
+from profcollect.spec.selection import Baselines, Point
 from profcollect.spec.values import show_params
 
 _HOW_OFTEN = f"a kernel ran more than once, and nothing says how often the work was done; {SAY_ITERATIONS}"

@@ -22,8 +22,7 @@ from profcollect.parsers.names import model_of
 from profcollect.parsers.record import Record
 from profcollect.results.journal import BOUND, CaseState
 from profcollect.results.kernels import mean_launch
-from profcollect.spec.model import Target
-from profcollect.spec.outputs import metric_name
+from profcollect.spec.keys import Target, metric_name
 from profcollect.spec.plan import digest
 from profcollect.spec.problems import LineError
 from profcollect.spec.values import show_params

@@ -11,7 +11,7 @@ from profcollect.model import CaseData, MeasurementWarning
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.quantities import format_quantity
 from profcollect.results.journal import CaseState
-from profcollect.spec.model import Target
+from profcollect.spec.keys import Target
 
 # With a standard deviation above this, the default five samples cannot show a change of 20%.
 HIGH_SPREAD = 0.10

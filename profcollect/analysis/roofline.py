@@ -12,7 +12,7 @@ from profcollect.parsers.derived import FLOPS
 from profcollect.parsers.record import Record
 from profcollect.quantities import format_number
 from profcollect.results.kernels import calls
-from profcollect.spec.model import Target
+from profcollect.spec.keys import Target
 
 _NEAREST, _OF_FLOPS, _OF_BANDWIDTH = "percent_of_peak", "percent_of_peak_flops", "percent_of_peak_bandwidth"
 SHARES = (_NEAREST, _OF_FLOPS, _OF_BANDWIDTH)

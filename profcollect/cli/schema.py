@@ -10,7 +10,7 @@ def schema() -> None:
     import json
 
     from profcollect.profilers.registry import PROFILERS
-    from profcollect.spec.schema import spec_schema
+    from profcollect.spec.keys import spec_schema
 
     print(
         json.dumps(spec_schema({name: profiler.Settings for name, profiler in PROFILERS.items()}), indent=2)

@@ -38,7 +38,7 @@ def show(
     from profcollect.api import load
     from profcollect.cli.text import columns
     from profcollect.model import Status
-    from profcollect.spec.selection import known_values, read_only
+    from profcollect.spec.selection import known_values, parse_filter
     from profcollect.spec.values import show_case
     from profcollect.text import printable
 
@@ -51,7 +51,7 @@ def show(
     data = run.data
     described = [{_STATUS: case.status, **case.params, "target": case.target} for case in data.cases]
     known = known_values([*described, *({_STATUS: status} for status in get_args(Status))])
-    wanted = read_only([*pairs, *(only or ())], known, flag="show")
+    wanted = parse_filter([*pairs, *(only or ())], known, flag="show")
     cases = [
         case
         for case, values in zip(data.cases, described, strict=True)

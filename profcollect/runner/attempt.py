@@ -25,8 +25,8 @@ from profcollect.results.journal import RunState
 from profcollect.runner.observer import Observer
 from profcollect.runner.study import Study
 from profcollect.spec.fields import names_in
+from profcollect.spec.formulas import DEVICE_NAMES
 from profcollect.spec.load import Spec
-from profcollect.spec.scope import DEVICE_FACTS
 from profcollect.spec.values import show_case
 from profcollect.text import counted
 from profcollect.version import __version__
@@ -112,7 +112,7 @@ def cases_left_out(study: Study, folder: RunFolder, earlier: Manifest) -> list[s
 
 def continued(options: Options, earlier: Options, spec: Spec) -> Options:
     """A resume measures the same study unless told otherwise. `--only` is a choice for one start."""
-    usable = {*DEVICE_FACTS}.union(*({*t.axes, *t.let, *names_in(t)} for t in spec.targets.values()))
+    usable = {*DEVICE_NAMES}.union(*({*t.axes, *t.let, *names_in(t)} for t in spec.targets.values()))
     kept = usable - options.settings.keys()
     return replace(
         options,

@@ -16,9 +16,9 @@ from profcollect.runner.execution import Execution, NotOk
 from profcollect.runner.files import content, is_code
 from profcollect.runner.study import PlannedCase
 from profcollect.runner.workbench import Workbench
+from profcollect.spec.formulas import BUILD_DIR, with_placeholders
 from profcollect.spec.plan import digest
 from profcollect.spec.recipe import COMPILER_VARIABLE, Preparation
-from profcollect.spec.scope import BUILD_DIR, readable
 from profcollect.spec.scripts import words_in
 from profcollect.text import listing
 
@@ -187,7 +187,9 @@ def _twins(bench: Workbench, work: list[PlannedCase]) -> Iterator[str]:
     by_code: dict[object, dict[str, list[str]]] = {}
     for target, build in {b.id: (p.case.target, b) for p in work if (b := p.recipe.build)}.values():
         flags = [f"{name}={value}" for name, value in build.env.items() if COMPILER_VARIABLE.fullmatch(name)]
-        words = [readable(word) for word in (*flags, *(word for step in build.steps for word in step))]
+        words = [
+            with_placeholders(word) for word in (*flags, *(word for step in build.steps for word in step))
+        ]
         for result in outcomes(bench, [build]):
             if result.status == "ok" and any(
                 code for name, code in result.files.items() if name.startswith(MADE)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from profcollect.runner.output import Watch
 from profcollect.runner.printed_units import STATISTICS, Converter, expected_unit, line_around
-from profcollect.spec.outputs import Capture
+from profcollect.spec.keys import Capture
 
 MAX_MATCHES = 10_000_000
 _LARGEST = 1e100  # far above any real figure, and safe to square

@@ -18,7 +18,7 @@ from profcollect.runner.profiled import profile
 from profcollect.runner.study import PlannedCase
 from profcollect.runner.unprofiled import Unprofiled
 from profcollect.runner.workbench import Workbench
-from profcollect.spec.scope import readable
+from profcollect.spec.formulas import with_placeholders
 
 
 class CaseRun:
@@ -111,7 +111,9 @@ class CaseRun:
                 return self._unprepared(result.status, result.cause, result.output)
         for pattern in self.planned.recipe.inputs:
             if not self._bench.inputs.exists(self._places.real(pattern)):
-                return self._unprepared("failed", f"no file matches '{readable(pattern)}' of `inputs`")
+                return self._unprepared(
+                    "failed", f"no file matches '{with_placeholders(pattern)}' of `inputs`"
+                )
         return None
 
     def _unprepared(self, status: Status, cause: str, output: str = "") -> Pass:

@@ -11,11 +11,11 @@ from profcollect.parsers.signals import DIAGNOSIS_COUNTERS, DIAGNOSIS_METRICS
 from profcollect.profilers.base import Context, Profiler
 from profcollect.profilers.registry import BUILT_IN, PROFILERS
 from profcollect.spec.checks import TargetChecks
+from profcollect.spec.formulas import with_dependencies
+from profcollect.spec.keys import Target
 from profcollect.spec.load import Spec
-from profcollect.spec.model import Target
 from profcollect.spec.problems import suggest
 from profcollect.spec.profiling import Profilers, ProfilerSettings, ProfilerUse
-from profcollect.spec.scope import names_behind
 
 MEASURED = frozenset(
     name
@@ -91,7 +91,7 @@ def wanted(spec: Spec, name: str) -> tuple[frozenset[str], frozenset[str]]:
     reports = [report for report in (spec.top.report, target.report) if report]
     formulas = {key: metric.expr for key, metric in target.metrics.items()}
     shown = {metric for report in reports for _, kind, metric in report.references() if kind == "metric"}
-    named = names_behind(shown | formulas.keys(), formulas)
+    named = with_dependencies(shown | formulas.keys(), formulas)
     inputs = {needed for metric in named for needed in inputs_of(metric)}
     if target.work and target.work.flops:
         inputs -= set(FLOPS)

@@ -16,8 +16,8 @@ from profcollect.profilers.base import Job, Profiler, name_pattern
 from profcollect.runner.execution import Execution, Places
 from profcollect.runner.slots import CHOOSING_VARIABLES
 from profcollect.runner.study import PlannedCase
+from profcollect.spec.formulas import OUT_DIR
 from profcollect.spec.recipe import Argv
-from profcollect.spec.scope import OUT_DIR
 from profcollect.spec.scripts import is_source, words_in
 
 _HARNESS_INPUT_FILE = "harness_input.json"

@@ -13,9 +13,9 @@ from urllib.parse import unquote, urlparse
 
 from profcollect.runner.slots import VISIBILITY_VARIABLES
 from profcollect.runner.study import PlannedCase
+from profcollect.spec.formulas import SPEC_DIR
 from profcollect.spec.locate import studies_folder
 from profcollect.spec.recipe import Preparation
-from profcollect.spec.scope import SPEC_DIR
 from profcollect.spec.scripts import Mentions, is_shared
 from profcollect.tools import NoAnswer, ask
 

@@ -11,8 +11,8 @@ from profcollect.results.privacy import protect_pass
 from profcollect.runner.output import Output, Watch
 from profcollect.runner.posix.process import Exit, Launcher
 from profcollect.runner.posix.tree import GRACE_SECONDS
+from profcollect.spec.formulas import BUILD_DIR, OUT_DIR, SPEC_DIR
 from profcollect.spec.recipe import Argv, Preparation
-from profcollect.spec.scope import BUILD_DIR, OUT_DIR, SPEC_DIR
 
 
 class NotOk(Exception):

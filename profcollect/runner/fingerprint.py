@@ -4,7 +4,7 @@ from profcollect.model import FAULTS
 from profcollect.results.journal import SETTINGS, Begin, CaseState
 from profcollect.runner.commands import pass_name
 from profcollect.runner.study import PlannedCase, PlannedTarget
-from profcollect.spec.plan import digest, essence
+from profcollect.spec.plan import digest, written_keys
 from profcollect.text import listing
 
 # Settings that decide whether a pass runs or how it is shown, and not what it measures.
@@ -21,10 +21,10 @@ class Fingerprints:
         keys = target.keys
         self._device = target.device and (*target.device.model, target.device.driver)
         self._validation, self._outputs = (
-            essence(keys.validation),
-            digest(essence(keys.capture), essence(keys.unsupported)),
+            written_keys(keys.validation),
+            digest(written_keys(keys.capture), written_keys(keys.unsupported)),
         )
-        self._kernels = digest(essence(keys.kernels)) if keys.kernels else ""
+        self._kernels = digest(written_keys(keys.kernels)) if keys.kernels else ""
         self._in_outputs = sorted(keys.pattern_names("capture", "validate", "unsupported"))
         self._in_kernels = sorted(keys.pattern_names("kernels"))
         self._profilers = {

@@ -19,7 +19,7 @@ from profcollect.runner import dependencies
 from profcollect.runner.attempt import Attempt
 from profcollect.runner.files import is_code, is_compiled, size_and_time
 from profcollect.runner.snapshots import Snapshots
-from profcollect.spec.scope import SPEC_DIR
+from profcollect.spec.formulas import SPEC_DIR
 from profcollect.spec.scripts import C_SUFFIXES, is_source
 
 # Between passes, looking for what they wrote may take this long, and this share of the time.

@@ -9,7 +9,7 @@ from pathlib import Path
 from profcollect.devices.choosing import Devices, NoDevice, runtimes_for
 from profcollect.model import Device, Value
 from profcollect.results.folder import TargetInfo
-from profcollect.spec.model import Requirements, Target
+from profcollect.spec.keys import Requirements, Target
 
 
 class Machine:

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from profcollect.spec.model import Repeats
+from profcollect.spec.keys import Repeats
 
 # For normal noise, the median needs this many times the samples of the mean for the same interval.
 _MEDIAN_COST = math.pi / 2

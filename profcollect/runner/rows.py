@@ -13,10 +13,9 @@ from profcollect.results.journal import BOUND
 from profcollect.runner.capture import read_quantity
 from profcollect.runner.printed_units import Converter, expected_unit
 from profcollect.runner.summary_rows import is_summary_line, summary_rows
-from profcollect.spec.outputs import Rows, metric_name
+from profcollect.spec.keys import Rows, metric_name
 from profcollect.spec.problems import suggest
-from profcollect.spec.spelling import as_typed, read_values
-from profcollect.spec.values import plain, show_params
+from profcollect.spec.values import as_typed, plain, read_values, show_params
 
 if TYPE_CHECKING:  # reports import this module, and need no planner
     from profcollect.runner.study import PlannedCase

@@ -11,26 +11,28 @@ from profcollect.profilers.base import Profiler
 from profcollect.results.folder import Options, TargetInfo
 from profcollect.runner.choice import choose_profilers, override_profilers, profiler_settings
 from profcollect.runner.machine import Machine
-from profcollect.spec.case_checks import check_baselines, check_builds, check_files
-from profcollect.spec.checks import check_spec
-from profcollect.spec.expressions import Expression
-from profcollect.spec.facts import Facts
+from profcollect.spec.checks import (
+    check_baselines,
+    check_builds,
+    check_files,
+    check_spec,
+    check_unquoted_text,
+)
+from profcollect.spec.formulas import OUT_DIR, BuiltIns, Expression, Scope
 from profcollect.spec.grid import MAX_CASES
+from profcollect.spec.keys import Repeats, Target
 from profcollect.spec.load import Spec
-from profcollect.spec.mistyped import check_typing
-from profcollect.spec.model import Repeats, Target
 from profcollect.spec.plan import case_id, expand
 from profcollect.spec.problems import LineError, UnknownValueError
 from profcollect.spec.recipe import Preparation, Recipe, Recipes
-from profcollect.spec.scope import OUT_DIR, Scope
-from profcollect.spec.selection import apply_settings, known_values, read_only
+from profcollect.spec.selection import apply_settings, known_values, parse_filter
 
 
 @dataclass
 class PlannedTarget:
     name: str
     keys: Target
-    facts: Facts
+    facts: BuiltIns
     device: Device | None = None
     skipped: str | None = None
     profilers: list[Profiler[Any]] = field(default_factory=list)
@@ -112,7 +114,7 @@ def plan_study(spec: Spec, options: Options, machine: Machine) -> Study:
     check_files(spec, recipes)
     if not spec.document.problems:
         check_baselines(spec, study.every, running, may_be_absent=bool(options.set))
-    check_typing(spec)
+    check_unquoted_text(spec)
     spec.check()
     return study
 
@@ -144,7 +146,7 @@ def _place_targets(study: Study, machine: Machine, given: dict[str, Value]) -> N
             study.warnings.append(f"{name} is skipped: {skipped}")
         if first and device:
             study.warnings.append(f"{name} runs in place of {first.name}")
-        facts = Facts(name, machine.facts(name, device), given, study.spec.first_mention)
+        facts = BuiltIns(name, machine.facts(name, device), given, study.spec.first_mention)
         placed[name] = PlannedTarget(name, keys, facts, device, skipped)
         return placed[name]
 
@@ -172,7 +174,7 @@ def _select(study: Study) -> None:
     if not (study.options.only and cases):
         return
     described = [{**case.params, "target": case.target} for case in cases]
-    only = read_only(study.options.only, known_values(described))
+    only = parse_filter(study.options.only, known_values(described))
     study.selected = [case for case, values in zip(cases, described, strict=True) if only.keeps(values)]
     if not study.selected:
         raise ProfcollectError(f"no case matches all of --only {' --only '.join(study.options.only)}")

@@ -1,21 +1,34 @@
 """Checks that look across keys: do the names exist, and do the keys agree."""
 
+import glob
+import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
+from profcollect.model import Case
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.spec.array_formulas import CONSTANTS
-from profcollect.spec.expressions import Expression, looks_like_a_counter
-from profcollect.spec.fields import names_in, walk
+from profcollect.spec.document import NO_BREAK_SPACE, SPACE_HINT, YamlScalar
+from profcollect.spec.fields import Template, names_in, pattern_placeholders, walk
+from profcollect.spec.formulas import (
+    ARRAY_CONSTANTS,
+    BUILD_DIR,
+    DEVICE_NAMES,
+    FIXED_NAMES,
+    FOLDER_NAMES,
+    SPEC_DIR,
+    Expression,
+    looks_like_a_counter,
+    with_dependencies,
+)
 from profcollect.spec.grid import parameters, parameters_of
+from profcollect.spec.keys import LAUNCHES, NANOSECONDS, PROGRAM_KEYS, Target, metric_name
 from profcollect.spec.load import Spec
-from profcollect.spec.model import LAUNCHES, PROGRAM_KEYS, Target
-from profcollect.spec.outputs import NANOSECONDS, metric_name
-from profcollect.spec.patterns import placeholders
 from profcollect.spec.problems import nearest, suggest
-from profcollect.spec.scope import DEVICE_FACTS, FIXED, FOLDERS, names_behind
-from profcollect.spec.templates import Template
+from profcollect.spec.recipe import Recipe
+from profcollect.spec.selection import Baselines, Point
+from profcollect.spec.values import show, show_params
 
 
 def check_spec(spec: Spec, *, to_run: bool) -> None:
@@ -35,7 +48,7 @@ class TargetChecks:
         self.broken = spec.broken[name]
         self.params = [*self.target.axes, *self.target.let, *self._written("grid"), *self._written("let")]
         self.params += [name for name in spec.known_params if name not in self.target.row_params]
-        self.known = [*self.params, *DEVICE_FACTS, *FIXED]
+        self.known = [*self.params, *DEVICE_NAMES, *FIXED_NAMES]
         # A mistyped `grid` would make every placeholder unknown too.
         valid = {field.alias or key for key, field in Target.model_fields.items()}
         self.sure = not any(key not in valid and nearest(key, ["grid", "let"]) for key in self.broken)
@@ -66,7 +79,7 @@ class TargetChecks:
 
     def _unknown(self, key: str, source: Expression | Template, name: str, known: Collection[str]) -> None:
         hint = suggest(name, known)
-        if name in self.known or name in FOLDERS:
+        if name in self.known or name in FOLDER_NAMES:
             message = f"'{name}' has no value yet where `{key}` is worked out"
         elif not self.sure:
             return
@@ -104,7 +117,7 @@ class TargetChecks:
         target = self.target
         for name in [*target.axes, *target.let, *target.row_params]:
             key = "grid" if name in target.axes else "let" if name in target.let else "capture"
-            if name in (*FIXED, *FOLDERS, "run"):
+            if name in (*FIXED_NAMES, *FOLDER_NAMES, "run"):
                 self.report(key, f"'{name}' is a built-in name; call the parameter something else", name)
             elif name in target.let and name in (*target.axes, *target.row_params):
                 # An axis may be a column too: a program can say which back end really ran.
@@ -115,7 +128,7 @@ class TargetChecks:
             for name, axis in grid.items():
                 later = set(parameters(grid)).difference(earlier)
                 self.names("grid", axis, self.known)
-                for needed in later & names_behind(names_in(axis), target.let):
+                for needed in later & with_dependencies(names_in(axis), target.let):
                     self.report("grid", f"'{name}' needs '{needed}', which must be an earlier axis", name)
                 for twice in set(earlier).intersection(parameters_of(name, axis)):
                     self.report("grid", f"two axes set '{twice}'", name)
@@ -123,7 +136,7 @@ class TargetChecks:
 
     def _cycles(self, key: str, formulas: Mapping[str, Expression]) -> None:
         for name, formula in formulas.items():
-            if name in names_behind(formula.names, formulas):
+            if name in with_dependencies(formula.names, formulas):
                 self.spec.report(formula.line, f"{key}: '{name}' is computed from itself")
                 self.broken.add(key)
 
@@ -189,7 +202,7 @@ class TargetChecks:
             self.names(
                 "kernel",
                 [target.kernel, target.kernel.formulas],
-                [*self.known, *target.kernel.own_names, *CONSTANTS],
+                [*self.known, *target.kernel.own_names, *ARRAY_CONSTANTS],
             )
             for name in target.kernel.own_names.intersection(self.params):
                 self.report("kernel", f"'{name}' is also a parameter; rename one of them")
@@ -210,9 +223,9 @@ class TargetChecks:
 
     def _patterns(self) -> None:
         """Braces around any other word are the regex's own, and match braces."""
-        usable = [*self.params, *DEVICE_FACTS, "target"]
+        usable = [*self.params, *DEVICE_NAMES, "target"]
         for key, parts in self.target.patterns.items():
-            for name in set().union(*map(placeholders, parts)).difference(usable):
+            for name in set().union(*map(pattern_placeholders, parts)).difference(usable):
                 if name in self.target.row_params:
                     self.report(key, f"{{{name}}} is read from the rows, so a pattern cannot use it")
                 elif near := nearest(name, self.params):
@@ -220,7 +233,7 @@ class TargetChecks:
                     self.report(key, f"unknown placeholder {{{name}}}; {hint}")
 
     def _preparation(self) -> None:
-        if varying := names_behind(names_in(self.target.setup), self.target.let).intersection(
+        if varying := with_dependencies(names_in(self.target.setup), self.target.let).intersection(
             self.target.axes
         ):
             self.report(
@@ -292,3 +305,119 @@ def _check_report(spec: Spec, checks: list[TargetChecks]) -> None:
             if name not in known[kind] and not is_counter and not open_ended[kind]:
                 message = f"report: unknown {kind} '{name}'{suggest(name, known[kind])}"
                 spec.report(spec.document.line((*path, *place)), message)
+
+
+_SHARED_OUTPUT = (
+    "build: it differs between cases but never names {build_dir}, so all of them would run "
+    "the last program built; write its output into {build_dir}"
+)
+_UNUSED_OUTPUT = (
+    "build: it differs between cases but nothing that runs names {build_dir}, so all of them would run "
+    "one program; run the one in {build_dir}"
+)
+
+
+def check_builds(spec: Spec, cases: Sequence[Case], recipes: Sequence[tuple[Case, Recipe]]) -> None:
+    """Builds that differ must not share their output."""
+    for name, target in spec.targets.items():
+        # Judged by the parameters too, since another mistake may have left no recipes.
+        used, (written, read) = names_in(target.build), target.build_dir_uses
+        values = (
+            {ascii([case.params.get(key) for key in used]) for case in cases if case.target == name}
+            if used
+            else ()
+        )
+        if len(values) > 1 and not (written and read):
+            spec.report(spec.line(name, "build"), _UNUSED_OUTPUT if written else _SHARED_OUTPUT)
+    owners: dict[object, str] = {}
+    for case, recipe in recipes:
+        if (build := recipe.build) is None or BUILD_DIR in build.cwd:
+            continue
+        named = (following for step in build.steps for word, following in pairwise(step) if word == "-o")
+        shared: list[object] = [
+            (build.cwd, "-o", os.path.normpath(file)) for file in named if BUILD_DIR not in file
+        ]
+        if build.has_folder:  # a shared scratch file does no harm, since builds run one by one
+            run = {os.path.normpath(word) for step in recipe.command for word in step}
+            shared = [(build.cwd, "-o", file) for file in run if (build.cwd, "-o", file) in shared]
+        else:
+            # Targets also share an output if they share the `build` key, or run one local program.
+            shared.append(id(spec.targets[case.target].build))
+            if recipe.command and recipe.command[0][0].startswith((".", "\0")):
+                shared.append((recipe.cwd, recipe.command[0][0]))
+        if any(owners.setdefault(output, build.id) != build.id for output in shared):
+            if not any(problem.line == spec.line(case.target, "build") for problem in spec.document.problems):
+                spec.report(spec.line(case.target, "build"), _SHARED_OUTPUT)
+            return
+
+
+def check_files(spec: Spec, recipes: Sequence[tuple[Case, Recipe]]) -> None:
+    """Without a setup or a build to make them, `cwd` and `inputs` must be there now."""
+    plain = {
+        (case.target, recipe.cwd, *recipe.inputs)
+        for case, recipe in recipes
+        if not (recipe.setup or recipe.build)
+    }
+    for target, cwd, *inputs in plain:
+        for key, text in [("cwd", cwd), *(("inputs", pattern) for pattern in inputs)]:
+            path = text.replace(SPEC_DIR, ".")
+            found = glob.iglob(path, root_dir=spec.folder, recursive=True)  # noqa: PTH207
+            if "\0" not in path and not (os.path.exists(spec.folder / path) or any(found)):  # noqa: PTH110
+                spec.report(spec.line(target, key), f"{key}: no '{path}' in {spec.folder}")
+
+
+def check_baselines(
+    spec: Spec, cases: Sequence[Case], running: Collection[str], *, may_be_absent: bool
+) -> None:
+    targets = spec.targets
+    # Rows are known only once measured, so their baselines are checked on reading.
+    if not any(target.baseline for target in targets.values()) or any(t.row_params for t in targets.values()):
+        return
+    points = [Point(case.id, case.target, case.params, case.target in running) for case in cases]
+    baselines, planned = Baselines(points, targets), {case.target for case in cases}
+    for name in running:
+        if not (wanted := targets[name].baseline):
+            continue
+        line = spec.line(name, "baseline")
+        if not (baselines.exist(name) or may_be_absent) and wanted.get("target", name) in planned:
+            known = (show(case.params[key]) for case in cases for key in wanted if key in case.params)
+            hint = suggest(show(next(iter(wanted.values()))), known)
+            spec.report(line, f"baseline: no case has {show_params(wanted)}{hint}")
+        try:
+            for point in points:
+                if point.target == name:
+                    baselines.of(point)
+        except ValueError as error:
+            spec.report(line, f"baseline: {error}")
+
+
+_REACH_THE_PROGRAM = ("command", "build", "setup", "validate", "grid", "env")
+# A program would read the first number of these and drop the rest.
+_AXIS_VALUES = (
+    (re.compile(r"\d+ *\.{2,3} *\d+"), "{from: FIRST, to: LAST}"),
+    (re.compile(r"[-\d.]+( +[-\d.]+)+"), "commas between the values"),
+    (re.compile(r"\d+( *(\*\*?|\^|<<) *\d+)+"), "the number, or {expr: '[2**10, 2**12]'}"),
+)
+
+
+def check_unquoted_text(spec: Spec) -> None:
+    """Add a problem for each line that has such text."""
+    for line, message in dict(_found(spec)).items():
+        spec.report(line, message)
+
+
+def _found(spec: Spec) -> Iterator[tuple[int, str]]:
+    data = spec.document.data
+    every = [keys for keys in (data, *(data.get("targets") or {}).values()) if keys]
+    for value in _unquoted([keys.get(key) for keys in every for key in _REACH_THE_PROGRAM]):
+        if NO_BREAK_SPACE in value.typed:
+            yield value.line, f"{SPACE_HINT}, or quote the value"
+    listed = {value for target in spec.targets.values() for value in walk(target.grid, str)}
+    for value in _unquoted([keys.get("grid") for keys in every]):
+        for pattern, meant in _AXIS_VALUES if value.typed in listed else ():
+            if pattern.fullmatch(value.typed):
+                yield value.line, f"{value} is one value of text; write {meant}, or quote it if that is meant"
+
+
+def _unquoted(data: object) -> Iterator[YamlScalar]:
+    return (value for value in walk(data, YamlScalar) if not value.is_quoted)

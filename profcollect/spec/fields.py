@@ -1,7 +1,9 @@
-"""The building blocks of the spec's models: text, formulas, commands and their shorthands."""
+"""Text with `{name}` placeholders, and commands made of it."""
 
 import re
-from collections.abc import Iterator, Mapping
+import shlex
+import string
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -16,12 +18,62 @@ from pydantic import (
 )
 
 from profcollect.model import Value
-from profcollect.spec.document import QUOTE_HINT, Sourced
-from profcollect.spec.expressions import Expression, read_formula
-from profcollect.spec.limits import refuse
-from profcollect.spec.spelling import Spelt, has_leading_zero, spelt
-from profcollect.spec.templates import Template, split_command
-from profcollect.spec.values import plain, show
+from profcollect.spec.document import QUOTE_HINT, YamlScalar, is_unquoted_placeholder
+from profcollect.spec.formulas import Expression, read_formula
+from profcollect.spec.limits import refuse_if_new
+from profcollect.spec.problems import UnknownValueError
+from profcollect.spec.values import NumberAsTyped, as_typed, has_leading_zero, parse_value, plain, show
+
+_BRACE_HINT = "write {{ and }} for a literal brace"
+_SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|[012&]?>>?(&[12]|[\w./{].*)?|<")
+
+
+class Template:
+    __slots__ = ("_parts", "line", "names", "text")
+
+    def __init__(self, text: str, line: int = 1) -> None:
+        self.text, self.line = text, line
+        try:
+            parsed = list(string.Formatter().parse(text))
+        except ValueError:
+            raise ValueError(f"'{text}' has an unmatched brace; {_BRACE_HINT}") from None
+        for _, name, form, conversion in parsed:
+            if name is not None and (form or conversion or not name.isidentifier()):
+                raise ValueError(
+                    f"'{text}': a placeholder is one name, as in {{width}}; "
+                    f"compute values under `let`, or {_BRACE_HINT}"
+                )
+        self._parts = [(literal, name) for literal, name, _, _ in parsed]
+        self.names = frozenset(name for _, name in self._parts if name)
+
+    def __repr__(self) -> str:
+        return f"Template({self.text!r})"
+
+    def __call__(self, values: Mapping[str, Any]) -> str:
+        try:
+            return "".join([text + as_typed(values[name]) if name else text for text, name in self._parts])
+        except KeyError as error:
+            raise UnknownValueError(self.line, f"'{self.text}': {error} has no value here") from None
+
+
+def split_command(text: str) -> list[str]:
+    """Split as a shell would, and refuse what only a shell could carry out."""
+    try:
+        words = shlex.split(text.replace("\\\n", " "))
+    except ValueError as error:
+        raise ValueError(f"cannot split the command into arguments: {str(error).lower()}") from None
+    unquoted = re.sub(r"""\\.|'[^']*'|"(\\.|[^"\\])*\"""", "q", text.replace("\\\n", " "))
+    if re.search(r"\S *\n+[^-\s]", unquoted):
+        refuse_if_new("these lines would be one command; use {steps: [...]}, or indent a line that goes on")
+    if operator := next((word for word in unquoted.split() if _SHELL_OPERATOR.fullmatch(word)), None):
+        refuse_if_new(
+            f"no shell reads a command, so '{operator}' would be an argument; "
+            "use {steps: [...]} or sh -c '...', or quote it if it is one"
+        )
+    if words and re.match(r"[A-Za-z_]\w*=", words[0]):
+        refuse_if_new(f"no shell reads a command; set {words[0].partition('=')[0]} under `env`")
+    return words
+
 
 T = TypeVar("T")
 SCALAR_SCHEMA = WithJsonSchema({"type": ["string", "number", "boolean"]})
@@ -32,12 +84,8 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-def is_unquoted_placeholder(value: object) -> bool:
-    return isinstance(value, dict) and len(value) == 1 and None in value.values()
-
-
 def typed_text(value: object) -> str:
-    if isinstance(value, Sourced):
+    if isinstance(value, YamlScalar):
         return value.typed
     if isinstance(value, Value):
         return show(value)
@@ -47,7 +95,7 @@ def typed_text(value: object) -> str:
 
 
 def line_of(value: object) -> int:
-    return value.line if isinstance(value, Sourced) else 1
+    return value.line if isinstance(value, YamlScalar) else 1
 
 
 def to_template(value: object) -> Template:
@@ -63,8 +111,8 @@ def to_expression(value: object) -> Expression:
 
 
 def to_value(value: object) -> Value:
-    if isinstance(value, Sourced) and isinstance(value, int) and has_leading_zero(value.typed):
-        refuse(f"{value.typed} is ambiguous: write {int(value)} for the number, or quote it as text")
+    if isinstance(value, YamlScalar) and isinstance(value, int) and has_leading_zero(value.typed):
+        refuse_if_new(f"{value.typed} is ambiguous: write {int(value)} for the number, or quote it as text")
     if is_unquoted_placeholder(value):
         raise ValueError(QUOTE_HINT)
     if value is None:
@@ -75,7 +123,9 @@ def to_value(value: object) -> Value:
 def to_parameter(value: object) -> Value:
     """A parameter's value, which remembers how a number was typed."""
     checked = to_value(value)
-    return spelt(value.typed) if isinstance(value, Sourced) and not isinstance(value, str) else checked
+    return (
+        parse_value(value.typed) if isinstance(value, YamlScalar) and not isinstance(value, str) else checked
+    )
 
 
 class Constant(Expression):
@@ -93,20 +143,22 @@ class Constant(Expression):
 
 def _to_let(value: object) -> Expression:
     formula = to_expression(value)
-    return Constant(given, formula.line) if isinstance(given := to_parameter(value), Spelt) else formula
+    return (
+        Constant(given, formula.line) if isinstance(given := to_parameter(value), NumberAsTyped) else formula
+    )
 
 
 def _to_regex(value: object) -> re.Pattern[str]:
     try:
         return re.compile(typed_text(value), re.MULTILINE)
     except (re.error, OverflowError, RecursionError) as error:
-        refuse(f"'{value}' is not a regular expression: {error}")
+        refuse_if_new(f"'{value}' is not a regular expression: {error}")
         return re.compile("")  # reading a run searches nothing
 
 
 def _check_name(name: str) -> str:
     if not name.isidentifier():
-        refuse(f"'{name}' is not a name: use letters, digits and _, and start with a letter")
+        refuse_if_new(f"'{name}' is not a name: use letters, digits and _, and start with a letter")
     return name
 
 
@@ -115,7 +167,7 @@ def _split(value: object) -> object:
         return [value] if isinstance(value, Value) else value
     words = [type(value)(word) for word in split_command(value)]
     for word in words:
-        if isinstance(word, Sourced):
+        if isinstance(word, YamlScalar):
             word.line, word.typed = line_of(value), str(word)
     return words
 
@@ -161,7 +213,7 @@ def names_in(value: object) -> frozenset[str]:
 Text = Annotated[str, PlainValidator(typed_text), SCALAR_SCHEMA]
 Name = Annotated[str, AfterValidator(_check_name)]
 Scalar = Annotated[Value, PlainValidator(to_parameter), SCALAR_SCHEMA]
-Filled = Annotated[Template, PlainValidator(to_template), SCALAR_SCHEMA, AS_TYPED]
+TemplateText = Annotated[Template, PlainValidator(to_template), SCALAR_SCHEMA, AS_TYPED]
 Formula = Annotated[Expression, PlainValidator(to_expression), SCALAR_SCHEMA, AS_TYPED]
 Let = Annotated[Expression, PlainValidator(_to_let), SCALAR_SCHEMA, AS_TYPED]
 Regex = Annotated[
@@ -173,7 +225,7 @@ Formulas = Annotated[list[Formula], one_or_more(Formula)]
 Regexes = Annotated[list[Regex], one_or_more(Regex)]
 Words = Annotated[list[Text], BeforeValidator(_split, json_schema_input_type=str | list[Text])]
 Step = Annotated[
-    list[Filled], Field(min_length=1), BeforeValidator(_split, json_schema_input_type=str | list[Text])
+    list[TemplateText], Field(min_length=1), BeforeValidator(_split, json_schema_input_type=str | list[Text])
 ]
 
 
@@ -187,3 +239,50 @@ def _to_steps(value: object) -> object:
 
 
 Steps = Annotated[StepList, BeforeValidator(_to_steps, json_schema_input_type=str | list[Text] | StepList)]
+
+
+M = TypeVar("M", bound=BaseModel)
+
+# Escapes are matched too, so that `\{name}` and `\N{name}` keep their meaning.
+_PLACEHOLDER = re.compile(r"\\N\{[^{}]*\}|\\.|\{([^\W\d]\w*)\}", re.DOTALL)
+_QUANTIFIER = re.compile(r"[*+?]|\{[\d,]+\}")
+_FIELDS = ("regex", "key", "include", "exclude", "nvtx")
+
+
+def pattern_placeholders(model: BaseModel) -> set[str]:
+    """The names in braces, whether or not they are parameters: a regex may look for real braces."""
+    terms: list[Any] = [getattr(model, field, None) for field in _FIELDS]
+    terms = [term for each in terms for term in (each if isinstance(each, list) else [each]) if term]
+    texts = (getattr(term, "pattern", term) for term in terms)
+    return {name for text in texts for name in _PLACEHOLDER.findall(text) if name}
+
+
+def fill_patterns(model: M, names: Collection[str], scope: Mapping[str, Any]) -> M:
+    """The model with the values of `names` in its search terms. Raises ValueError."""
+    if not (used := pattern_placeholders(model).intersection(names)):
+        return model
+    try:
+        values = {name: as_typed(scope[name]) for name in used}
+    except KeyError as error:
+        raise ValueError(f"a pattern needs {error}, which has no value here") from None
+    fields = {field: getattr(model, field) for field in _FIELDS if getattr(model, field, None)}
+    return model.model_copy(update={field: _fill(term, values) for field, term in fields.items()})
+
+
+def _fill(term: Any, values: Mapping[str, str]) -> Any:
+    if isinstance(term, list):
+        return [_fill(each, values) for each in term]
+    if isinstance(term, str):
+        return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), term)
+
+    def escaped(match: re.Match[str]) -> str:
+        if match[1] not in values:
+            return match[0]
+        text = re.escape(values[match[1]])
+        return f"(?:{text})" if _QUANTIFIER.match(match.string, match.end()) else text
+
+    pattern = _PLACEHOLDER.sub(escaped, term.pattern)
+    try:
+        return re.compile(pattern, term.flags)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"'{term.pattern}' becomes '{pattern}', which is no regex: {error}") from None

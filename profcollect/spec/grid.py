@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Discriminator, Field, PlainValidator, Tag, model_validator
 
 from profcollect.model import Value
-from profcollect.spec.arithmetic import FUNCTIONS
 from profcollect.spec.fields import (
     SCALAR_SCHEMA,
     Formula,
@@ -21,11 +20,10 @@ from profcollect.spec.fields import (
     one_or_more,
     to_parameter,
 )
-from profcollect.spec.limits import is_stored, refuse
+from profcollect.spec.formulas import FUNCTIONS, Scope, with_dependencies
+from profcollect.spec.limits import is_stored, refuse_if_new
 from profcollect.spec.problems import LineError
-from profcollect.spec.scope import Scope, names_behind
-from profcollect.spec.spelling import settle
-from profcollect.spec.values import plain
+from profcollect.spec.values import names_as_text, plain
 
 MAX_CASES = 1_000_000
 
@@ -43,7 +41,7 @@ class Span(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.step and self.factor:
-            refuse("give `step` or `factor`, not both")
+            refuse_if_new("give `step` or `factor`, not both")
         return self
 
     def values(self, scope: Mapping[str, Any]) -> Sequence[Value]:
@@ -108,7 +106,7 @@ def _axis_kind(axis: object) -> str:
 
 def _bare_list(value: object) -> object:
     if isinstance(value, str) and "," in value:
-        refuse(f"write [{value}] for several values, or ['{value}'] for one")
+        refuse_if_new(f"write [{value}] for several values, or ['{value}'] for one")
     return value if isinstance(value, list) else [value]
 
 
@@ -143,7 +141,7 @@ def settled_axis(name: str, axis: Axis, in_formulas: Collection[str]) -> Axis:
     if not isinstance(axis, list):
         return axis
     rows, names = [_row(name, item) for item in axis], parameters_of(name, axis)
-    columns = [settle([row[key] for row in rows], in_formulas=key in in_formulas) for key in names]
+    columns = [names_as_text([row[key] for row in rows], in_formulas=key in in_formulas) for key in names]
     if not isinstance(axis[0], dict):
         return columns[0]
     return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)] if names else axis
@@ -176,7 +174,7 @@ def count(grid: Grid, scope: Scope) -> int:
     """The number of points, or some number above MAX_CASES; only axes that others read are walked."""
     axes = list(grid.items())
     read_later = [
-        names_behind(names_in([axis for _, axis in axes[level + 1 :]]), scope.lets)
+        with_dependencies(names_in([axis for _, axis in axes[level + 1 :]]), scope.lets)
         for level in range(len(axes))
     ]
     total = empty = 0

@@ -2,8 +2,9 @@
 
 import ast
 import math
+import warnings
 from collections.abc import Collection, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,26 +12,30 @@ from pydantic import Discriminator, Field, PlainSerializer, PlainValidator, Tag,
 from simpleeval import NameNotDefined
 
 from profcollect.spec import grid
-from profcollect.spec.arithmetic import FUNCTIONS
-from profcollect.spec.array_formulas import DTYPES, MISTAKES, ArrayFormula
-from profcollect.spec.expressions import Expression, Unreadable, read_formula
 from profcollect.spec.fields import (
     AS_TYPED,
     SCALAR_SCHEMA,
-    Filled,
     Formula,
     Formulas,
     Model,
     Name,
+    Template,
+    TemplateText,
     doc,
     line_of,
     typed_text,
 )
-from profcollect.spec.limits import refuse
+from profcollect.spec.formulas import (
+    DTYPES,
+    FUNCTIONS,
+    SPEC_DIR,
+    Expression,
+    Scope,
+    UnreadableFormula,
+    read_formula,
+)
+from profcollect.spec.limits import refuse_if_new
 from profcollect.spec.problems import LineError, UnknownValueError, suggest
-from profcollect.spec.python_files import fault_in_function
-from profcollect.spec.scope import SPEC_DIR, Scope
-from profcollect.spec.templates import Template
 from profcollect.spec.values import show
 
 FILLS = ("random", "zeros", "ones", "arange", "poison")
@@ -51,7 +56,7 @@ class Argument:
         with_types = partial(Expression, functions=dict.fromkeys(DTYPES) | FUNCTIONS)
         call = read_formula(self.text, line_of(source), with_types)
         inner = call.text
-        match None if isinstance(call, Unreadable) else ast.parse(inner, mode="eval").body:
+        match None if isinstance(call, UnreadableFormula) else ast.parse(inner, mode="eval").body:
             case ast.Call(ast.Name(name), [value]) if name in DTYPES:
                 self.dtype, inner = name, ast.unparse(value)
         self.value = read_formula(inner, call.line)
@@ -81,12 +86,14 @@ def _to_python_reference(source: object) -> PythonReference:
 
 
 def _to_array_formula(source: object) -> Expression:
+    from profcollect.spec.array_formulas import ArrayFormula  # it loads NumPy
+
     return read_formula(typed_text(source), line_of(source), ArrayFormula)
 
 
 Arguments = list[Annotated[Argument, PlainValidator(Argument), SCALAR_SCHEMA, AS_TYPED]]
 _Expected = Annotated[
-    ArrayFormula,
+    Expression,
     PlainValidator(_to_array_formula),
     SCALAR_SCHEMA,
     PlainSerializer(lambda formula: formula.typed),
@@ -102,8 +109,8 @@ _Sizes = Annotated[Formulas, Field(min_length=1, max_length=3)]
 
 class Buffer(Model):
     shape: Annotated[Formulas, Field(min_length=1)] = doc("Its size along each dimension.", ...)
-    dtype: Filled = doc(f"One of {', '.join(DTYPES)}.", Template("float32"))
-    fill: Filled = doc(
+    dtype: TemplateText = doc(f"One of {', '.join(DTYPES)}.", Template("float32"))
+    fill: TemplateText = doc(
         "random (floats in [-1, 1), integers in [0, 100)), zeros, ones, arange, "
         "or poison (NaN or a marker, for an output that the kernel must write).",
         Template("random"),
@@ -112,7 +119,7 @@ class Buffer(Model):
 
 
 class Launch(Model):
-    name: Filled | None = doc("The kernel's name in the source.")
+    name: TemplateText | None = doc("The kernel's name in the source.")
     args: Arguments | None = doc("Buffer names and numbers, in order. By default, all the buffers.")
     blocks: _Sizes | None = doc("Blocks (work-groups) along one to three dimensions.")
     threads: _Sizes | None = doc("Threads (work-items) per block along each dimension.")
@@ -128,11 +135,11 @@ class RepeatedLaunch(Launch):
 class Kernel(Launch):
     """A kernel that the harness compiles, checks and times. Launch keys here are each launch's defaults."""
 
-    source: Filled = doc("The source file.", ...)
+    source: TemplateText = doc("The source file.", ...)
     runtime: Literal["auto", "cuda", "hip", "opencl", "webgpu"] = doc("auto prefers a GPU.", "auto")
     defines: dict[Name, Formula] = doc("Compile-time constants.", {})
-    options: list[Filled] = doc("More arguments for the compiler.", [])
-    features: list[Filled] = doc("Device features needed; without one, the case is unsupported.", [])
+    options: list[TemplateText] = doc("More arguments for the compiler.", [])
+    features: list[TemplateText] = doc("Device features needed; without one, the case is unsupported.", [])
     buffers: Annotated[dict[Name, Buffer], Field(min_length=1)] = doc("The arrays that it works on.", ...)
     launches: list[RepeatedLaunch] = doc("Several launches per iteration, over the same buffers.", [])
     reference: _Reference | None = doc(
@@ -145,10 +152,10 @@ class Kernel(Launch):
     def _check(self) -> Self:
         for key in ("name", "blocks", "threads"):
             if not all(getattr(launch, key) or getattr(self, key) for launch in self.steps):
-                refuse(f"every launch needs `{key}`")
+                refuse_if_new(f"every launch needs `{key}`")
         for name in self.reference if isinstance(self.reference, dict) else ():
             if name not in self.buffers:
-                refuse(f"`reference` names no buffer '{name}'{suggest(name, self.buffers)}")
+                refuse_if_new(f"`reference` names no buffer '{name}'{suggest(name, self.buffers)}")
         return self
 
     @property
@@ -216,8 +223,8 @@ class Kernel(Launch):
         ]
 
 
-def _check_formula(formula: ArrayFormula, name: str, scope: Scope, buffers: Mapping[str, Any]) -> None:
-    from profcollect.spec.array_shapes import result_shape  # it loads NumPy
+def _check_formula(formula: Any, name: str, scope: Scope, buffers: Mapping[str, Any]) -> None:
+    from profcollect.spec.array_formulas import MISTAKES, result_shape  # it loads NumPy
 
     params = {key: scope[key] for key in formula.names if key in scope}
     read = {key: buffers[key] for key in formula.names if key in buffers}
@@ -293,3 +300,46 @@ def _can_be_drawn(low: float, high: float, dtype: str) -> bool:
         return low <= high
     numbers = _whole_numbers(dtype)
     return numbers.start <= low and high <= numbers.stop and int(low) < int(high)
+
+
+def fault_in_function(path: Path, name: str, given: Collection[str]) -> str | None:
+    """Why the function could not be called with those of `given` that it names, if that is certain."""
+    try:
+        return _fault(path.read_bytes(), path.name, name, tuple(given))
+    except OSError:
+        return None
+
+
+@lru_cache(maxsize=64)  # it is asked once for each case
+def _fault(source: bytes, file: str, name: str, given: tuple[str, ...]) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(source)
+    except SyntaxError as error:
+        return f"{file}, line {error.lineno}: {error.msg}"
+    except (ValueError, RecursionError):
+        return None
+    nodes = list(ast.walk(module))
+    bindings = [node for node in nodes if binds(node, name)]
+    is_dynamic = any(
+        isinstance(node, ast.Name) and node.id in ("globals", "exec", "setattr") for node in nodes
+    )
+    match bindings:
+        case [] if not (is_dynamic or any(binds(node, "__getattr__") for node in nodes)):
+            functions = [node.name for node in module.body if isinstance(node, ast.FunctionDef)]
+            return f"{file} has no function '{name}'{suggest(name, functions)}"
+        case [ast.FunctionDef(args=arguments, decorator_list=[])]:
+            required = arguments.args[: -len(arguments.defaults) or None]
+            pairs = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+            for argument in (*required, *(one for one, default in pairs if default is None)):
+                if argument.arg not in given:
+                    return (
+                        f"{name} takes '{argument.arg}', which the case lacks{suggest(argument.arg, given)}"
+                    )
+    return None
+
+
+def binds(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id == name and isinstance(node.ctx, ast.Store)
+    return (getattr(node, "asname", None) or getattr(node, "name", None)) in (name, "*")

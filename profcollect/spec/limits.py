@@ -54,7 +54,7 @@ in_force = _InForce()
 
 
 @contextmanager
-def applying(limits: Limits) -> Iterator[None]:
+def using_limits(limits: Limits) -> Iterator[None]:
     outer = in_force.limits, in_force.steps
     in_force.limits, in_force.steps = limits, limits.steps
     try:
@@ -67,7 +67,7 @@ def is_stored() -> bool:
     return in_force.limits is STORED
 
 
-def refuse(message: str) -> None:
+def refuse_if_new(message: str) -> None:
     """For a check that spares authors a mistake. A stored run was measured as it is written, so it passes."""
     if not is_stored():
         raise ValueError(message)

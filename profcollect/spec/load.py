@@ -1,17 +1,19 @@
 """From a spec's text to its checked targets."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
 from profcollect.errors import ProfcollectError
-from profcollect.spec.document import Document, KeyPath, read_document
-from profcollect.spec.limits import in_force, is_stored
-from profcollect.spec.model import SpecFile, Target
+from profcollect.spec.document import Document, KeyPath, read_document, validate, validate_written
+from profcollect.spec.formulas import UnreadableFormula
+from profcollect.spec.keys import Capture, Captures, CustomMetric, SpecFile, Target
+from profcollect.spec.limits import STORED, in_force, is_stored, using_limits
 from profcollect.spec.problems import LineError, Problem, SpecError, suggest
 from profcollect.spec.profiling import ProfilerSettings
-from profcollect.spec.validation import validate, validate_written
 
 _MOST_INHERITED = 5_000_000  # a stored spec has no count of cases to bound the work of merging
 _SPEC_ONLY = SpecFile.model_fields.keys() - Target.model_fields.keys()
@@ -180,3 +182,60 @@ def _target(name: str, entry: Any, spec: Spec) -> tuple[Target, set[str]]:
     return validate_written(
         Target, {key: keys[key] for key in keys if key not in _SPEC_ONLY}, path, spec.document
     )
+
+
+# The other keys only said how to measure, and the run holds what came of that.
+_USED_ON_READING = {
+    *("grid", "let", "device", "timing", "kernel", "function", "iterations", "capture"),
+    *("work", "peaks", "metrics", "baseline", "report"),
+}
+
+
+def stored_spec(text: str, file: Path) -> Spec:
+    with using_limits(STORED):
+        try:
+            if len(text) > STORED.size:
+                raise SpecError(str(file), [Problem(1, f"more than {STORED.size:,} characters")])
+            spec = parse_spec(text, file)
+        except SpecError as error:
+            line, cause = error.problems[-1]
+            raise ProfcollectError(
+                f"the spec in the run's manifest.json is damaged: line {line}: {cause}"
+            ) from None
+        for name, target in spec.targets.items():
+            update: dict[str, Any] = {"metrics": _without_cycles(target)}
+            # Left out, these two would pass a total off as the figure of one iteration.
+            if "iterations" in spec.broken[name]:
+                update["iterations"] = UnreadableFormula("iterations", "the key cannot be read")
+            if "capture" in spec.broken[name] and isinstance(written := spec.written(name, "capture"), dict):
+                totals = [key for key, how in written.items() if isinstance(how, dict) and how.get("total")]
+                captures: dict[str, Any] = dict.fromkeys(totals, Capture.model_construct(total=True))
+                update["capture"] = Captures.model_construct(**captures)
+            spec.targets[name] = target.model_copy(update=update)
+    return spec
+
+
+def unread_key_warnings(spec: Spec) -> list[str]:
+    """A warning, if keys that matter could not be read."""
+    keys = sorted(_USED_ON_READING.intersection(set().union(*spec.broken.values())))
+    if not keys:
+        return []
+    causes = [problem.message for problem in spec.document.problems]
+    cause = next((text for text in causes if keys[0] in text.partition(":")[0]), causes[0])
+    return [f"the run is read without its spec's {', '.join(f'`{key}`' for key in keys)} ({cause[:300]})"]
+
+
+def _without_cycles(target: Target) -> dict[str, CustomMetric]:
+    metrics = target.metrics
+    sorter = TopologicalSorter({name: metric.expr.names & metrics.keys() for name, metric in metrics.items()})
+    with suppress(CycleError):
+        sorter.prepare()
+    circular = dict(metrics)
+    while ready := sorter.get_ready():
+        sorter.done(*ready)
+        for name in ready:
+            del circular[name]
+    return metrics | {
+        name: metric.model_copy(update={"expr": UnreadableFormula(metric.expr.text, "it depends on a cycle")})
+        for name, metric in circular.items()
+    }

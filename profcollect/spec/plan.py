@@ -12,11 +12,11 @@ from pydantic import BaseModel
 
 from profcollect.model import Case, Value
 from profcollect.spec import grid
+from profcollect.spec.formulas import Lookup, Scope, with_dependencies
+from profcollect.spec.kernel import binds
+from profcollect.spec.keys import Target
 from profcollect.spec.load import Spec
-from profcollect.spec.model import Target
 from profcollect.spec.problems import LineError
-from profcollect.spec.python_files import binds
-from profcollect.spec.scope import Lookup, Scope, names_behind
 
 
 def digest(*parts: object) -> str:
@@ -59,14 +59,14 @@ def _points(target: Target, root: Scope) -> Iterator[tuple[dict[str, Any], Scope
             yield {name: point[name] for name in names}, point
 
 
-def essence(data: object) -> object:
+def written_keys(data: object) -> object:
     """The keys that were written, so that a later version's new ones change no digest, less mere labels."""
     if isinstance(data, BaseModel):
         data = data.model_dump(exclude_unset=True)
     if not isinstance(data, dict):
         return data
     return {
-        key: essence(value)
+        key: written_keys(value)
         for key, value in sorted(data.items())
         if not (key in ("label", "better") and isinstance(value, str))
     }
@@ -79,7 +79,7 @@ def _program_digest(target: Target) -> str:
     texts = [part and part.text for part in (target.function, target.cwd)]
     models = [target.kernel, target.capture, target.validation, target.unsupported, target.kernels]
     env = sorted((name, value.text) for name, value in target.env.items())
-    return digest(steps, texts, env, [essence(model) for model in models])
+    return digest(steps, texts, env, [written_keys(model) for model in models])
 
 
 def _names_read(target: Target, folder: Path) -> frozenset[str] | None:
@@ -98,7 +98,7 @@ def _deciding_names(target: Target, direct: frozenset[str]) -> list[str] | None:
     Only an axis that reaches the program through a `let` alone can make two cases equal. An axis that
     reaches nothing is a label, such as a trial number, and keeps its cases apart.
     """
-    indirect = names_behind(direct, target.let).intersection(target.axes) - direct
+    indirect = with_dependencies(direct, target.let).intersection(target.axes) - direct
     if not indirect:
         return None
     return [name for name in target.axes if name not in indirect] + sorted(direct.intersection(target.let))

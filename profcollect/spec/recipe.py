@@ -4,18 +4,16 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from profcollect.spec.fields import StepList, names_in
+from profcollect.spec.fields import StepList, fill_patterns, names_in
+from profcollect.spec.formulas import BUILD_DIR, SPEC_DIR, Scope, with_dependencies
 from profcollect.spec.kernel import existing_file
+from profcollect.spec.keys import DEFAULT_REPEATS, Capture
 from profcollect.spec.load import Spec
-from profcollect.spec.model import DEFAULT_REPEATS
-from profcollect.spec.outputs import Capture
-from profcollect.spec.patterns import filled
 from profcollect.spec.plan import digest
 from profcollect.spec.problems import LineError
 from profcollect.spec.profiling import KernelChoice
-from profcollect.spec.scope import BUILD_DIR, SPEC_DIR, Scope, names_behind
 from profcollect.spec.scripts import Mentions
-from profcollect.spec.spelling import as_typed
+from profcollect.spec.values import as_typed
 
 COMPILER_VARIABLE = re.compile(
     r".*FLAGS(_APPEND)?|CC|CXX|FC|NVCC|HIPCC|CUDAARCHS|CPATH|.*INCLUDE_PATH|LIBRARY_PATH"
@@ -128,9 +126,9 @@ class Recipes:
                 values = dict(zip(names, texts, strict=True))
                 captures = target.capture.values if target.capture else {}
                 self._shared_patterns[texts] = Patterns(
-                    {name: filled(capture, names, values) for name, capture in captures.items()},
-                    filled(target.validation, names, values).regex if target.validation else None,
-                    filled(target.unsupported, names, values).regex if target.unsupported else None,
+                    {name: fill_patterns(capture, names, values) for name, capture in captures.items()},
+                    fill_patterns(target.validation, names, values).regex if target.validation else None,
+                    fill_patterns(target.unsupported, names, values).regex if target.unsupported else None,
                     target.kernel_choice(values),
                     values,
                 )
@@ -178,10 +176,10 @@ class Recipes:
         target, is_build = self._target, kind == "build"
         steps = getattr(target, kind)
         varying = {*target.axes, "out_dir", *(() if is_build else ["build_dir"])}
-        varying -= names_behind(names_in(steps), target.let)
+        varying -= with_dependencies(names_in(steps), target.let)
 
         def steady(value: object) -> bool:
-            return varying.isdisjoint(names_behind(names_in(value), target.let))
+            return varying.isdisjoint(with_dependencies(names_in(value), target.let))
 
         variables = [name for name, value in target.env.items() if steady(value)]
         if is_build and (others := [name for name, value in target.env.items() if not steady(value)]):

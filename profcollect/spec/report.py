@@ -1,25 +1,225 @@
-"""One report out of the top-level `report` and the targets' own."""
+"""The `report` key of a spec: which tables and charts to draw."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
+
+from profcollect.errors import ReportError
 from profcollect.model import Value
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.spec.document import Sourced
-from profcollect.spec.load import Spec
-from profcollect.spec.model import Target
-from profcollect.spec.report_settings import (
-    ChartSettings,
-    MetricSettings,
-    ReportSettings,
-    TableSettings,
-    ViewSettings,
-)
+from profcollect.quantities import choose_unit
+from profcollect.spec.document import YamlScalar
+
+if TYPE_CHECKING:
+    from profcollect.spec.keys import Target
+    from profcollect.spec.load import Spec
+
+Scale = Literal["linear", "log2", "log10"]
+Place = tuple[str | int, ...]
+Reference = tuple[Place, Literal["parameter", "metric"], str]
+Scalar = bool | int | float | str
+
+# Axes of every report, which no grid declares.
+BUILT_IN_AXES = ("target", "run")
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _values(value: Any) -> list[Scalar]:
+    values = list(_listed(value))
+    if not values or not all(isinstance(item, bool | int | float | str) for item in values):
+        raise ValueError("give a value or a list of values")
+    return values
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if not float("-inf") < bounds[0] < bounds[1] < float("inf"):
+        raise ValueError("a range is [low, high], with low below high")
+    return bounds
+
+
+def _named(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Filter = dict[
+    str, Annotated[list[Scalar], PlainValidator(_values, json_schema_input_type=Scalar | list[Scalar])]
+]
+Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
+Color = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class MetricSettings(_Settings):
+    """A metric and how to show it. A bare name is short for `{name: ...}`."""
+
+    name: str = Field(description="A catalogue metric, one of the spec's own, or a raw counter.")
+    label: str | None = Field(None, description="Its name in headers and on axes.")
+    unit: str | None = Field(
+        None,
+        description="The unit to convert to, such as ms, MiB, TFLOP/s, millions or %. "
+        "By default, one that suits the values.",
+    )
+    scale: Scale | None = Field(None, description="The scale of its axis; linear, from zero, by default.")
+    range: Range | None = Field(None, description="A fixed [low, high] for its axis, in the unit shown.")
+    better: Literal["lower", "higher", "none"] | None = Field(
+        None, description="Which end is marked as best; by default, the metric's own direction."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.unit is not None and self.name in CATALOGUE:
+            try:
+                choose_unit(CATALOGUE[self.name], [], self.unit)
+            except ReportError as error:
+                raise ValueError(str(error)) from None
+        if self.range and self.scale in ("log2", "log10") and self.range[0] <= 0:
+            raise ValueError("the range of a log axis starts above zero")
+        return self
+
+
+_Metric = Annotated[MetricSettings, BeforeValidator(_named, json_schema_input_type=str | MetricSettings)]
+Metrics = Annotated[
+    list[_Metric],
+    BeforeValidator(_listed, json_schema_input_type=str | MetricSettings | list[str | MetricSettings]),
+]
+
+
+class ViewSettings(_Settings):
+    """What the report, its tables and its charts all can set."""
+
+    title: str | None = Field(None, description="A heading.")
+    caption: str | None = Field(None, description="A sentence under the heading.")
+    group: Names | None = Field(
+        None, description="Parameters whose every value gets tables and charts of its own; [] for none."
+    )
+    x: str | None = Field(None, description="The parameter along the x axis, usually a size.")
+    series: Names | None = Field(None, description="Parameters that tell lines, bars and rows apart.")
+    where: Filter = Field({}, description="Keep only the cases whose parameters have these values.")
+    exclude: Filter = Field({}, description="Leave out the cases that match all of these.")
+
+    @model_validator(mode="after")
+    def _one_role_each(self) -> Self:
+        roles: dict[str, str] = {}
+        for key in ("group", "x", "series", "row", "column"):
+            for _, name in _places(key, getattr(self, key, None)):
+                if name in roles:
+                    raise ValueError(f"{name} is both {roles[name]} and {key}")
+                roles[name] = key
+        return self
+
+    def references(self) -> Iterator[Reference]:
+        """Each parameter and metric named: its place under this key, its kind and its name.
+
+        `target` and `run` are left out, since they need no declaring.
+        """
+        for key in ("group", "x", "series", "rank_within", "family", "row", "column", "tooltip"):
+            for place, name in _places(key, getattr(self, key, None)):
+                if name not in BUILT_IN_AXES:
+                    yield place, "parameter", name
+        for key in ("where", "exclude"):
+            for name in getattr(self, key):
+                if name not in BUILT_IN_AXES:
+                    yield (key, name), "parameter", name
+        for key in ("metrics", "y", "summary"):
+            for place, metric in _places(key, getattr(self, key, None)):
+                yield place, "metric", metric.name
+        for key in ("tables", "bars", "charts"):
+            for index, view in enumerate(getattr(self, key, None) or ()):
+                for place, kind, name in view.references():
+                    yield (key, index, *place), kind, name
+
+
+def _places(key: str, value: Any) -> Iterator[tuple[Place, Any]]:
+    items = [] if value is None else _listed(value)
+    for index, item in enumerate(items):
+        # A list of one may have been written bare, and then its index is not in the file.
+        yield ((key, index) if len(items) > 1 else (key,)), item
+
+
+class TableSettings(ViewSettings):
+    """Several metrics side by side, a row per case. Axes left unset are the report's."""
+
+    metrics: Metrics = Field(min_length=1, description="The columns.")
+
+
+class BarSettings(ViewSettings):
+    """Bars that compare the groups at the largest x that they share, coloured by series."""
+
+    metrics: Metrics | None = Field(None, description="A chart for each; by default, the summary's metrics.")
+
+
+class ChartSettings(ViewSettings):
+    """One chart. Its x and series default to the report's; it has groups only if it names them."""
+
+    y: Metrics = Field(min_length=1, description="The metric drawn, or several that have one unit.")
+    kind: Literal["line", "bar", "heatmap"] = Field(
+        "line", description="A heat map has x across, series down, and y as its colour."
+    )
+    row: str | None = Field(None, description="A parameter with a row of panels per value.")
+    column: str | None = Field(None, description="A parameter with a column of panels per value.")
+    x_scale: Scale | None = Field(None, description="The scale of the x axis.")
+    y_scale: Scale | None = Field(None, description="The scale of the y axis.")
+    range: Range | None = Field(None, description="A fixed [low, high] for the y axis, in the unit shown.")
+    labels: bool | None = Field(None, description="Name each line at its end, in place of a legend.")
+    tooltip: Names = Field([], description="More parameters to show in tooltips.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind != "line" and len(self.y) > 1:
+            raise ValueError(f"a {self.kind} chart draws one metric")
+        if self.range and self.y_scale in ("log2", "log10") and self.range[0] <= 0:
+            raise ValueError("the range of a log axis starts above zero")
+        return self
+
+
+class ReportSettings(ViewSettings):
+    """Which tables and charts to draw. The grid suggests whatever is left out."""
+
+    metrics: Metrics | None = Field(
+        None, description="Each gets a table and a line chart per group; [] for none."
+    )
+    summary: Metrics | None = Field(
+        None,
+        description="The metrics of `--summary`; the first ranks the cases. By default, time and a rate.",
+    )
+    diagnosis: bool | None = Field(
+        None, description="Also count what findings need; by default, only where `metrics` is left out."
+    )
+    rank_within: Names = Field(
+        [], description="Parameters whose values do different jobs: the summary names a best case for each."
+    )
+    x_scale: Scale | None = Field(None, description="The scale of x axes; by default, what fits the values.")
+    y_scale: Scale | None = Field(None, description="The scale of y axes; linear, from zero, by default.")
+    labels: bool = Field(False, description="Name each line at its end, in place of a legend.")
+    family: str | None = Field(None, description="Series that share this parameter's value share a hue.")
+    colors: dict[str, Color] = Field({}, description="A fixed '#rrggbb' for a series or a family, by name.")
+    tables: list[TableSettings] = Field([], description="Tables of several metrics side by side.")
+    bars: list[BarSettings] | None = Field(
+        None, description="Summary bars, one entry per subset of the cases; by default, one of them all."
+    )
+    charts: list[ChartSettings] = Field([], description="More charts: lines, bars and heat maps.")
+
 
 View = TypeVar("View", bound=ViewSettings)
 
 
-def report_settings(spec: Spec, points: Iterable[Mapping[str, Value]] = ()) -> ReportSettings:
+def report_settings(spec: "Spec", points: Iterable[Mapping[str, Value]] = ()) -> ReportSettings:
     """A target's own `report` adds views of that target's cases. `points` are the cases' parameters."""
     merged = top = spec.top.report or ReportSettings()
     for name, target in spec.targets.items():
@@ -51,7 +251,7 @@ def _with_texts(view: View, texts: Collection[tuple[str, str]]) -> View:
     """In a filter, `3.10` is the text where some case has that, and otherwise the number."""
 
     def meant(name: str, value: Value) -> Value:
-        return value.typed if isinstance(value, Sourced) and (name, value.typed) in texts else value
+        return value.typed if isinstance(value, YamlScalar) and (name, value.typed) in texts else value
 
     filters = {
         key: {name: [meant(name, value) for value in values] for name, values in rule.items()}
@@ -75,7 +275,7 @@ def _views(own: ReportSettings, top: ReportSettings) -> tuple[list[TableSettings
     return [*own.tables, TableSettings(metrics=metrics)], [*own.charts, *charts]
 
 
-def _chart(view: ChartSettings, own: ReportSettings, name: str, target: Target) -> ChartSettings:
+def _chart(view: ChartSettings, own: ReportSettings, name: str, target: "Target") -> ChartSettings:
     """Without a title of its own, it is named after its target and what it draws."""
     described = {**(target.capture.quantities if target.capture else {}), **target.metrics, **CATALOGUE}
     labels = [

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from profcollect.spec.scope import SPEC_DIR
+from profcollect.spec.formulas import SPEC_DIR
 
 C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cl", ".cu", ".cuh", ".h", ".hip", ".hpp", ".inc", ".wgsl")
 _SCRIPT_SUFFIXES = (".py", ".sh", ".jl", ".cmake", ".mk")

@@ -1,19 +1,27 @@
 """`--set` and `--only`: changing a spec's parameters, and keeping some of its cases."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from profcollect.errors import ProfcollectError
 from profcollect.model import Value
-from profcollect.spec.expressions import Expression
 from profcollect.spec.fields import Constant, names_in
+from profcollect.spec.formulas import DEVICE_NAMES, FOLDER_NAMES, Expression, with_dependencies
 from profcollect.spec.grid import Grid, Span, parameters_of
+from profcollect.spec.keys import Target
 from profcollect.spec.load import Spec
-from profcollect.spec.model import Target
 from profcollect.spec.problems import suggest
-from profcollect.spec.scope import DEVICE_FACTS, FOLDERS
-from profcollect.spec.spelling import Spelt, as_typed, read_value, read_values, spelt
-from profcollect.spec.values import show
+from profcollect.spec.values import (
+    NumberAsTyped,
+    as_typed,
+    parse_value,
+    read_value,
+    read_values,
+    show,
+    show_case,
+)
 
 
 def split_pairs(flag: str, pairs: Iterable[str]) -> list[tuple[str, str]]:
@@ -43,7 +51,7 @@ def _value(text: str, *, in_formulas: bool = False) -> Value:
 
 def _is_text(text: str) -> bool:
     """Whether it cannot be read as a number or a truth value."""
-    return isinstance(spelt(text), str)
+    return isinstance(parse_value(text), str)
 
 
 def apply_settings(spec: Spec, pairs: Sequence[str]) -> dict[str, Value]:
@@ -55,12 +63,12 @@ def apply_settings(spec: Spec, pairs: Sequence[str]) -> dict[str, Value]:
         if name in seen:
             errors.append(f"--set {name} is given twice; list several values with commas")
         seen.add(name)
-        known = [*DEVICE_FACTS, "python", "spec_dir"]
+        known = [*DEVICE_NAMES, "python", "spec_dir"]
         if name in known:
             built_in[name] = _value(text)
         for key, target in spec.targets.items():
             placeholders = names_in([target.command, target.build, target.setup, target.env, target.cwd])
-            free = placeholders.difference(known, FOLDERS, ["target"])
+            free = placeholders.difference(known, FOLDER_NAMES, ["target"])
             if name in (*target.axes, *target.let, *free):
                 spec.targets[key] = _set(target, name, text)
             known += [*target.axes, *target.let, *free]
@@ -118,7 +126,9 @@ def _replace(grid: Grid, name: str, parts: list[str], *, in_formulas: bool) -> G
             else []
         )
         # A value that the spec has, such as the text "1.10", stays what it is there.
-        written = {as_typed(row[name]): row[name] for row in rows if isinstance(row[name], str | Spelt)}
+        written = {
+            as_typed(row[name]): row[name] for row in rows if isinstance(row[name], str | NumberAsTyped)
+        }
         read = read_values(parts, in_formulas=in_formulas or isinstance(axis, Span))
         values = [
             written.get(part, part[1:-1] if _is_quoted(part) else value)
@@ -142,7 +152,7 @@ def _replace(grid: Grid, name: str, parts: list[str], *, in_formulas: bool) -> G
 
 
 @dataclass
-class Only:
+class CaseFilter:
     """The values to keep, by parameter. A case must match every parameter named."""
 
     wanted: dict[str, set[str]]
@@ -160,7 +170,9 @@ def known_values(cases: Iterable[Mapping[str, Value]]) -> dict[str, dict[str, Va
     return known
 
 
-def read_only(pairs: Sequence[str], known: Mapping[str, dict[str, Value]], flag: str = "--only") -> Only:
+def parse_filter(
+    pairs: Sequence[str], known: Mapping[str, dict[str, Value]], flag: str = "--only"
+) -> CaseFilter:
     """Resolve `--only` against the values that the cases have: names, lists and `first..last` ranges."""
     wanted: dict[str, set[str]] = {}
     errors: list[str] = []
@@ -176,7 +188,7 @@ def read_only(pairs: Sequence[str], known: Mapping[str, dict[str, Value]], flag:
             wanted.setdefault(name, set()).update(matches)
     if errors:
         raise ProfcollectError("\n".join(errors))
-    return Only(wanted)
+    return CaseFilter(wanted)
 
 
 def _matches(part: str, values: dict[str, Value]) -> list[str]:
@@ -190,13 +202,127 @@ def _matches(part: str, values: dict[str, Value]) -> list[str]:
         return []
     order = list(values)
     start, end = texts.get(first) if first else order[0], texts.get(last) if last else order[-1]
-    low, high = spelt(first or "-1e300"), spelt(last or "1e300")
+    low, high = parse_value(first or "-1e300"), parse_value(last or "1e300")
     # Versions and hashes have the order of the grid, whatever they are as numbers.
-    has_names = any(isinstance(value, str) and isinstance(spelt(value), Spelt) for value in values.values())
+    has_names = any(
+        isinstance(value, str) and isinstance(parse_value(value), NumberAsTyped) for value in values.values()
+    )
     is_numeric = not (isinstance(low, str) or isinstance(high, str))
     if start is not None and end is not None and (has_names or not is_numeric):
         return order[order.index(start) : order.index(end) + 1]
     if isinstance(low, str) or isinstance(high, str):
         return []
-    numbers = {text: spelt(text) if has_names else value for text, value in values.items()}
+    numbers = {text: parse_value(text) if has_names else value for text, value in values.items()}
     return [text for text, value in numbers.items() if not isinstance(value, str) and low <= value <= high]
+
+
+class Point(NamedTuple):
+    id: str
+    target: str
+    params: Mapping[str, Value]
+    runs: bool
+    """False for a skipped target's case."""
+
+
+_Index = dict[tuple[str, ...], dict[tuple[str, ...], list[Point]]]
+
+
+class Baselines:
+    """A baseline has the values that `baseline` names, and agrees on the other axes that both cases have."""
+
+    def __init__(
+        self, points: Sequence[Point], targets: Mapping[str, Target], axes: Sequence[str] = ()
+    ) -> None:
+        """`axes` are those of a stored run, which its spec may not list."""
+        self._points, self._targets = points, targets
+        self._axes = {
+            name: list(
+                dict.fromkeys([*target.axes, *target.row_params, *(a for a in axes if a not in target.let)])
+            )
+            for name, target in targets.items()
+        }
+        self._candidates: dict[str, list[Point]] = {}
+        self._indexes: dict[tuple[str, tuple[str, ...]], _Index] = {}
+
+    def exist(self, target: str) -> bool:
+        return bool(self._candidates_for(target))
+
+    def of(self, point: Point) -> Point | None:
+        """Raises ValueError where there are several."""
+        own = tuple(point.params)
+        if (point.target, own) not in self._indexes:
+            self._indexes[point.target, own] = self._index(point.target, own)
+        matches = [
+            match
+            for shared, by_values in self._indexes[point.target, own].items()
+            for match in by_values.get(tuple(show(point.params[name]) for name in shared), ())
+        ]
+        if len(matches) > 1:
+            first, second = ({**match.params, "target": match.target} for match in matches[:2])
+            differing = [name for name in first | second if first.get(name) != second.get(name)]
+            raise ValueError(
+                f"{len(matches)} cases could be the baseline of {show_case(point.target, point.params)}; "
+                f"add {' or '.join(differing)} to choose one"
+            )
+        return matches[0] if matches else None
+
+    def _candidates_for(self, name: str) -> list[Point]:
+        if name not in self._candidates:
+            wanted = self._wanted(name)
+            target = wanted.pop("target", None)
+            found = [
+                point
+                for point in self._points
+                if (target is None or self._stands_for(point.target, str(target)))
+                and all(
+                    key in point.params and show(point.params[key]) == show(wanted[key]) for key in wanted
+                )
+            ]
+            if running := [point for point in found if point.runs]:
+                found = running
+            elif target is not None:
+                # A skipped target and its skipped fallback are one missing baseline, not two.
+                found = [point for point in found if point.target == found[0].target]
+            self._candidates[name] = [p for p in found if target is None and p.target == name] or found
+        return self._candidates[name]
+
+    def _wanted(self, name: str) -> dict[str, Value]:
+        """`1.10` is the text where some case has that, and otherwise the number."""
+        wanted = dict(self._targets[name].baseline)
+        for key, value in wanted.items():
+            if isinstance(value, NumberAsTyped) and any(
+                point.params.get(key) == value.typed for point in self._points
+            ):
+                wanted[key] = value.typed
+        return wanted
+
+    def _stands_for(self, name: str | None, wanted: str) -> bool:
+        """A fallback serves as the baseline in place of the target that it replaces."""
+        seen = set()
+        while name is not None and name not in seen:  # a stored spec is not checked for cycles
+            seen.add(name)
+            name = self._targets[name].fallback_for if name in self._targets else None
+        return wanted in seen
+
+    def _index(self, name: str, own: tuple[str, ...]) -> _Index:
+        fixed = self._fixed(name)
+        index: _Index = defaultdict(lambda: defaultdict(list))
+        for point in self._candidates_for(name):
+            # A `let` of one case still has to agree with an axis of the other.
+            axes = {*self._axes[name], *self._axes[point.target]}
+            shared = tuple(key for key in own if key in axes and key not in fixed and key in point.params)
+            index[shared][tuple(show(point.params[key]) for key in shared)].append(point)
+        return index
+
+    def _fixed(self, name: str) -> set[str]:
+        """What the baseline names or is computed from, and what goes with that in a zipped axis."""
+        wanted = self._wanted(name)
+        fixed = with_dependencies(wanted, self._targets[name].let)
+        for grid in self._targets[name].grid:
+            for key, axis in grid.items():
+                names = parameters_of(key, axis)
+                if len(names) > 1 and isinstance(axis, list) and not wanted.keys().isdisjoint(names):
+                    rows = [row for row in axis if isinstance(row, dict)]
+                    rows = [row for row in rows if all(row[n] == wanted.get(n, row[n]) for n in names)]
+                    fixed |= {partner for partner in names if len({row[partner] for row in rows}) == 1}
+        return fixed

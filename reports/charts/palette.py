@@ -6,7 +6,7 @@ from typing import NamedTuple
 from profcollect.analysis import axes
 from profcollect.analysis.axes import Key
 from profcollect.model import RunData, Value
-from profcollect.spec.report_settings import ReportSettings
+from profcollect.spec.report import ReportSettings
 from profcollect.text import format_value
 
 # Okabe and Ito's palette for colour-blind readers, less the yellow that is faint on white.

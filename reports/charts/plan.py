@@ -11,7 +11,7 @@ from profcollect.model import CaseData
 from profcollect.reports.layout import Layout, Panel, context, panels
 from profcollect.reports.metrics import MetricChoice, Shown
 from profcollect.reports.ranking import largest_shared
-from profcollect.spec.report_settings import BarSettings, ChartSettings, MetricSettings, ReportSettings, Scale
+from profcollect.spec.report import BarSettings, ChartSettings, MetricSettings, ReportSettings, Scale
 from profcollect.text import Slugs, format_value
 
 # Nobody can tell more lines or bars apart; the table still has them.

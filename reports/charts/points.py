@@ -15,7 +15,7 @@ from profcollect.model import CaseData
 from profcollect.reports.charts.plan import ChartPlan
 from profcollect.reports.charts.titles import unreserved
 from profcollect.reports.metrics import Shown
-from profcollect.spec.report_settings import Scale
+from profcollect.spec.report import Scale
 from profcollect.text import assignments, counted, format_value, one_line
 
 Row = dict[str, Any]

@@ -9,7 +9,7 @@ import altair as alt
 
 from profcollect.reports.charts.points import Points, Row
 from profcollect.reports.charts.titles import literal
-from profcollect.spec.report_settings import Scale
+from profcollect.spec.report import Scale
 
 _BASES = {"log2": 2, "log10": 10}
 MAX_TICKS = 12

@@ -9,8 +9,7 @@ from profcollect import ProfcollectError
 from profcollect.results.folder import Options
 from profcollect.runner.machine import AssumedMachine
 from profcollect.runner.study import plan_study
-from profcollect.spec.array_formulas import ArrayFormula
-from profcollect.spec.array_shapes import result_shape
+from profcollect.spec.array_formulas import ArrayFormula, result_shape
 from profcollect.spec.load import read_spec
 
 RANDOM = np.random.default_rng(0)

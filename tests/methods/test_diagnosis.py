@@ -16,8 +16,8 @@ from profcollect.parsers.record import Record
 from profcollect.parsers.signals import DIAGNOSIS_COUNTERS
 from profcollect.reports.report import Report
 from profcollect.runner.choice import wanted
+from profcollect.spec.keys import Target
 from profcollect.spec.load import read_spec
-from profcollect.spec.model import Target
 
 SYNTHETIC = Path(__file__).parents[1] / "parsers/synthetic"
 LOADS = "smsp__sass_inst_executed_op_global_ld.sum"

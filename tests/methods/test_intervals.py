@@ -10,7 +10,7 @@ from scipy import stats
 
 from profcollect.analysis.statistics import median_interval, ratio
 from profcollect.runner.repeats import count_for_precision
-from profcollect.spec.model import Repeats
+from profcollect.spec.keys import Repeats
 
 TRIALS = 4000
 

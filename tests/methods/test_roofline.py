@@ -18,7 +18,7 @@ from profcollect.kernels.protocol import RESULT_MARK
 from profcollect.model import CaseData, Peak, Peaks
 from profcollect.parsers.counters.reasons import LOW_TRAFFIC, not_counted, ran_uncounted
 from profcollect.reports.report import Report
-from profcollect.spec.model import Target
+from profcollect.spec.keys import Target
 
 PEAKS = "peaks: {bandwidth_gbs: 100, fp32_gflops: 1000, fp64_gflops: 20}\n"
 ONE_MS = {"a": "1.0001"}

@@ -12,8 +12,8 @@ import profcollect
 from profcollect import parsers
 from profcollect.cli.app import app
 from profcollect.profilers import base
+from profcollect.spec.keys import SpecFile
 from profcollect.spec.load import read_spec
-from profcollect.spec.model import SpecFile
 
 HERE = Path(__file__).parent
 

@@ -12,7 +12,7 @@ from profcollect.parsers.catalogue import Metric
 from profcollect.parsers.record import Record
 from profcollect.reports.printing import print_report
 from profcollect.reports.report import Report
-from profcollect.spec.report_settings import ReportSettings
+from profcollect.spec.report import ReportSettings
 
 GPU = Device("Synthetic GPU", "gpu")
 OTHER_GPU = Device("Other GPU", "gpu")

@@ -10,7 +10,7 @@ from profcollect import reports
 from profcollect.errors import ReportError
 from profcollect.parsers.catalogue import Metric
 from profcollect.reports.charts.files import VEGA_LITE_VERSION, chart_files
-from profcollect.spec.report_settings import ReportSettings
+from profcollect.spec.report import ReportSettings
 
 from .synthetic import (
     CPU,

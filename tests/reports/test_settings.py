@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
-from profcollect.spec.report_settings import ReportSettings
+from profcollect.spec.report import ReportSettings
 
 DOCS = Path(__file__).parents[2] / "docs" / "reports.md"
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", DOCS.read_text("utf-8"), re.DOTALL)

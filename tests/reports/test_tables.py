@@ -10,7 +10,7 @@ from profcollect.parsers.record import Record
 from profcollect.reports.printing import latex_report, markdown_report
 from profcollect.reports.tables import latex, markdown
 from profcollect.reports.tables.markdown import markdown_table
-from profcollect.spec.report_settings import ReportSettings
+from profcollect.spec.report import ReportSettings
 
 from .synthetic import (
     CPU,

@@ -2,7 +2,7 @@ import pytest
 
 from profcollect.runner.capture import Captured
 from profcollect.runner.output import Output
-from profcollect.spec.outputs import Capture
+from profcollect.spec.keys import Capture
 
 
 def capture(chunks, **keys):

@@ -1,6 +1,6 @@
 import pytest
 
-from profcollect.spec.expressions import Expression
+from profcollect.spec.formulas import Expression
 
 
 @pytest.mark.parametrize(

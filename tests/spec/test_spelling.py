@@ -1,8 +1,8 @@
 import pytest
 
 from profcollect.importing import Pattern, match_paths
-from profcollect.spec.baseline import Baselines, Point
 from profcollect.spec.report import report_settings
+from profcollect.spec.selection import Baselines, Point
 
 NAMES = ["01224e7", "1234e56", "12345e6", "12e45", "1.10", "3.20", "16_16", "128_256"]
 

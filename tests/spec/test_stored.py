@@ -9,8 +9,7 @@ import pytest
 
 import profcollect
 from profcollect.spec import limits
-from profcollect.spec.load import read_spec
-from profcollect.spec.stored import stored_spec
+from profcollect.spec.load import read_spec, stored_spec
 
 RELEASE = Path(__file__).parents[1] / "release"
 SPEC = """\

@@ -7,9 +7,9 @@ import pytest
 from profcollect.results.folder import Options
 from profcollect.runner.machine import Machine
 from profcollect.runner.study import plan_study
-from profcollect.spec.baseline import Baselines, Point
 from profcollect.spec.load import read_spec
 from profcollect.spec.locate import locate
+from profcollect.spec.selection import Baselines, Point
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("make") and shutil.which("c++")), reason="needs make and c++"

@@ -17,10 +17,9 @@ from profcollect.runner.slurm.job import REQUEST, REQUESTS, Request
 from profcollect.runner.slurm.monitor import Monitor
 from profcollect.runner.slurm.scripts import scripts, task_count
 from profcollect.runner.study import Study, plan_study, refuse_shared_rows
-from profcollect.spec.document import Document
+from profcollect.spec.document import Document, validate
+from profcollect.spec.keys import SlurmSettings
 from profcollect.spec.load import Spec
-from profcollect.spec.slurm import SlurmSettings
-from profcollect.spec.validation import validate
 from profcollect.text import counted
 
 _GPU_REQUESTS = ("--gres", "--gpus", "-G", "--tres-per-task", "SBATCH_GRES", "SBATCH_GPUS")

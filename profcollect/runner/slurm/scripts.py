@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from profcollect.kernels.protocol import python_command
-from profcollect.spec.slurm import SlurmSettings
+from profcollect.spec.keys import SlurmSettings
 
 # Unless told: enough tasks to fill a node, each short enough for a modest time limit.
 LEAST_TASKS, CASES_PER_TASK = 8, 100

@@ -1,20 +1,152 @@
-"""The formulas of a spec: arithmetic, comparisons and a few functions, never `eval`."""
+"""The operators and functions of formulas, each bounded in what it may make."""
 
 import ast
+import math
+import operator
+import re
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import simpleeval
 
 from profcollect.model import Value
-from profcollect.spec.arithmetic import FUNCTIONS as FUNCTIONS
-from profcollect.spec.arithmetic import OPERATORS, spend_all, take_steps
 from profcollect.spec.limits import in_force, is_stored
 from profcollect.spec.problems import LineError, UnknownValueError, suggest
-from profcollect.spec.values import UNUSABLE_CHARACTER, plain, show
+from profcollect.spec.values import UNUSABLE_CHARACTER, plain, read_value, show
+
+_ITEMS_PER_STEP = 20  # about as many as take the time of one step
+_MOST_DIGITS = 1000  # rounding to more changes nothing, and takes long
+
+
+def take_steps(steps: int) -> None:
+    if in_force.steps < steps:
+        raise ValueError("the run's formulas take too long to compute")
+    in_force.steps -= steps
+
+
+def spend(items: int) -> None:
+    in_force.items += items
+    if in_force.items > in_force.limits.items:
+        raise ValueError(f"the result has more than {in_force.limits.items:,} items")
+    take_steps(items // _ITEMS_PER_STEP)
+
+
+def spend_all(value: object) -> None:
+    """Count a list with all that it holds: a few lists that each repeat the last would be vast."""
+    if isinstance(value, list | tuple | dict | range | str):
+        spend(len(value))
+    if isinstance(value, list | tuple | dict):
+        take_steps(len(value))
+        for item in value.items() if isinstance(value, dict) else value:
+            spend_all(item)
+
+
+def _arithmetic(function: Callable[[Any, Any], Any], bits: Callable[[Any, Any], float] | None = None) -> Any:
+    def apply(left: Any, right: Any) -> Any:
+        # Python would repeat '128' * 2 and format '%d' % 2.
+        if not (isinstance(left, int | float) and isinstance(right, int | float)):
+            raise ValueError(f"arithmetic needs numbers, not {str(left)[:40]!r} and {str(right)[:40]!r}")
+        if bits and left and right and bits(left, right) > in_force.limits.bits:
+            raise ValueError(f"the result is larger than 2**{in_force.limits.bits}")
+        result = function(left, right)
+        if isinstance(result, complex):
+            raise ValueError("the result is not a real number")
+        return result
+
+    return apply
+
+
+def _add(left: Any, right: Any) -> Any:
+    if isinstance(left, int | float):
+        return left + right
+    spend(len(left) + len(right))
+    return left + right if isinstance(left, str) else [*left, *right]
+
+
+def _range(*limits: float) -> range:
+    values = range(*(operator.index(plain(limit)) for limit in limits))  # type: ignore[arg-type]
+    spend(len(values))
+    return values
+
+
+def _powers(low: float, high: float, factor: float = 2) -> list[Value]:
+    if low <= 0 or factor <= 1:
+        raise ValueError("needs a start above 0 and a factor above 1")
+    high = float(high)  # so that no power is longer than a float's range
+    count = math.floor((math.log(high) - math.log(low)) / math.log(factor) + 1e-9) + 1 if high > 0 else 0
+    spend(max(count, 0))
+    take_steps(max(count, 0))
+    values = (low * factor**index for index in range(count))
+    return [plain(value if isinstance(value, int) else float(f"{value:.15g}")) for value in values]
+
+
+def _over_items(function: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(*values: Any) -> Any:
+        spend(sum(len(value) for value in values if isinstance(value, list | range)))
+        return function(*values)
+
+    return apply
+
+
+def _round(value: float, digits: int = 0) -> float:
+    return round(value, max(-_MOST_DIGITS, min(digits, _MOST_DIGITS)))
+
+
+_multiply = _arithmetic(operator.mul, lambda a, b: math.log2(abs(a)) + math.log2(abs(b)))
+
+
+def _sum(*values: Any) -> Any:
+    if len(values) != 1:
+        raise ValueError("sum takes one list")
+    return sum(values[0])
+
+
+def _product(values: Any) -> Any:
+    result = 1
+    for value in values:
+        take_steps(1)
+        result = _multiply(result, value)
+    return result
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": abs,
+    "ceil": math.ceil,
+    "float": float,
+    "floor": math.floor,
+    "int": int,
+    "len": len,
+    "list": _over_items(list),
+    "log": math.log,
+    "log2": math.log2,
+    "log10": math.log10,
+    "max": _over_items(max),
+    "min": _over_items(min),
+    "powers": _powers,
+    "prod": _over_items(_product),
+    "range": _range,
+    "round": _round,
+    "sqrt": math.sqrt,
+    "str": lambda value: show(plain(value)),
+    "sum": _over_items(_sum),
+}
+DTYPES = (
+    *("float16", "float32", "float64", "complex64", "complex128"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+)
+ARRAY_CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan, "newaxis": None}
+"""What a kernel's `reference` may read, unless a parameter or a buffer has the name."""
+OPERATORS = {
+    **simpleeval.DEFAULT_OPERATORS,
+    ast.Add: _add,
+    ast.Mult: _multiply,
+    ast.Mod: _arithmetic(operator.mod),
+    ast.Pow: _arithmetic(operator.pow, lambda a, b: math.log2(abs(a)) * b),
+    ast.LShift: _arithmetic(operator.lshift, lambda a, b: math.log2(abs(a)) + b),
+}
 
 
 class _Idle(threading.local):
@@ -185,7 +317,7 @@ class Expression:
         return LineError(self.line, f"'{_cut(self.text)}': {cause}" + f" (with {_cut(given)})" * bool(given))
 
 
-class Unreadable(Expression):
+class UnreadableFormula(Expression):
     """A stored formula that cannot be read. It says why when its value is asked for."""
 
     __slots__ = ("_cause",)
@@ -205,7 +337,7 @@ def read_formula(text: str, line: int, kind: Callable[[str, int], Expression] = 
     except (ValueError, RecursionError) as error:
         if not is_stored():
             raise
-        return Unreadable(text, str(error))
+        return UnreadableFormula(text, str(error))
 
 
 def _cut(text: str) -> str:
@@ -260,3 +392,91 @@ def check_node(node: ast.AST, text: str, functions: Mapping[str, Any]) -> None:
             raise ValueError(f"{text!a}: text cannot hold the character {found[0]!a}")
         case ast.Constant(value) if not isinstance(value, Value):
             raise ValueError(f"'{text}': {value!r} is not a number or text")
+
+
+# Found on the machine that measures, unless a parameter or --set has the name.
+DEVICE_NAMES = ("gpu", "vendor", "cuda_arch", "cuda_cc", "hip_arch")
+FIXED_NAMES = ("spec_dir", "python", "target")
+FOLDER_NAMES = ("build_dir", "out_dir")
+
+# Folders stay symbolic until a process starts, so a moved run or checkout still counts as unchanged.
+# No text of a user's can hold a NUL.
+BUILD_DIR, OUT_DIR, SPEC_DIR = "\0build_dir\0", "\0out_dir\0", "\0spec_dir\0"
+SYMBOLS = {"build_dir": BUILD_DIR, "out_dir": OUT_DIR, "spec_dir": SPEC_DIR}
+
+Lookup = Callable[[str], Value]
+
+
+def with_placeholders(text: str) -> str:
+    """Symbolic folders as the spec writes them."""
+    for name, symbol in SYMBOLS.items():
+        text = text.replace(symbol, f"{{{name}}}")
+    return text
+
+
+class Scope(dict[str, Any]):
+    """Parameter values; `let` formulas and built-in names are worked out when first read."""
+
+    __slots__ = ("built_in", "lets")
+
+    def __init__(self, values: Mapping[str, Any], lets: Mapping[str, Expression], built_in: Lookup) -> None:
+        super().__init__(values)
+        self.lets, self.built_in = lets, built_in
+
+    def __missing__(self, name: str) -> Value:
+        if name in self.lets:
+            self[name] = value = self.lets[name].value(self)
+            return value
+        return self.built_in(name)
+
+    def including(self, values: Mapping[str, Any]) -> "Scope":
+        scope = Scope(self, self.lets, self.built_in)
+        scope.update(values)
+        return scope
+
+
+def with_dependencies(names: Iterable[str], formulas: Mapping[str, Expression]) -> set[str]:
+    """`names`, and every name that they are computed from."""
+    found, pending = set(), list(names)
+    while pending:
+        name = pending.pop()
+        if name not in found:
+            found.add(name)
+            pending.extend(formulas[name].names if name in formulas else ())
+    return found
+
+
+_EXAMPLES = {"cuda_arch": ("NVIDIA", "sm_90"), "cuda_cc": ("NVIDIA", "90"), "hip_arch": ("AMD", "gfx90a")}
+
+
+class BuiltIns:
+    """What was detected, under what `--set` gave. `line_of` finds where a spec first uses a name."""
+
+    def __init__(
+        self,
+        target: str,
+        detected: Mapping[str, Value],
+        given: Mapping[str, Value],
+        line_of: Callable[[str], int],
+    ) -> None:
+        self.known = _both_spellings(detected) | _both_spellings(given)
+        self._all: dict[str, Value] = {**SYMBOLS, "target": target, **self.known}
+        self._line_of = line_of
+
+    def __call__(self, name: str) -> Value:
+        if name not in self._all and name in _EXAMPLES:
+            vendor, example = _EXAMPLES[name]
+            message = (
+                f"{name} is unknown, since no {vendor} GPU was found; give it with --set {name}={example}"
+            )
+            raise LineError(self._line_of(name), message)
+        return self._all[name]
+
+
+def _both_spellings(values: Mapping[str, Value]) -> dict[str, Value]:
+    implied: dict[str, Value] = {}
+    if "cuda_cc" in values:
+        implied["cuda_arch"] = f"sm_{values['cuda_cc']}"
+    if digits := re.fullmatch(r"sm_(\w+)", str(values.get("cuda_arch"))):
+        implied["cuda_cc"] = read_value(digits[1])
+    return implied | dict(values)

@@ -1,42 +1,213 @@
-"""The keys of a spec, and how a target's keys go over the top-level ones."""
+"""The keys that say what a program's output means: `capture`, `validate` and `unsupported`."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaWarningKind, models_json_schema
 
-from profcollect.spec.expressions import Expression
 from profcollect.spec.fields import (
     SCALAR_SCHEMA,
     Constant,
-    Filled,
     Formula,
     Formulas,
     Let,
     Model,
     Name,
+    Regex,
     Scalar,
     Seconds,
     Steps,
+    TemplateText,
     Text,
     Texts,
+    Words,
     doc,
+    fill_patterns,
     names_in,
     one_or_more,
+    pattern_placeholders,
     shorthand,
     walk,
 )
+from profcollect.spec.formulas import DEVICE_NAMES, Expression
 from profcollect.spec.grid import Grid, Grids, parameters, settled_axis
 from profcollect.spec.kernel import Kernel
-from profcollect.spec.limits import refuse
-from profcollect.spec.outputs import Captures, Unsupported, Validation
-from profcollect.spec.patterns import filled, placeholders
-from profcollect.spec.peaks import Measuring, PeakSettings
-from profcollect.spec.profiling import KernelChoice, Profilers, ProfilersKey
-from profcollect.spec.report_settings import ReportSettings
-from profcollect.spec.scope import DEVICE_FACTS
-from profcollect.spec.slurm import SlurmSettings
-from profcollect.spec.spelling import Spelt, settle
+from profcollect.spec.limits import refuse_if_new
+from profcollect.spec.profiling import (
+    PROFILERS_MARKER,
+    KernelChoice,
+    Profilers,
+    ProfilerSettings,
+    ProfilersKey,
+)
+from profcollect.spec.report import ReportSettings
+from profcollect.spec.values import NumberAsTyped, names_as_text
+
+NANOSECONDS = {"ns": 1.0, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9}
+_TIMES = {"duration": "duration_ns", "host_duration": "host_duration_ns"}
+
+ExitCodes = Annotated[list[Annotated[int, Field(ge=1, le=255)]], one_or_more(int)]
+
+
+def metric_name(capture: str) -> str:
+    return _TIMES.get(capture, capture)
+
+
+class Quantity(Model):
+    unit: Text | None = doc("The unit of a number printed with none. Times (ns, us, ms, s) are stored in ns.")
+    label: Text | None = doc("The metric's name in reports.")
+    better: Literal["lower", "higher"] | None = doc("Which end is marked as best.")
+
+    @property
+    def scale(self) -> float:
+        return NANOSECONDS.get(self.unit or "", 1.0)
+
+
+class Capture(Quantity):
+    """A number in the program's output."""
+
+    regex: Regex | None = doc("A regular expression whose group holds the number.")
+    key: Text | None = Field(None, alias="json", description="A key of a JSON line; dots reach nested keys.")
+    take: Literal["first", "last", "min", "max", "sum", "mean", "median"] | None = doc(
+        "What to make of several matches. By default the median, as an estimate if they differ."
+    )
+    total: bool = doc("The number covers all `iterations`, so divide it by them.", False)
+    optional: bool = doc("Finding nothing does not fail the case.", False)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.regex is None) == (self.key is None):
+            refuse_if_new("give either `regex` or `json`")
+        if self.regex and self.regex.groups != 1:
+            refuse_if_new(
+                f"the regex needs one (group) around the number and has {self.regex.groups}; "
+                "write other groups as (?:...)"
+            )
+        return self
+
+
+class Column(Quantity):
+    column: Text = doc("The column's header.", ...)
+    deviation: Text | None = doc("The header of the column with its standard deviation.")
+
+
+class Rows(Model):
+    """The CSV of a program that sweeps by itself: each row becomes a case."""
+
+    file: TemplateText | None = doc("The file, best put in {out_dir}. By default, the standard output.")
+    params: Annotated[dict[Name, Text], Field(min_length=1)] = doc("Parameter names to column headers.", ...)
+    metrics: Annotated[
+        dict[Name, Annotated[Column, shorthand("column", Text | Column)]], Field(min_length=1)
+    ] = doc("Metric names to columns.", ...)
+
+
+class Captures(Model):
+    """Metric names to captures; `duration` feeds `duration_ns`."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[Name, Annotated[Capture, shorthand("regex", Text | Capture)]]
+
+    rows: Rows | None = doc("A CSV with a case per row.")
+
+    @property
+    def values(self) -> dict[str, Capture]:
+        return {metric_name(name): capture for name, capture in self.__pydantic_extra__.items()}
+
+    @property
+    def quantities(self) -> dict[str, Quantity]:
+        columns = self.rows.metrics if self.rows else {}
+        return {**self.values, **{metric_name(name): column for name, column in columns.items()}}
+
+
+class Validation(Model):
+    """How to tell a right answer. All that is given must hold."""
+
+    command: Steps | None = doc("Must exit 0. It runs before the case is timed.")
+    after_command: bool | None = doc(
+        "Run the target's command first, to check what it writes. By default, when both name {out_dir}."
+    )
+    regex: Regex | None = doc(
+        "Must occur in the output of `command`, or without one, of every timed process."
+    )
+    exit_code: ExitCodes = doc("Exit codes by which the program says that its answer is wrong.", [])
+    max: dict[Name, Formula] = doc("Upper bounds on the size of captured values, such as an error.", {})
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.command or self.regex or self.exit_code or self.max):
+            refuse_if_new("give `command`, `regex`, `exit_code` or `max`")
+        return self
+
+
+class Unsupported(Model):
+    """How a program declines a variant. Either sign is enough."""
+
+    exit_code: ExitCodes = doc("Exit codes that mean so.", [])
+    regex: Regex | None = doc("Output that means so.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.exit_code or self.regex):
+            refuse_if_new("give `exit_code` or `regex`")
+        return self
+
+
+Measuring = Literal["auto", "always", "never"]
+Precision = Literal["fp16", "fp32", "fp64", "tensor"]
+_Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class PeakSettings(Model):
+    measure: Measuring = doc(
+        "auto measures a GPU, or a kernel's CPU, once and keeps the result; "
+        "always measures anew in each run, even the CPU of a command.",
+        "auto",
+    )
+    precision: Precision | None = doc(
+        "Whose peak the FLOPs are set against; by default, what counters, buffers or parameters suggest."
+    )
+    bandwidth_gbs: _Rate | None = doc("The peak memory bandwidth in GB/s.")
+    fp32_gflops: _Rate | None = doc("The FP32 peak in GFLOP/s.")
+    fp64_gflops: _Rate | None = doc("The FP64 peak in GFLOP/s.")
+    fp16_gflops: _Rate | None = doc("The FP16 peak in GFLOP/s, which is never measured.")
+    tensor_gflops: _Rate | None = doc("The tensor cores' peak in GFLOP/s, which is never measured.")
+
+    @property
+    def given(self) -> dict[str, float]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, float)}
+
+
+def _one_word(text: str) -> str:
+    if not text or not text.isprintable() or " " in text:
+        raise ValueError(f"expected one word, not {text!r}")
+    return text
+
+
+_Word = Annotated[Text, AfterValidator(_one_word)]
+_Count = Annotated[int, Field(ge=1)]
+
+
+class SlurmSettings(Model):
+    """Used by `profcollect run --slurm`; a flag of the same name replaces a key."""
+
+    partition: _Word | None = doc("The partition.")
+    account: _Word | None = doc("The account to charge.")
+    gres: _Word | None = doc("Generic resources per task, such as gpu:1 or gpu:a100:1.")
+    time: _Word | None = doc("The time limit per task, as sbatch takes it: 30, 2:00:00 or 1-12.")
+    concurrency: _Count | None = doc("The most tasks that run at once.")
+    tasks: _Count | None = doc("How many tasks share the cases.")
+    preamble: Texts = doc("Shell lines that each job runs first, such as `module load cuda`.", [])
+    args: Words = doc("More options for sbatch, such as --exclusive.", [])
+
 
 DEFAULT_REPEATS = 5
 DEFAULT_TIMEOUT = 3600.0
@@ -71,9 +242,9 @@ class Repeats(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.count is None) == (self.precision is None):
-            refuse("give a count or a `precision`")
+            refuse_if_new("give a count or a `precision`")
         if self.max < self.min:
-            refuse(f"`max` is below `min`, which is {self.min}")
+            refuse_if_new(f"`max` is below `min`, which is {self.min}")
         return self
 
 
@@ -111,16 +282,20 @@ class Target(Model):
     description: Text | None = doc("What it is, for readers of the spec.")
     command: Steps | None = doc("The program and its arguments. No shell reads it.")
     kernel: Kernel | None = doc("A kernel to compile, check and time, in place of `command`.")
-    function: Filled | None = doc("file.py:name, which returns the callable to time, in place of `command`.")
+    function: TemplateText | None = doc(
+        "file.py:name, which returns the callable to time, in place of `command`."
+    )
     build: Steps | None = doc("Runs once per distinct expansion, with a {build_dir} of its own.")
     setup: Steps | None = doc("Runs once, before any build.")
     grid: Grids = doc("Axes in order, or a list of grids to unite.", [{}])
     where: Formulas = doc("Conditions that a case must meet.", [])
     let: dict[Name, Let] = doc("Parameters computed from others.", {})
-    env: dict[Annotated[str, Field(pattern="^[^=\0]+$")], Filled] = doc("Environment variables to set.", {})
-    cwd: Filled | None = doc("The working folder; by default, the spec's.")
+    env: dict[Annotated[str, Field(pattern="^[^=\0]+$")], TemplateText] = doc(
+        "Environment variables to set.", {}
+    )
+    cwd: TemplateText | None = doc("The working folder; by default, the spec's.")
     timeout: Seconds = doc("Seconds per process.", DEFAULT_TIMEOUT)
-    inputs: Annotated[list[Filled], one_or_more(Text)] = doc(
+    inputs: Annotated[list[TemplateText], one_or_more(Text)] = doc(
         "Further files, folders or glob patterns that the result depends on.", []
     )
     device: DeviceName | Literal["auto"] = doc(
@@ -212,13 +387,13 @@ class Target(Model):
 
     def pattern_names(self, *keys: str) -> frozenset[str]:
         """The parameters and built-in names in the patterns of these keys."""
-        written = {name for key in keys for part in self.patterns[key] for name in placeholders(part)}
-        return frozenset(written and written.intersection([*self.axes, *self.let, *DEVICE_FACTS, "target"]))
+        written = {name for key in keys for part in self.patterns[key] for name in pattern_placeholders(part)}
+        return frozenset(written and written.intersection([*self.axes, *self.let, *DEVICE_NAMES, "target"]))
 
     def kernel_choice(self, scope: Mapping[str, Any]) -> KernelChoice:
         """`kernels` for one case. Raises ValueError."""
         names = {*self.pattern_names("kernels"), *scope}  # an imported case has parameters that no grid lists
-        return filled(self.kernels, names, scope) if self.kernels else KernelChoice()
+        return fill_patterns(self.kernels, names, scope) if self.kernels else KernelChoice()
 
     @property
     def formula_names(self) -> frozenset[str]:
@@ -230,11 +405,11 @@ class Target(Model):
     def settled(self) -> "Target":
         """These keys, with the parameter values that only look like numbers as text."""
         constants = {name: let for name, let in self.let.items() if isinstance(let, Constant)}
-        if not (constants or any(True for _ in walk(self.grid, Spelt))):
+        if not (constants or any(True for _ in walk(self.grid, NumberAsTyped))):
             return self
         read = self.formula_names
         lets = {
-            name: Constant(settle([let.given], in_formulas=name in read)[0], let.line)
+            name: Constant(names_as_text([let.given], in_formulas=name in read)[0], let.line)
             for name, let in constants.items()
         }
         grids = [{name: settled_axis(name, axis, read) for name, axis in grid.items()} for grid in self.grid]
@@ -275,3 +450,54 @@ class SpecFile(Target):
         "Files, folders, glob patterns or $VARIABLES whose changes cannot affect a result.", []
     )
     slurm: SlurmSettings | None = doc("What `run --slurm` asks of the cluster.")
+
+
+class _Generator(GenerateJsonSchema):
+    ignored_warning_kinds: set[JsonSchemaWarningKind] = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        described = super().default_schema(schema)
+        if not described.get("default"):
+            described.pop("default", None)  # editors would offer an empty value
+        return described
+
+
+def spec_schema(profilers: Mapping[str, type[ProfilerSettings]]) -> dict[str, Any]:
+    models: list[type[BaseModel]] = [SpecFile, *profilers.values()]
+    references, whole = models_json_schema(
+        [(model, "validation") for model in models], schema_generator=_Generator
+    )
+    definitions = whole["$defs"]
+    by_name = {
+        "type": "object",
+        "properties": {
+            name: {"anyOf": [references[model, "validation"], {"type": "null"}]}
+            for name, model in profilers.items()
+        },
+        "additionalProperties": False,
+    }
+    named = {"type": "object", "required": ["name"], "properties": {"name": {"enum": [*profilers]}}}
+    choices = [
+        {"enum": ["auto", "none", *profilers]},
+        {"type": "array", "items": {"anyOf": [{"enum": ["auto", *profilers]}, by_name, named]}},
+        {
+            "type": "object",
+            "properties": {"auto": by_name},
+            "required": ["auto"],
+            "additionalProperties": False,
+        },
+        by_name,
+    ]
+    for definition in definitions.values():
+        for field in definition.get("properties", {}).values():
+            if field.pop("$comment", None) == PROFILERS_MARKER:
+                field["anyOf"] = choices
+    return {
+        "$schema": _Generator.schema_dialect,
+        **definitions.pop("SpecFile"),
+        "title": "profcollect spec",
+        "$defs": definitions,
+    }
