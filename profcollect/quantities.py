@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from profcollect.errors import ReportError
 from profcollect.parsers.catalogue import Metric, Number
+from profcollect.parsers.units import NANOSECONDS
 from profcollect.text import one_line
 
 # Timings rarely repeat to better than a part in a thousand.
@@ -13,7 +14,7 @@ DIGITS = 3
 # An interval of two samples can end this many times above its value, and the digits then say nothing.
 _BOUNDLESS = 100
 
-TIMES = {"ns": 1.0, "µs": 1e3, "ms": 1e6, "s": 1e9}
+TIMES = {name: NANOSECONDS[name] for name in ("ns", "µs", "ms", "s")}
 _BYTES = {"B": 1.0, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 _BINARY_BYTES = {"KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30}
 _RATES = {"items/s": 1.0, "k items/s": 1e3, "M items/s": 1e6, "G items/s": 1e9}

@@ -1,21 +1,28 @@
-"""Text from specs, profilers and programs, made fit to print and to name files with."""
+"""Makes text from specs, profilers and programs safe for terminals, spreadsheets and file names."""
 
+import csv
+import io
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 from profcollect.model import Value
 
-_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # Controls, bidirectional overrides, and code points that UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _LINE_BREAK = re.compile("\r\n|[\t\n\r\u2028\u2029]")
 _SLUG_LENGTH = 80
 
+# A spreadsheet runs a cell that starts with one of these as a formula, even after blanks.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")  # noqa: RUF001
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
 
 def printable(text: str) -> str:
     """`text` without anything that a terminal would obey. Lines are kept."""
-    return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n")))
+    return _UNPRINTABLE.sub("\ufffd", ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n")))
 
 
 def one_line(text: str) -> str:
@@ -25,6 +32,11 @@ def one_line(text: str) -> str:
 def utf8(text: str) -> bytes:
     """An argument or a file name can hold a lone surrogate, which has no encoding."""
     return text.encode("utf-8", "backslashreplace")
+
+
+def joined(separator: str, *parts: str | None) -> str:
+    """Joins the parts that are not empty."""
+    return separator.join(filter(None, parts))
 
 
 def shorten(text: str, length: int) -> str:
@@ -85,3 +97,29 @@ def withheld_lines(reasons: Iterable[Mapping[str, str]]) -> list[str]:
     for name, reason in (pair for each in reasons for pair in each.items()):
         names.setdefault(reason, {})[name] = None
     return [f"No {', '.join(found)}: {reason}" for reason, found in names.items()]
+
+
+def csv_cell(value: object) -> str:
+    """A missing value is empty, and text that looks like a formula gets a leading apostrophe."""
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    text = str(value)
+    if isinstance(value, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        return f"'{text}"
+    return text
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Rows, the header among them, as CSV with `\\n` line ends."""
+    lines = []
+    buffer = io.StringIO()
+    # The writer quotes only the characters of its own line end, so it is given both.
+    writer = csv.writer(buffer, lineterminator="\r\n")
+    for row in rows:
+        writer.writerow([csv_cell(value) for value in row])
+        lines.append(buffer.getvalue()[:-2] + "\n")
+        buffer.seek(0)
+        buffer.truncate()
+    return "".join(lines)

@@ -1,20 +1,15 @@
 """Tables, charts and exports of finished runs. pandas and Altair load only when these are called."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from profcollect.model import RunData
-    from profcollect.reports.charts.draw import Chart
+    from profcollect.reports.chart_drawing import Chart
     from profcollect.spec.report import ReportSettings
 
 __all__ = ["charts", "tables", "to_frame"]
-
-# A subpackage's first import binds its name here. Done now, that cannot replace the functions below.
-import_module(f"{__name__}.charts")
-import_module(f"{__name__}.tables")
 
 
 def to_frame(data: "RunData") -> "pd.DataFrame":
@@ -28,8 +23,8 @@ def to_frame(data: "RunData") -> "pd.DataFrame":
 
 def charts(data: "RunData", settings: "ReportSettings | None" = None) -> "dict[str, Chart]":
     """The report's Altair charts, by the names of their files."""
-    from profcollect.reports.charts.draw import draw
-    from profcollect.reports.charts.palette import Palette
+    from profcollect.reports.chart_data import Palette
+    from profcollect.reports.chart_drawing import draw
     from profcollect.reports.report import Report
 
     report = Report(data, settings)

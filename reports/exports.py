@@ -1,4 +1,4 @@
-"""The whole run as data, unrounded and in base units: JSON, and a tidy table with a row per case."""
+"""A run as data, unrounded and in base units: JSON, and a table with a row per case for CSV and Parquet."""
 
 import io
 import json
@@ -10,12 +10,9 @@ from typing import Any
 from profcollect.errors import ReportError
 from profcollect.model import CaseData, Device, RunData
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.reports.doubts import all_warnings, doubt_lines
-from profcollect.reports.facts import devices
 from profcollect.reports.report import Report
-from profcollect.reports.spreadsheet import csv_text
-from profcollect.reports.tables.tally import status_counts
-from profcollect.text import format_value
+from profcollect.reports.status import all_warnings, devices, measurement_warning_lines, status_counts
+from profcollect.text import csv_text, format_value
 
 
 def json_text(report: Report, cases: Sequence[CaseData]) -> str:
@@ -33,7 +30,7 @@ def json_text(report: Report, cases: Sequence[CaseData]) -> str:
         "best": [
             {
                 "case": ranking.cases[0].id,
-                "metric": ranking.metric.name,
+                "metric": ranking.metric,
                 "at": ranking.place,
                 "origin": ranking.origin,
                 "among": len(ranking.cases),
@@ -42,7 +39,7 @@ def json_text(report: Report, cases: Sequence[CaseData]) -> str:
             for ranking in report.summary.rankings
             if ranking.is_fair
         ],
-        "warnings": [*data.warnings, *doubt_lines(data)],
+        "warnings": [*data.warnings, *measurement_warning_lines(data)],
     }
     return case_per_line(rest, map(_case, cases))
 

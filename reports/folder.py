@@ -1,17 +1,37 @@
-"""The report folder: the page, the cases, each table and each chart. It is safe to share."""
+"""Writes the report folder: the page, the cases, each table and each chart.
 
+Either all files are written or none is, and a file that the user added or edited is never overwritten.
+"""
+
+import hashlib
+import json
+import os
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 
-from profcollect.reports.charts.files import chart_files
+from profcollect.atomic import replace_files
+from profcollect.errors import FolderError
+from profcollect.reports.chart_drawing import chart_files
 from profcollect.reports.exports import tidy_csv
-from profcollect.reports.page.render import page_charts, render_page
+from profcollect.reports.page import page_charts, render_page
 from profcollect.reports.report import Report
-from profcollect.reports.spreadsheet import csv_text
-from profcollect.reports.writer import Written, write_files
-from profcollect.text import counted, utf8
+from profcollect.results.folder import LEDGER
+from profcollect.text import counted, csv_text, utf8
 
 PAGE = "index.html"
+
+# The ledger may come with a folder from elsewhere, so it can name only what a report would.
+_OUR_NAME = re.compile(r"((tables|charts)/)?[a-z0-9_][a-z0-9_-]*(\.[a-z]+)+")
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    paths: dict[str, Path]
+    """Where each file went: under its own name, unless a file that is not ours has it."""
+    warnings: list[str]
 
 
 def write_report(
@@ -43,3 +63,77 @@ def write_report(
             f"drew the first {len(charts):,} of {total:,} charts; narrow the report with `where` or `metrics`"
         )
     return written
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> Written:
+    """Write `files`, and remove those of an earlier report that are still as it wrote them."""
+    try:
+        return _write(folder, files)
+    except OSError as error:
+        raise unwritable(f"{error.filename or folder}: {error.strerror}") from None
+
+
+def unwritable(cause: str) -> FolderError:
+    return FolderError(f"cannot write the report: {cause}; choose a folder with --out")
+
+
+def refuse_link(path: Path) -> None:
+    """A folder from elsewhere can hold a link to any place."""
+    if path.is_symlink():
+        raise unwritable(f"{path} is a link")
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> Written:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("tables", "charts", LEDGER):
+        refuse_link(folder / name)
+    ours = _unchanged(folder)
+    places = {name: _free_place(folder, name, ours) for name in files}
+    contents = {places[name]: content for name, content in files.items()}
+    new = {place: _digest(content) for place, content in contents.items()}
+    changed = {folder / place: contents[place] for place in new if ours.get(place) != new[place]}
+    for path in changed:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    # Both versions are listed first, so that after an interruption either is still known as ours.
+    replace_files({folder / LEDGER: _file_list([*ours.items(), *new.items()]), **changed})
+    for name in ours.keys() - new.keys():
+        (folder / name).unlink(missing_ok=True)
+    replace_files({folder / LEDGER: _file_list(list(new.items()))})
+    warnings = [
+        f"kept {folder / name}, which is not as a report wrote it; see {place}"
+        for name, place in places.items()
+        if place != name
+    ]
+    return Written({name: folder / place for name, place in places.items()}, warnings)
+
+
+def _free_place(folder: Path, name: str, ours: Mapping[str, str]) -> str:
+    stem, _, suffix = name.partition(".")
+    candidates = chain([name], (f"{stem}--new{number}.{suffix}" for number in count(1)))
+    return next(place for place in candidates if place in ours or not os.path.lexists(folder / place))
+
+
+def _unchanged(folder: Path) -> dict[str, str]:
+    """The files that the ledger lists and that still hold what it says, with their digests."""
+    if not (folder / LEDGER).is_file():
+        return {}
+    try:
+        entries = [(str(name), str(digest)) for name, digest in json.loads((folder / LEDGER).read_bytes())]
+    except (ValueError, TypeError, RecursionError):
+        return {}
+    return {
+        name: digest
+        for name, digest in entries
+        if _OUR_NAME.fullmatch(name)
+        and (path := folder / name).is_file()
+        and not path.is_symlink()
+        and _digest(path.read_bytes()) == digest
+    }
+
+
+def _file_list(entries: list[tuple[str, str]]) -> bytes:
+    return json.dumps(entries, indent=0).encode()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,13 +1,25 @@
-"""Which axis goes where, such that every cell of a table and every point of a chart is one case."""
+"""What a table or chart shows: which parameter is its group, x and series, and which metrics in which units.
+
+Every cell of a table and every point of a chart is exactly one case.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from profcollect.analysis import axes
 from profcollect.analysis.axes import CASE_ID, TARGET
-from profcollect.model import CaseData, RunData, Value
-from profcollect.spec.report import ViewSettings
-from profcollect.text import assignments
+from profcollect.analysis.figures import any_has, figure
+from profcollect.errors import ReportError
+from profcollect.model import RATES, CaseData, RunData, Value
+from profcollect.parsers.catalogue import CATALOGUE, Direction, Number
+from profcollect.quantities import Unit, choose_unit, stored_unit
+from profcollect.spec.report import MetricSettings, ReportSettings, Scale, ViewSettings
+from profcollect.text import assignments, joined, one_line
+
+# Ratios say something without a baseline; plain counts are left for a spec to ask for.
+_RATIOS = (
+    "ipc", "achieved_occupancy", "mips", "cgma", "cgma_flops", "dram_bandwidth_gbs", "arithmetic_intensity",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,11 +107,36 @@ def context(cases: Sequence[CaseData], hidden: Sequence[str]) -> str:
     changing = []
     for axis in axes.varying(cases, hidden):
         if len(found := axes.values(cases, axis)) == 1:
-            fixed = ", ".join(filter(None, [fixed, f"{assignments({axis: found[0]})} where it applies"]))
+            fixed = joined(", ", fixed, f"{assignments({axis: found[0]})} where it applies")
         else:
             changing.append(axis)
     note = f"{', '.join(changing)} also {'varies' if len(changing) == 1 else 'vary'}" if changing else ""
-    return "; ".join(filter(None, [fixed, note]))
+    return joined("; ", fixed, note)
+
+
+def rivals(cases: Sequence[CaseData], layout: Layout, x: str) -> list[str]:
+    """The axes that tell apart what is compared along x: the groups; with one group, the series."""
+    if groups := axes.varying(cases, layout.group):
+        return groups
+    declared = layout.series or ()
+    others = axes.varying(cases, [axis for axis in dict.fromkeys((*declared, *layout.axes)) if axis != x])
+    # A number that merely follows x, such as a batch size, is no rival.
+    return axes.distinguishing(cases, [x], others) or [
+        axis for axis in others if axis in declared or not axes.numeric(axes.values(cases, axis))
+    ]
+
+
+def largest_shared(cases: Sequence[CaseData], layout: Layout, name: str) -> Value | None:
+    """The largest x, if any, at which every group has a figure; with one group, every series."""
+    x = layout.x
+    drawn = [case for case in cases if x and figure(case, name) is not None]
+    drawn = [case for case in drawn if x and axes.coordinate(case, x) is not None]
+    if not x or not axes.numeric(sizes := axes.values(drawn, x)):
+        return None
+    shared = set(sizes)
+    for members in axes.split(drawn, [*rivals(drawn, layout, x), *filter(None, [layout.run_axis])]).values():
+        shared &= set(axes.values(members, x))
+    return max(shared, key=float, default=None)
 
 
 def _panels(
@@ -140,3 +177,117 @@ def _suggest_x(cases: Sequence[CaseData], candidates: Sequence[str]) -> str | No
 def _targets_differ(cases: Sequence[CaseData], grid: Sequence[str]) -> bool:
     firsts = {case.target: case for case in cases}.values()
     return len({tuple(axis in case.params for axis in grid) for case in firsts}) > 1
+
+
+@dataclass(frozen=True, slots=True)
+class ShownMetric:
+    """A metric as one table or chart shows it."""
+
+    name: str
+    label: str
+    unit: Unit
+    direction: Direction
+    scale: Scale
+    range: tuple[float, float] | None
+
+    @property
+    def header(self) -> str:
+        return self.unit.header(self.label)
+
+    def phrase(self, value: Number) -> str:
+        return self.unit.quantity(value) if self.unit.name else f"{self.label} {self.unit.format(value)}"
+
+
+class MetricChoice:
+    """The metrics of a run's report: those asked for, else those worth showing."""
+
+    def __init__(self, data: RunData, cases: Sequence[CaseData], settings: ReportSettings) -> None:
+        self._data = data
+        self._settings = settings
+        self._cases = [case for case in cases if case.status == "ok"]
+        self._measured = dict.fromkeys(name for case in self._cases for name in case.metrics)
+        self._declared = {metric.name: metric for metric in settings.metrics or ()}
+
+    def has(self, name: str) -> bool:
+        return any_has(self._cases, name)
+
+    def stored_unit(self, name: str) -> str:
+        return stored_unit(self._data.metric(name))
+
+    def per_group(self) -> list[MetricSettings]:
+        """Those that get a table and a chart per group."""
+        if self._settings.metrics is not None:
+            wanted = self._settings.metrics
+            if not wanted or any(self.has(metric.name) for metric in wanted):
+                return wanted
+        own = [name for name in self._measured if name not in CATALOGUE]
+        names = [*self._times(), *self._among((*RATES, "speedup")), *own, *self._among(_RATIOS)]
+        return [MetricSettings(name=name) for name in names or self._measured]
+
+    def summary(self) -> list[MetricSettings]:
+        """Those of the summary. The first ranks the cases."""
+        if wanted := [metric for metric in self._settings.summary or () if self.has(metric.name)]:
+            return wanted
+        names = [*self._among(["duration_ns"]), *self._among(RATES)[:1], *self._among(["speedup"])]
+        chosen = [MetricSettings(name=name) for name in names]
+        untimed = [case for case in self._cases if "duration_ns" not in case.metrics]
+        # The wall clock is always there, and matters less than anything that was measured on purpose.
+        others = [metric for metric in self.per_group() if metric.name not in (*names, "wall_ns")]
+        if len(chosen) < 2:
+            chosen += [metric for metric in others if self.has(metric.name)][:2]
+        else:
+            chosen += [m for m in others if any_has(untimed, m.name)][:1]
+        if any(
+            "wall_ns" in case.metrics and all(figure(case, metric.name) is None for metric in chosen)
+            for case in untimed
+        ):
+            chosen.append(MetricSettings(name="wall_ns"))
+        return chosen
+
+    def show(self, metric: MetricSettings, cases: Sequence[CaseData]) -> ShownMetric:
+        """Complete `metric` from the report's `metrics` entry of that name and the values in `cases`."""
+        known = self._data.metric(metric.name)
+        general = self._declared.get(metric.name, metric)
+        found = (figure(case, metric.name) for case in cases)
+        try:
+            unit = choose_unit(known, (v for v in found if v is not None), metric.unit or general.unit)
+        except ReportError as error:
+            raise ReportError(
+                f"{self._data.name}: report: {error}; edit the spec and pass it as --spec"
+            ) from None
+        # A range is in the unit beside it, and may start at a zero that a log axis lacks.
+        same_axis = metric.unit in (None, general.unit) and metric.scale in (None, general.scale)
+        bounds = metric.range or (general.range if same_axis else None)
+        if bounds and not (metric.unit or general.unit):
+            unit = choose_unit(known, [])
+        return ShownMetric(
+            metric.name,
+            one_line(metric.label or general.label or known.label),
+            unit,
+            metric.better or general.better or known.direction,
+            metric.scale or general.scale or self._settings.y_scale or "linear",
+            bounds,
+        )
+
+    def show_together(
+        self, metrics: Sequence[MetricSettings], cases: Sequence[CaseData]
+    ) -> list[ShownMetric]:
+        """Like `show`, but times that stand side by side take one unit, unless each names its own."""
+        units: dict[str, Unit] = {}
+        together = []
+        for metric in metrics:
+            shown = self.show(metric, cases)
+            stored = self.stored_unit(metric.name)
+            if stored and any_has(cases, metric.name):
+                first = units.setdefault(stored, shown.unit)
+                if not (metric.unit or self._declared.get(metric.name, metric).unit or shown.range):
+                    shown = replace(shown, unit=first)
+            together.append(shown)
+        return together
+
+    def _among(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if name in self._measured]
+
+    def _times(self) -> list[str]:
+        untimed = any("wall_ns" in c.metrics and "duration_ns" not in c.metrics for c in self._cases)
+        return self._among(["duration_ns", "wall_ns"] if untimed else ["duration_ns"])

@@ -4,14 +4,18 @@ from rich.console import Console
 from rich.text import Text
 
 from profcollect.analysis.figures import device_name
-from profcollect.reports.doubts import doubt_lines
-from profcollect.reports.facts import case_warnings, devices
 from profcollect.reports.report import Report
-from profcollect.reports.streams import trimmed
-from profcollect.reports.tables import latex, markdown
-from profcollect.reports.tables.model import Table
-from profcollect.reports.tables.terminal import print_line, print_table
-from profcollect.text import one_line
+from profcollect.reports.status import case_warnings, devices, measurement_warning_lines
+from profcollect.reports.table import (
+    Table,
+    escape_markdown,
+    latex_table,
+    markdown_list,
+    markdown_table,
+    print_line,
+    print_table,
+)
+from profcollect.text import joined, one_line
 
 # A summary of more rows gives up its blank lines to stay on one screen.
 ROOMY_ROWS = 9
@@ -19,11 +23,6 @@ ROOMY_ROWS = 9
 
 def print_report(console: Console, report: Report, *, summary: bool = False) -> None:
     """The summary and the findings come last, where they stay on the screen."""
-    with trimmed(console):
-        _print(console, report, summary)
-
-
-def _print(console: Console, report: Report, summary: bool) -> None:
     console.print(Text.assemble((report.title, "bold"), f": {report.byline}"))
     for line in _introduction(report, summary):
         print_line(console, line)
@@ -51,23 +50,25 @@ def _shared_legend(tables: list[Table]) -> str:
 
 def markdown_report(report: Report, *, summary: bool = False) -> str:
     tables = _tables(report, summary)
-    about_cases = [*doubt_lines(report.data), *case_warnings(report.data, 3)]
+    about_cases = [*measurement_warning_lines(report.data), *case_warnings(report.data, 3)]
     warnings = [f"Warning: {line}" for line in (*report.warnings, *about_cases)]
     points = [*report.summary.findings, *report.problems, *report.notes, *warnings]
     blocks = [
-        f"## {markdown.escape(report.title)}",
-        *map(markdown.escape, [report.byline, *_introduction(report, summary)]),
-        markdown.bullets(points),
-        *map(markdown.markdown_table, tables),
+        f"## {escape_markdown(report.title)}",
+        *map(escape_markdown, [report.byline, *_introduction(report, summary)]),
+        markdown_list(points),
+        *map(markdown_table, tables),
     ]
-    return markdown.paragraphs(blocks) + "\n"
+    return joined("\n\n", *blocks) + "\n"
 
 
 def latex_report(report: Report, *, summary: bool = False) -> str:
     """Tables to `\\input`; the rest is in comments."""
     remarks = [f"{report.title}: {report.byline}", *report.summary.findings, *report.problems, *report.notes]
-    comments = "\n".join(f"% {one_line(line)}" for line in [*remarks, r"Needs \usepackage{booktabs}."])
-    return "\n\n".join([comments, *map(latex.latex_table, _tables(report, summary))]) + "\n"
+    comments = "\n".join(
+        f"% {one_line(line)}" for line in [*remarks, r"Needs \usepackage{booktabs,longtable}."]
+    )
+    return "\n\n".join([comments, *map(latex_table, _tables(report, summary))]) + "\n"
 
 
 def _tables(report: Report, summary: bool) -> list[Table]:

@@ -1,32 +1,34 @@
-"""A run's report: its findings, tables and charts in order, before any output format."""
+"""A run's report, in no particular format: its summary, notes, tables and charts, in order."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from profcollect.analysis import axes
-from profcollect.model import CaseData, RunData
-from profcollect.reports.charts.plan import ChartPlan, declared_charts, panel_chart, summary_bars
-from profcollect.reports.diagnosis import diagnosis_table
-from profcollect.reports.facts import run_name
-from profcollect.reports.gaps import gap_lines
-from profcollect.reports.layout import choose_layout, panels
-from profcollect.reports.metrics import MetricChoice
+from profcollect.analysis.figures import SAY_ITERATIONS, any_has
+from profcollect.errors import ReportError
+from profcollect.model import RATES, CaseData, RunData
+from profcollect.reports.case_tables import diagnosis_table, kernel_tables, pivot, side_by_side, status_table
+from profcollect.reports.chart_plans import ChartPlan, declared_charts, panel_chart, summary_bars
+from profcollect.reports.layout import MetricChoice, choose_layout, panels
 from profcollect.reports.roofline import RooflinePlan, rooflines
+from profcollect.reports.status import problem_lines, run_name, status_line
 from profcollect.reports.summary import Summary, summarise
-from profcollect.reports.tables.kernels import kernel_tables
-from profcollect.reports.tables.model import Table
-from profcollect.reports.tables.pivot import pivot
-from profcollect.reports.tables.side_by_side import side_by_side
-from profcollect.reports.tables.tally import problem_lines, tally_line, tally_table
+from profcollect.reports.table import Table
 from profcollect.spec.report import BarSettings, ReportSettings, ViewSettings
-from profcollect.text import Slugs, assignments, format_value, one_line
+from profcollect.text import Slugs, assignments, counted, format_value, joined, one_line
 
 # Beyond this, bars that nobody asked for are too thin to read.
 MAX_DEFAULT_BARS = 40
 # A chart of more takes a gigabyte to render, and stalls a browser.
 MAX_CHART_POINTS = 20_000
 KERNELS, STATUS = CLOSING_SECTIONS = ("Kernels", "Status")
+
+# What people look for first, so that its absence is explained even if the spec names no metric.
+_EXPECTED, _EXPECTED_OF_A_GPU = ("duration_ns",), ("ipc", "achieved_occupancy")
+# Reasons can quote a case's own file or figures, so there may be as many as cases.
+_MAX_PARTIAL = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +58,7 @@ class Report:
         self.layout = choose_layout(data, self.cases, self.settings)
         self.choice = MetricChoice(data, self.cases, self.settings)
         self.title = one_line(self.settings.title or data.name)
-        self.byline = f"{run_name(data)}; {tally_line(data)}"
+        self.byline = f"{run_name(data)}; {status_line(data)}"
         self.warnings = [one_line(warning) for warning in data.warnings]
         """The run's own; working out `sections` adds those about tables and charts that came out empty."""
         self._slugs = Slugs()
@@ -74,7 +76,7 @@ class Report:
     def notes(self) -> list[str]:
         """What the report leaves out, and why."""
         is_unsettled = not all(ranking.is_fair for ranking in self.summary.rankings)
-        lines = gap_lines(self.data, self.cases, self.settings, needs_iterations=is_unsettled)
+        lines = _missing_metric_lines(self.data, self.cases, self.settings, needs_iterations=is_unsettled)
         if selection := axes.describe_filter(self.settings):
             shown = f"{len(self._selected):,} of {len(self.data.cases):,} cases"
             lines.insert(0, f"Tables and charts show {shown}: {selection}.")
@@ -85,7 +87,7 @@ class Report:
         """The summary first and the tally last."""
         data = self.data
         summary = [Item(self.summary.table)] if self.summary.table else []
-        tally = [Item(tally_table(data, self._slugs("status")))] if data.cases else []
+        tally = [Item(status_table(data, self._slugs("status")))] if data.cases else []
         diagnosis = diagnosis_table(self.cases, self.layout.axes, self._slugs)
         sections = [
             Section("Summary", [*summary, *self._bars()]),
@@ -161,7 +163,7 @@ class Report:
                     list(dict.fromkeys([*order, *layout.axes])),
                     within,
                     self._slugs(*map(format_value, found), view.title or "table"),
-                    one_line(": ".join(filter(None, [place, view.title])) or "Metrics"),
+                    one_line(joined(": ", place, view.title) or "Metrics"),
                 )
                 if table:
                     yield Item(replace(table, notes=[*notes, *table.notes]))
@@ -187,3 +189,91 @@ class Report:
         if self._selected and not axes.select(self._selected, view):
             self.warnings.append(f"report.{place}: no case matches {axes.describe_filter(view)}")
         return cases
+
+
+def _missing_metric_lines(
+    data: RunData, cases: Sequence[CaseData], settings: ReportSettings, *, needs_iterations: bool
+) -> list[str]:
+    """One line per reason. `needs_iterations` says that a ranking has no winner for want of that key."""
+    good = [case for case in cases if case.status == "ok"]
+    wanted = [name for _, kind, name in settings.references() if kind == "metric"]
+    if settings.metrics is None and good:
+        expected = (*_EXPECTED, *(() if data.cpu_only else _EXPECTED_OF_A_GPU))
+        wanted += [name for name in expected if name in data.unavailable]
+    shown = dict.fromkeys([*wanted, "duration_ns", *RATES, "speedup", *data.custom_metrics])
+
+    withheld: dict[str, tuple[dict[str, None], set[int]]] = {}
+    for case in good:
+        for name, reason in case.withheld.items():
+            if name in shown:
+                names, members = withheld.setdefault(reason, ({}, set()))
+                names[name] = None
+                members.add(id(case))
+    explained = {name for names, _ in withheld.values() for name in names}
+    absent: dict[str, list[str]] = {}
+    for name in dict.fromkeys(wanted):
+        reason = data.unavailable.get(name, "no ok case has a value" if good else "")
+        if reason and name not in explained and not any_has(good, name):
+            absent.setdefault(reason, []).append(name)
+
+    lines = []
+    for reason, (names, members) in list(withheld.items())[:_MAX_PARTIAL]:
+        some = f" for {counted(len(members), 'case')}" if len(members) < len(good) else ""
+        lines.append(f"No {', '.join(names)}{some}: {reason}")
+    if rest := len(withheld) - len(lines):
+        lines.append(f"Figures are left out for {counted(rest, 'more reason')}; `profcollect show` has them")
+    lines += [f"No {', '.join(names)}: {reason}" for reason, names in absent.items()]
+    # Several gaps share this remedy, which is too long to repeat.
+    remedy = f"; {SAY_ITERATIONS}"
+    if needs_iterations or any(reason.endswith(remedy) for reason in (*withheld, *absent)):
+        waiting = [line.removesuffix(remedy) + "." for line in lines if line.endswith(remedy)]
+        others = [line for line in lines if not line.endswith(remedy)]
+        lines = [*waiting, f"To settle that, {SAY_ITERATIONS}.", *others]
+    return [one_line(line) for line in lines]
+
+
+def overlay(runs: Sequence[RunData]) -> RunData:
+    """One run is returned as it is. Cases are never merged, so nothing is pooled across runs."""
+    if len(runs) == 1:
+        return runs[0]
+    named = dict(zip(_run_names(runs), runs, strict=True))
+    axis = "run"
+    while any(axis in case.params for run in runs for case in run.cases):
+        axis += "_"
+    merged = RunData(
+        name=", ".join(dict.fromkeys(run.name for run in runs)),
+        id=" + ".join(named),
+        cases=[],
+        axes=list(dict.fromkeys([axis, *(name for run in runs for name in run.axes)])),
+        run_axis=axis,
+        parts=named,
+        cpu_only=all(run.cpu_only for run in runs),
+    )
+    for name, run in named.items():
+        merged.cases += [
+            replace(case, id=f"{name}/{case.id}", params={axis: name, **case.params}) for case in run.cases
+        ]
+        merged.pending += run.pending
+        merged.warnings += [f"{name}: {warning}" for warning in run.warnings]
+        merged.unavailable = run.unavailable | merged.unavailable
+        for metric in run.custom_metrics.values():
+            first = merged.custom_metrics.setdefault(metric.name, metric)
+            if (first.unit, first.description) != (metric.unit, metric.description):
+                raise ReportError(
+                    f"{name}: the metric {metric.name} is defined otherwise than in the runs before it; "
+                    "pass --spec to compute it one way for all"
+                )
+    measured = {name for case in merged.cases for name in case.metrics}
+    merged.unavailable = {name: why for name, why in merged.unavailable.items() if name not in measured}
+    return merged
+
+
+def _run_names(runs: Sequence[RunData]) -> list[str]:
+    """The shortest way of naming the runs that tells them apart."""
+    for names in (
+        [run.label or run.id for run in runs],
+        [f"{run.label or run.name} {run.id}" for run in runs],
+    ):
+        if max(Counter(names).values()) == 1:
+            return names
+    return [f"{name} #{number}" for number, name in enumerate(names, 1)]

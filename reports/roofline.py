@@ -7,10 +7,9 @@ from profcollect.analysis import axes
 from profcollect.analysis.figures import figure, origin
 from profcollect.model import CaseData, Peak
 from profcollect.quantities import format_number
-from profcollect.reports.layout import Layout
-from profcollect.reports.metrics import MetricChoice
-from profcollect.reports.tables.model import Table
-from profcollect.reports.tables.side_by_side import side_by_side
+from profcollect.reports.case_tables import side_by_side
+from profcollect.reports.layout import Layout, MetricChoice
+from profcollect.reports.table import Table
 from profcollect.spec.report import MetricSettings
 from profcollect.text import Slugs
 

@@ -1,24 +1,41 @@
-"""The summary: the cases at the largest size they share, and what can be said of them."""
+"""The summary: a table of the cases at the largest size that they share, and sentences on which is best."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from profcollect.analysis import axes
-from profcollect.analysis.figures import any_has, clock, device_name, figure
+from profcollect.analysis.figures import (
+    DEVIATION,
+    INTERVAL,
+    RANGE,
+    any_has,
+    caveats,
+    clock,
+    device_name,
+    figure,
+    method,
+    origin,
+    spread,
+)
+from profcollect.analysis.ranking import Ranking, rank, same_work, same_work_within
 from profcollect.model import RATES, CaseData
-from profcollect.reports.diagnosis import headline
-from profcollect.reports.layout import Layout
-from profcollect.reports.metrics import MetricChoice, Shown
-from profcollect.reports.ranking import Ranking, largest_shared, rank, rivals, same_work
+from profcollect.quantities import format_interval, format_number
+from profcollect.reports.case_tables import side_by_side
+from profcollect.reports.layout import Layout, MetricChoice, ShownMetric, largest_shared, rivals
 from profcollect.reports.roofline import was_busy
-from profcollect.reports.summary_text import best_anywhere, ranking_lines, share_lines, speedup_lines
-from profcollect.reports.tables.model import Table
-from profcollect.reports.tables.side_by_side import side_by_side
+from profcollect.reports.table import Table
 from profcollect.spec.report import MetricSettings, ReportSettings
-from profcollect.text import format_value
+from profcollect.text import assignments, counted, format_value, listing, one_line, shorten
 
 # More than this is no longer a summary.
 MAX_ROWS = 24
+
+# More than these take more lines than a summary has; JSON lists them all.
+MAX_RANKINGS, MAX_TIES, MAX_MIXES, MAX_SHARES = 12, 2, 3, 4
+
+_NAME_LENGTH = 40
+_OVERLAPS = {INTERVAL: "95% intervals", RANGE: "samples", DEVIATION: "standard deviations"}
+_TIMES = ("duration_ns", "host_duration_ns", "wall_ns")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +59,7 @@ def summarise(
         wanted = [MetricSettings(name="host_duration_ns"), *wanted]
     metrics = [metric for metric in choice.show_together(wanted, compared) if any_has(compared, metric.name)]
     order = metrics
-    if x and x not in within and not settings.summary and _work_is_equal(compared, within) is False:
+    if x and x not in within and not settings.summary and same_work_within(compared, within) is False:
         # Along a size the shortest time is just the smallest job; the peak rate is the news.
         order = sorted(metrics, key=lambda metric: metric.name not in RATES)
     rankings = _rankings(compared, order, within)
@@ -51,13 +68,13 @@ def summarise(
 
     size = x if x in within and x not in settings.rank_within else None
     findings = ranking_lines(rankings, metrics, names, settings.rank_within, size)
-    may_be_no_size = settings.x is None and _work_is_equal(cases, settings.rank_within) is None
+    may_be_no_size = settings.x is None and same_work_within(cases, settings.rank_within) is None
     if size and may_be_no_size and has_contest:
         findings += best_anywhere(cases, choice.show(wanted[0], cases), layout)
     findings += speedup_lines(compared, names)
     findings += share_lines(compared, names)
     if len(rankings) == 1 and rankings[0].is_fair:
-        findings += headline(rankings[0].cases[0])
+        findings += [one_line(f"Limit: {finding}") for finding in rankings[0].cases[0].findings[:1]]
 
     rows = _best_rows(compared, rankings, layout.group)
     if any("duration_ns" in case.launch_counts for case in rows):
@@ -88,7 +105,7 @@ def _compared(
     """The cases to compare, and the axes on which two must agree to be ranked against each other."""
     x = layout.x
     # Along a guessed x that changes no work, such as a tile size, the cases are rivals too.
-    is_equal = _work_is_equal(cases, settings.rank_within)
+    is_equal = same_work_within(cases, settings.rank_within)
     # So they are where nothing tells, and a job has no other rivals.
     is_alone = len(axes.split(cases, [*settings.rank_within, x or axes.TARGET])) == len(cases)
     is_tuning = settings.x is None and (is_equal or (is_equal is None and is_alone and settings.rank_within))
@@ -101,16 +118,6 @@ def _compared(
     return compared, list(dict.fromkeys([*settings.rank_within, x]))
 
 
-def _work_is_equal(cases: Sequence[CaseData], within: Sequence[str]) -> bool | None:
-    """Whether the cases of each job do the same work; None where no rate tells. Jobs may differ."""
-    answers = {
-        same_work(members)
-        for members in axes.split(cases, within).values()
-        if any_has(members, "duration_ns")
-    }
-    return False if False in answers else True if answers == {True} else None
-
-
 def _clocks_are_mixed(cases: Sequence[CaseData]) -> bool:
     """Whether a device has times by its own clock and by the host's, so that only host times compare."""
     clocks: dict[str, set[str]] = {}
@@ -120,12 +127,11 @@ def _clocks_are_mixed(cases: Sequence[CaseData]) -> bool:
     return any(len(found) > 1 for found in clocks.values())
 
 
-def _rankings(cases: list[CaseData], metrics: list[Shown], within: list[str]) -> list[Ranking]:
+def _rankings(cases: list[CaseData], metrics: list[ShownMetric], within: list[str]) -> list[Ranking]:
     """Each case is ranked by the first metric that it has, if that metric has a better end."""
     rankings = []
     for metric in metrics:
-        if metric.direction != "none":
-            rankings += rank(cases, metric, within)
+        rankings += rank(cases, metric.name, metric.direction, within)
         cases = [case for case in cases if figure(case, metric.name) is None]
     return rankings
 
@@ -166,3 +172,175 @@ def _best_rows(compared: list[CaseData], rankings: list[Ranking], group: Sequenc
     ordered = sorted(compared, key=lambda case: (merit(case), turn[id(case)]))
     kept = {id(case) for case in ordered[:MAX_ROWS]}
     return [case for case in compared if id(case) in kept]
+
+
+def ranking_lines(
+    rankings: list[Ranking],
+    metrics: list[ShownMetric],
+    names: list[str],
+    jobs: Sequence[str],
+    size: str | None,
+) -> list[str]:
+    """`names` are the axes that name a case; rivals agree on the axes `jobs` and `size`."""
+    contests = [ranking for ranking in rankings if len(ranking.cases) > 1]
+    origins = {(ranking.metric, ranking.origin) for ranking in rankings}
+    origins_differ = len(origins) > len({name for name, _ in origins})
+    if not contests:
+        if len(rankings) < 2:
+            return []
+        at = f" at one {size}" if size else ""
+        if jobs and len({assignments(ranking.place) for ranking in rankings}) == len(rankings):
+            return [f"No two measured cases do the same job (`rank_within`){at}, so none is ranked."]
+        return [f"No two cases were measured alike{at}, so none is ranked."]
+    lines = _no_winner_lines([ranking for ranking in contests if not ranking.is_fair], len(contests))
+    contests = [ranking for ranking in contests if ranking.is_fair]
+    for ranking in contests[:MAX_RANKINGS]:
+        own_names, ties = _naming_axes(ranking, names), ranking.ties()
+        lines.append(_best_line(ranking, metrics, own_names, origins_differ))
+        lines += _uncertainty_lines(ranking, ties, own_names)
+        if ranking.metric in _TIMES:
+            lines += _margin_lines(ranking, ties, metrics, own_names)
+    if len(contests) > MAX_RANKINGS:
+        lines.append(f"--format json has {counted(len(contests) - MAX_RANKINGS, 'more ranking')}.")
+    if origins_differ:
+        lines.append("Cases on different devices, or measured differently, are ranked apart.")
+    return lines
+
+
+def _no_winner_lines(unfair: list[Ranking], contests: int) -> list[str]:
+    if not unfair:
+        return []
+    places = listing([assignments(ranking.place) or ranking.origin for ranking in unfair], MAX_TIES, "; ")
+    where = f" at {places}" if len(unfair) < contests else ""
+    return [f"No best{where}: the figures are totals over different numbers of launches."]
+
+
+def _naming_axes(ranking: Ranking, names: list[str]) -> list[str]:
+    """Where parameters tell the cases apart, their targets only lengthen the sentence."""
+    names = axes.varying(ranking.cases, names)
+    params = [axis for axis in names if axis != axes.TARGET]
+    if (
+        all(axis in case.params for case in ranking.cases for axis in params)
+        and any(isinstance(ranking.cases[0].params[axis], str) for axis in params)
+        and len(axes.split(ranking.cases, params)) == len(ranking.cases)
+    ):
+        return params
+    return names
+
+
+def _best_line(ranking: Ranking, metrics: list[ShownMetric], names: list[str], name_origin: bool) -> str:
+    best = ranking.cases[0]
+    where = f" at {place}" if (place := assignments(ranking.place)) else ""
+    figures = ", ".join([phrase for shown in metrics if (phrase := _figure_text(best, shown))][:2])
+    if name_origin:
+        where += f" [{ranking.origin or 'device not recorded'}]"
+    else:
+        figures += _cpu_label(best, ranking.metric)
+    return f"Best{where}: {axes.case_name(best, names)} ({figures})."
+
+
+def _uncertainty_lines(ranking: Ranking, ties: list[CaseData], names: list[str]) -> list[str]:
+    deciding = ranking.deciding_metric()
+    found = spread(ranking.cases[0], deciding)
+    if ties:
+        others = "; ".join(axes.case_name(case, names) for case in ties[:MAX_TIES])
+        others = f"{len(ties):,} others" if len(ties) > MAX_TIES else others
+        found = found or spread(ties[0], deciding)
+        why = f"{_OVERLAPS[found.kind]} overlap" if found else "values are equal"
+        # Cases that do unequal work can tie in rate, however far apart their times are.
+        in_rate = " in rate" if ranking.metric in RATES and same_work(ranking.cases) is False else ""
+        return [f"It cannot be told apart{in_rate} from {others}: their {why}."]
+    if ranking.metric in _TIMES and not found:
+        return ["It has one sample, so the order may be noise; raise `repeats`."]
+    return []
+
+
+def _margin_lines(
+    ranking: Ranking, ties: list[CaseData], metrics: list[ShownMetric], names: list[str]
+) -> list[str]:
+    """Of a ranking by time: how far the last case is behind or, if their work differs, the highest rate."""
+    cases = ranking.cases
+    if same_work(cases) is False:
+        rate = next((shown for shown in metrics if shown.name in RATES and any_has(cases, shown.name)), None)
+        if rate is None:
+            return ["These cases differ in work."]
+        leader = max(cases, key=lambda case: figure(case, rate.name) or 0)
+        highest = f"{_figure_text(leader, rate)}, for {axes.case_name(leader, names)}"
+        return [f"These cases differ in work; the highest rate is {highest}."]
+    first, last = (figure(case, ranking.metric) for case in (cases[0], cases[-1]))
+    has_baseline = figure(cases[0], "speedup") is not None
+    if has_baseline or len(ties) == len(cases) - 1 or not (first and last and first < last):
+        return []
+    rough = " (estimated)" * any(ranking.metric in case.estimates for case in (cases[0], cases[-1]))
+    slowest = axes.case_name(cases[-1], names)
+    return [f"The slowest, {slowest}, takes {format_number(last / first)}x as long{rough}."]
+
+
+def best_anywhere(cases: Sequence[CaseData], metric: ShownMetric, layout: Layout) -> list[str]:
+    """Nothing says that a guessed x is a size, so the best of all may be what is wanted."""
+    rankings = rank(cases, metric.name, metric.direction, layout.rank_within)
+    is_one_per_job = len(rankings) == len({assignments(ranking.place) for ranking in rankings})
+    if not is_one_per_job or len(rankings) > MAX_RANKINGS:
+        return []
+    lines = []
+    for ranking in (ranking for ranking in rankings if ranking.is_fair and len(ranking.cases) > 1):
+        best, job = ranking.cases[0], assignments(ranking.place)
+        name = axes.case_name(best, axes.varying(ranking.cases, layout.axes))
+        figures = f"{_figure_text(best, metric)}{_cpu_label(best, metric.name)}"
+        lines.append(f"Best at {f'{job} and ' if job else ''}any {layout.x}: {name} ({figures}).")
+    return lines
+
+
+def share_lines(cases: list[CaseData], names: list[str]) -> list[str]:
+    """Which kernels make up the profiled times, so that one which only resets the data is noticed."""
+    good = [case for case in cases if case.status == "ok"]
+    mixes: dict[frozenset[str], list[CaseData]] = {}
+    for case in (case for case in good if len(case.shares) > 1):
+        mixes.setdefault(frozenset(case.shares), []).append(case)
+    lines = []
+    for members in list(mixes.values())[:MAX_MIXES]:
+        kernels = sorted(members[0].shares, key=lambda name: -sum(case.shares[name] for case in members))
+        parts = [
+            f"{shorten(name, _NAME_LENGTH)} {_percents([case.shares[name] for case in members])}"
+            for name in kernels[:MAX_SHARES]
+        ]
+        if rest := kernels[MAX_SHARES:]:
+            shares = [sum(case.shares[name] for name in rest) for case in members]
+            parts.append(f"{counted(len(rest), 'other')} {_percents(shares)}")
+        others = f" and {counted(len(members) - 1, 'other case')}" * (len(members) > 1)
+        whose = f" of {axes.case_name(members[0], names)}{others}" if len(members) < len(good) else ""
+        lines.append(one_line(f"Kernel time{whose}: {', '.join(parts)}."))
+    if lines:
+        more = ", and `profcollect show` has each case's" * (len(mixes) > MAX_MIXES)
+        lines[-1] += f" `kernels` chooses which count{more}."
+    return lines
+
+
+def _percents(shares: list[float]) -> str:
+    low, high = ("<1" if share < 0.005 else f"{100 * share:.0f}" for share in (min(shares), max(shares)))
+    return f"{low}%" if low == high else f"{low} to {high}%"
+
+
+def speedup_lines(cases: list[CaseData], names: list[str]) -> list[str]:
+    known = [(value, case) for case in cases if (value := figure(case, "speedup")) is not None]
+    if all(value == 1 for value, _ in known):
+        return []
+    low = min(value for value, _ in known)
+    high, best = max(known, key=lambda pair: pair[0])
+    origins_differ = len({method(case, "speedup") for _, case in known}) > 1
+    source = f" [{origin(best, 'speedup')}]" if origins_differ else ""
+    span = f"{format_number(low)}x to " if low != high else ""
+    about = axes.case_name(best, names)
+    if (interval := best.intervals.get("speedup")) and interval[0] < interval[1]:
+        about += f"; 95% interval {format_interval(high, *interval, format_number)}"
+    about += "; estimated" * ("speedup" in best.estimates and not source)
+    return [f"Speedup over the baseline: {span}{format_number(high)}x ({about}){source}."]
+
+
+def _figure_text(case: CaseData, metric: ShownMetric) -> str:
+    value = figure(case, metric.name)
+    return "" if value is None else " ".join([metric.phrase(value), *caveats(case, metric.name)])
+
+
+def _cpu_label(case: CaseData, metric: str) -> str:
+    return ", CPU" if case.device and case.device.kind == "cpu" and not caveats(case, metric) else ""

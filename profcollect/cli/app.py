@@ -101,7 +101,7 @@ def main() -> None:
 
 
 def _leave_closed_pipe() -> NoReturn:
-    from profcollect.reports.streams import silence
+    from profcollect.cli.output import silence
 
     silence(sys.stdout)  # or Python complains again on exit
     sys.exit(CLOSED_PIPE)

@@ -79,7 +79,7 @@ def compare(
         raise ProfcollectError(f"--chart: {chart} must end in .svg, .png or .json")
 
     from profcollect.analysis.comparison import Side, compare_runs
-    from profcollect.reports.streams import warn
+    from profcollect.cli.output import warn
 
     before, before_folder = _read(base, results, spec, iterations)
     after, after_folder = (before, None) if new is None else _read(new, results, spec, iterations)
@@ -140,30 +140,28 @@ def _read(
 
 
 def _print(comparison: "Comparison", output_format: Format) -> None:
-    from rich.console import Console
-
-    from profcollect.reports import comparison_formats as formats
-    from profcollect.reports.comparison_text import gate_lines, warnings
-    from profcollect.reports.streams import print_document, tell, warn
+    from profcollect.cli.output import print_document, tell, terminal, warn
+    from profcollect.reports import comparison as text
 
     if output_format is Format.table:
-        formats.print_comparison(Console(highlight=False), comparison)
+        with terminal() as console:
+            text.print_comparison(console, comparison)
     else:
-        render = formats.comparison_json if output_format is Format.json else formats.comparison_markdown
+        render = text.comparison_json if output_format is Format.json else text.comparison_markdown
         print_document(render(comparison))
-    for line in warnings(comparison):
+    for line in text.warnings(comparison):
         warn(line)
     if output_format is not Format.table:
-        # Redirected output must not leave a CI log silent on why the job failed.
-        for line in gate_lines(comparison):
+        # Stdout is probably redirected, and a CI log must still say why the job failed.
+        for line in text.gate_lines(comparison):
             tell(line)
 
 
 def _draw(comparison: "Comparison", path: Path) -> None:
     from profcollect.atomic import replace_files
-    from profcollect.reports.charts.comparison import draw_comparison
-    from profcollect.reports.charts.files import chart_files
-    from profcollect.reports.streams import tell, warn
+    from profcollect.cli.output import tell, warn
+    from profcollect.reports.chart_drawing import chart_files
+    from profcollect.reports.comparison_chart import draw_comparison
 
     chart = draw_comparison(comparison)
     charts = {} if chart is None else {"changes": chart.to_dict(validate=False)}

@@ -49,7 +49,7 @@ def _lines(found: "Examination") -> list[str]:
     import shutil
     import textwrap
 
-    from profcollect.cli.text import columns
+    from profcollect.cli.output import columns
 
     width = max(shutil.get_terminal_size((110, 0)).columns, 60)
 

@@ -36,7 +36,7 @@ def import_files(
       profcollect import out/*.csv --pattern '*_{algorithm}_{width}.csv' --spec matmul.yaml
     """
     from profcollect import importing
-    from profcollect.cli.text import conclusion, exit_status
+    from profcollect.cli.progress import conclusion, exit_status
 
     run = importing.import_files(
         paths,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from profcollect.cli.completion import study_names
+from profcollect.cli.options import study_names
 from profcollect.errors import ProfcollectError
 
 

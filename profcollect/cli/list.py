@@ -11,7 +11,7 @@ def list_runs(results: Results = RESULTS) -> None:
     \b
       profcollect list --results results
     """
-    from profcollect.cli.text import columns, stored_tally
+    from profcollect.cli.output import columns, stored_status
     from profcollect.results import folder as find
     from profcollect.results.folder import running_pid
 
@@ -20,7 +20,11 @@ def list_runs(results: Results = RESULTS) -> None:
         folder = found.folder
         running = ", running" if running_pid(folder) else ""
         rows.append(
-            [f"{folder.path.parent.name}/{folder.id}", found.label or "", stored_tally(folder.path) + running]
+            [
+                f"{folder.path.parent.name}/{folder.id}",
+                found.label or "",
+                stored_status(folder.path) + running,
+            ]
         )
     if rows:
         print(columns([["run", "label", "cases"], *rows]))

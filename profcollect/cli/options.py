@@ -1,4 +1,4 @@
-"""Options and exit statuses that several commands share."""
+"""Options, exit statuses and shell completions that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -19,3 +19,22 @@ Iterations = Annotated[
         help="How often the program repeated its work; `launches` takes each kernel at its mean launch.",
     ),
 ]
+
+
+def study_names() -> list[str]:
+    from profcollect.spec.locate import studies
+
+    return list(studies())
+
+
+def spec_names(incomplete: str) -> list[str]:
+    if "/" in incomplete:
+        return []
+    own = (path.name for folder in (Path(), Path("targets")) for path in folder.glob("*.y*ml"))
+    return sorted({*own, *(f"{name}.yaml" for name in study_names())})
+
+
+def profiler_names() -> list[str]:
+    from profcollect.profilers.registry import PROFILERS
+
+    return [*PROFILERS, "auto", "none"]

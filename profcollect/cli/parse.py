@@ -39,9 +39,9 @@ def parse(
       profcollect parse ncu.csv --kernel matmul --explain
     """
     from profcollect import parsers
+    from profcollect.cli.output import use_utf8, warn
     from profcollect.parsers import diagnosis
-    from profcollect.reports.profile_exports import profile_csv, profile_json
-    from profcollect.reports.streams import use_utf8, warn
+    from profcollect.reports.parsed_profile import profile_csv, profile_json
 
     if explain and format is Format.csv:
         raise ProfcollectError("--explain prints text, or with --format json, adds `findings`; CSV has none")
@@ -64,13 +64,13 @@ def parse(
         findings = [*(finding for _, found in kernels for finding in found), *process]
         sys.stdout.writelines(profile_json(profile, warnings, findings if explain else None))
     elif explain:
-        from profcollect.reports.explanation import explanation
+        from profcollect.reports.parsed_profile import explanation
 
         lines = explanation(kernels, process, max(min(shutil.get_terminal_size().columns, 110), 40))
         typer.echo("\n".join(lines).rstrip())
     elif format is Format.csv:
         sys.stdout.writelines(profile_csv(profile if raw else profile.without_raw()))
     else:
-        from profcollect.reports.tables.profile import print_profile
+        from profcollect.reports.parsed_profile import print_profile
 
         print_profile(profile.without_raw())

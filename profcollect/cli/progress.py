@@ -1,19 +1,34 @@
-"""Showing a sweep's progress on stderr: a bar on a terminal, plain lines elsewhere."""
+"""What a sweep prints on stderr: its progress, as a bar or as plain lines, and then how its cases ended."""
 
 import shlex
 import sys
 import textwrap
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from profcollect.model import Case, Pass
+from profcollect.analysis import axes
+from profcollect.cli.options import RESULTS
+from profcollect.cli.output import columns
+from profcollect.model import FAULTS, Case, Pass, RunData, Status
+from profcollect.reports.status import MAX_CAUSES, by_cause, measurement_warning_lines, status_line
 from profcollect.runner.observer import Observer
 from profcollect.spec.values import show_case
+from profcollect.text import counted, format_value, joined
 
 _LINE_SECONDS = 5.0
 _OUTPUT_LINES = 12
+
+_WARNINGS_SHOWN = 6
+_STATUS_WORDS: dict[Status, str] = {
+    "ok": "passed",
+    "invalid": "wrong",
+    "failed": "failed",
+    "timeout": "timed out",
+    "unsupported": "unsupported",
+}
 
 
 class Lines(Observer):
@@ -58,7 +73,7 @@ class Lines(Observer):
     def running(self, case: Case, name: str) -> None:
         if (now := time.monotonic()) - self._last_line >= _LINE_SECONDS:
             self._last_line = now
-            counts = ", ".join(filter(None, (f"{self._done + 1}/{self._total}", self.time_left())))
+            counts = joined(", ", f"{self._done + 1}/{self._total}", self.time_left())
             self.say(f"[{counts}] {name}: {show_case(case.target, case.params)}")
 
     def fault(self, case: Case, result: Pass) -> None:
@@ -119,3 +134,69 @@ class Bar(Lines):
 
 def progress() -> Lines:
     return Bar() if sys.stderr.isatty() else Lines()
+
+
+def _validation_table(data: RunData) -> list[str]:
+    """Statuses by target and by the first named axis, then what was declined apart from what went wrong."""
+    tried = [case for case in data.cases if case.status != "skipped"]
+    if not tried:
+        return []
+    named = [axis for axis in axes.varying(tried, data.axes) if not axes.numeric(axes.values(tried, axis))]
+    by = [*axes.varying(tried, [axes.TARGET]), *named[:1]] or [axes.TARGET]
+    present = {case.status for case in tried}
+    shown = [status for status in _STATUS_WORDS if status in ("ok", "invalid", *present)]
+    rows = [[*by, *(_STATUS_WORDS[status] for status in shown)]]
+    for place, cases in axes.split(tried, by).items():
+        counts = Counter(case.status for case in cases)
+        labels = ("" if value is None else format_value(value) for value in place)
+        rows.append([*labels, *(f"{counts[status]:,}" for status in shown)])
+    checked = [case.status for case in tried if case.status != "unsupported"]
+    passed = f"QA: {checked.count('ok'):,} of {counted(len(checked), 'supported case')} passed"
+    return ["", columns(rows), "", *_causes(data), passed]
+
+
+def _causes(data: RunData) -> list[str]:
+    """Why cases did not end ok: what was declined, then what went wrong."""
+    lines: list[str] = []
+    tried = [case for case in data.cases if case.status != "skipped"]
+    for status in ("unsupported", "timeout", "failed", "invalid"):
+        if not (causes := by_cause(tried, status)):
+            continue
+        lines.append(f"{_STATUS_WORDS[status].capitalize()}:")
+        varying = axes.varying(tried, axes.all_axes(data))
+        for cause, cases in causes[:MAX_CAUSES]:
+            others = f" and {len(cases) - 1:,} more" * (len(cases) > 1)
+            lines.append(f"  {axes.case_name(cases[0], varying)}{others}: {cause}")
+        if rest := causes[MAX_CAUSES:]:
+            lines.append(f"  and {counted(sum(len(cases) for _, cases in rest), 'other case')}")
+    return lines
+
+
+def conclusion(data: RunData, results: Path | None) -> list[str]:
+    """The last lines of a command that made a run.
+
+    `results` is where to send the reader for a report; a run that only validated has none, and a tally.
+    """
+    warnings = Counter(warning for case in data.cases for warning in case.warnings)
+    lines = [
+        f"warning: {text} ({counted(count, 'case')})" for text, count in warnings.most_common(_WARNINGS_SHOWN)
+    ]
+    if len(warnings) > _WARNINGS_SHOWN:
+        lines.append(f"warning: {len(warnings) - _WARNINGS_SHOWN} more; the report has them all")
+    lines += [f"warning: {text}" for text in measurement_warning_lines(data)]
+    lines += _validation_table(data) if results is None else _causes(data)
+    lines.append(status_line(data))
+    if not any(case.status == "ok" for case in data.cases):
+        has_figures = any(case.metrics for case in data.cases)
+        lines.append(
+            "`profcollect show` has the figures that were kept." if has_figures else "Nothing was measured."
+        )
+    elif results:
+        where = "" if results == RESULTS else f" --results {shlex.quote(str(results))}"
+        lines.append(f"Next: profcollect report --summary{where}")
+    return lines
+
+
+def exit_status(data: RunData) -> int:
+    statuses = {case.status for case in data.cases}
+    return int("ok" not in statuses or not statuses.isdisjoint(FAULTS) or data.pending > 0)

@@ -33,7 +33,7 @@ def purge(
       profcollect purge --keep 3
       profcollect purge hip-suite --older-than 30 --yes
     """
-    from profcollect.cli.text import columns, stored_tally
+    from profcollect.cli.output import columns, stored_status
     from profcollect.results.purge import choose, delete, size_of
     from profcollect.text import counted
 
@@ -44,7 +44,7 @@ def purge(
     # Nothing is printed until all is deleted, since the output may go to a file on the full disk.
     for one in (one for one in candidates if not one.spared):
         size, folder = size_of(one.run.folder) / 1e6, one.run.folder
-        cases = stored_tally(folder.path) if folder.exists() else "no manifest"
+        cases = stored_status(folder.path) if folder.exists() else "no manifest"
         try:
             if yes:
                 delete(one)

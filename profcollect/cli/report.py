@@ -70,11 +70,9 @@ def report(
     kinds = _chart_kinds(charts)
 
     from profcollect.api import load
-    from profcollect.reports.doubts import doubt_lines
-    from profcollect.reports.facts import case_warnings
-    from profcollect.reports.overlay import overlay
-    from profcollect.reports.report import Report
-    from profcollect.reports.streams import warn
+    from profcollect.cli.output import warn
+    from profcollect.reports.report import Report, overlay
+    from profcollect.reports.status import case_warnings, measurement_warning_lines
     from profcollect.text import slug
 
     wanted: list[str | None] = [*runs] if runs else [None]
@@ -82,10 +80,10 @@ def report(
     drawn = Report(overlay([run.data for run in loaded]), loaded[0].settings)
     extra = _print(drawn, output_format, summary)
     writes_files = out or output_format is Format.parquet or (output_format is Format.table and not summary)
-    doubts = doubt_lines(drawn.data, brief=summary)
+    unreliable = measurement_warning_lines(drawn.data, condensed=summary)
     if writes_files:
         drawn.tables()  # finds the entries of `report` that draw nothing, and warns of them
-    for line in (*drawn.warnings, *doubts, *case_warnings(drawn.data, 1 if summary else 5)):
+    for line in (*drawn.warnings, *unreliable, *case_warnings(drawn.data, 1 if summary else 5)):
         warn(line)
     if writes_files:
         # An overlay must not replace the first run's own report.
@@ -106,16 +104,15 @@ def _chart_kinds(option: str) -> list[str]:
 
 def _print(drawn: "Report", output_format: Format, summary: bool) -> dict[str, bytes]:
     """Returns the format's own file for the report folder, by name, if it has one."""
-    from rich.console import Console
-
+    from profcollect.cli.output import print_document, terminal, warn
     from profcollect.reports import exports, printing
-    from profcollect.reports.streams import print_document, warn
     from profcollect.text import utf8
 
     cases = drawn.summary.cases if summary and drawn.summary.cases else drawn.data.cases
     match output_format:
         case Format.table:
-            printing.print_report(Console(highlight=False), drawn, summary=summary)
+            with terminal() as console:
+                printing.print_report(console, drawn, summary=summary)
             return {}
         case Format.parquet:
             return {"cases.parquet": exports.parquet_bytes(drawn.data, cases)}
@@ -128,7 +125,7 @@ def _print(drawn: "Report", output_format: Format, summary: bool) -> dict[str, b
         case Format.latex:
             text = printing.latex_report(drawn, summary=summary)
         case Format.html:
-            from profcollect.reports.page.render import page_charts, render_page
+            from profcollect.reports.page import page_charts, render_page
 
             text, failure = render_page(drawn, page_charts(drawn))
             if failure:
@@ -140,10 +137,9 @@ def _print(drawn: "Report", output_format: Format, summary: bool) -> dict[str, b
 def _write(
     drawn: "Report", out: Path | None, default: Path, kinds: list[str], extra: dict[str, bytes]
 ) -> None:
+    from profcollect.cli.output import tell, warn
     from profcollect.errors import FolderError
-    from profcollect.reports.folder import PAGE, write_report
-    from profcollect.reports.streams import tell, warn
-    from profcollect.reports.writer import refuse_link
+    from profcollect.reports.folder import PAGE, refuse_link, write_report
 
     try:
         if out is None:

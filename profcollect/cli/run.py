@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from profcollect.cli.completion import profiler_names, spec_names
-from profcollect.cli.options import INTERRUPTED, RESULTS, Label, Results
+from profcollect.cli.options import INTERRUPTED, RESULTS, Label, Results, profiler_names, spec_names
 from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
@@ -88,8 +87,7 @@ def run(
       profcollect run matmul.yaml --slurm --gres gpu:1 --time 30
     """
     from profcollect.api import Sweep, choose_executor
-    from profcollect.cli.progress import progress
-    from profcollect.cli.text import conclusion, exit_status
+    from profcollect.cli.progress import conclusion, exit_status, progress
     from profcollect.results.folder import Options
     from profcollect.spec.locate import locate
 

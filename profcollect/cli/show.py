@@ -36,7 +36,7 @@ def show(
     import re
 
     from profcollect.api import load
-    from profcollect.cli.text import columns
+    from profcollect.cli.output import columns
     from profcollect.model import Status
     from profcollect.spec.selection import known_values, parse_filter
     from profcollect.spec.values import show_case
@@ -73,8 +73,8 @@ def _lines(case: "CaseData", data: "RunData", folder: Path) -> Iterator[str]:
     import shlex
     import textwrap
 
-    from profcollect.cli.text import columns
-    from profcollect.reports.doubts import all_warnings
+    from profcollect.cli.output import columns
+    from profcollect.reports.status import all_warnings
     from profcollect.spec.values import show_case
     from profcollect.text import one_line, withheld_lines
 

@@ -9,9 +9,8 @@ import pytest
 from profcollect import ProfcollectError
 from profcollect.analysis.comparison import Side, compare_runs
 from profcollect.model import CaseData, Device, RunData
-from profcollect.reports.charts.comparison import draw_comparison
-from profcollect.reports.comparison_formats import comparison_json, comparison_markdown
-from profcollect.reports.comparison_text import findings, gate_lines
+from profcollect.reports.comparison import comparison_json, comparison_markdown, findings, gate_lines
+from profcollect.reports.comparison_chart import draw_comparison
 
 WOBBLE = (1, 1.004, 0.996, 1.002, 0.998)
 GPU = Device("Synthetic GPU", "gpu", "cuda", driver="550")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from profcollect.reports.doubts import doubt_lines
 from profcollect.reports.report import Report
+from profcollect.reports.status import measurement_warning_lines
 
 STEADY = "10.01 10.03 9.98 10.02 9.97"
 
@@ -40,7 +40,7 @@ def test_a_precision_cut_short_by_its_limit_says_so(timed):
 
 def test_many_noisy_cases_make_one_line_and_each_keeps_its_own_figure(timed, project):
     run = timed({f"c{n}": f"10.1 {14 + n}.3 7.9" for n in range(6)})
-    (line,) = doubt_lines(run.data)
+    (line,) = measurement_warning_lines(run.data)
     assert line.startswith("high spread in 6 cases, at worst k=c5: the samples' standard deviation is 49%")
     assert project.cli("report", "--summary").stderr.splitlines() == [
         "warning: high spread in 6 cases; `profcollect report` has the figures"

@@ -71,7 +71,7 @@ def report(data, **settings) -> Report:
 def printed(made: Report, *, summary=False, width=80) -> str:
     console = Console(file=io.StringIO(), width=width, color_system=None)
     print_report(console, made, summary=summary)
-    return console.file.getvalue()
+    return "".join(f"{line.rstrip()}\n" for line in console.file.getvalue().splitlines())
 
 
 def matmul(device=CPU, slowdown=1.0, **fields) -> RunData:

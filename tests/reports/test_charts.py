@@ -9,7 +9,7 @@ import vl_convert
 from profcollect import reports
 from profcollect.errors import ReportError
 from profcollect.parsers.catalogue import Metric
-from profcollect.reports.charts.files import VEGA_LITE_VERSION, chart_files
+from profcollect.reports.chart_drawing import VEGA_LITE_VERSION, chart_files
 from profcollect.spec.report import ReportSettings
 
 from .synthetic import (

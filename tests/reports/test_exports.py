@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from profcollect import reports
+from profcollect.cli.output import print_document
 from profcollect.reports.exports import json_text, parquet_bytes, tidy_csv
-from profcollect.reports.streams import print_document
 
 from .synthetic import CPU, MATMUL, case, matmul, report, run
 
@@ -82,13 +82,12 @@ def test_parquet_takes_an_axis_of_mixed_types():
     assert frame["duration_ns"][0] == 1 / 3 * 1e6
 
 
-def test_the_functions_named_like_subpackages_outlive_their_import_and_load_nothing_heavy():
+def test_text_formats_load_no_chart_or_array_library():
     script = (
-        "import sys, profcollect.reports.printing, profcollect.reports.exports, profcollect.reports.overlay\n"
-        "from profcollect.reports import charts, tables\n"
-        "print(callable(charts), callable(tables), sorted({'altair', 'pandas', 'numpy'} & set(sys.modules)))"
+        "import sys, profcollect.reports.printing, profcollect.reports.exports\n"
+        "print(sorted({'altair', 'pandas', 'numpy'} & set(sys.modules)))"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True True []\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
 @pytest.mark.parametrize(("is_terminal", "shown"), [(True, b"ab"), (False, b"a\x1b[2Jb")])

@@ -4,9 +4,8 @@ import json
 import pytest
 
 from profcollect.errors import FolderError
-from profcollect.reports.folder import write_report
-from profcollect.reports.page import bundle
-from profcollect.reports.writer import write_files
+from profcollect.reports import page
+from profcollect.reports.folder import write_files, write_report
 from profcollect.results.folder import LEDGER
 
 from .synthetic import case, hostile, report
@@ -34,7 +33,7 @@ def test_a_report_folder_holds_the_page_the_cases_and_each_table_and_chart(
     )
     assert files["charts/duration_ns.png"].startswith(b"\x89PNG")
     assert "vega-lite" in json.loads(files["charts/duration_ns.vl.json"])["$schema"]
-    assert files["index.html"].count(bundle.vega_bundle()[0].encode()) == 1
+    assert files["index.html"].count(page.vega_bundle()[0].encode()) == 1
     assert not any(b"not-for-sharing" in content for content in files.values())
 
 
@@ -47,7 +46,7 @@ def test_a_parameter_cannot_name_a_file_outside_the_folder(tmp_path, cached_bund
 
 
 def test_of_too_many_charts_the_first_are_drawn_and_every_table_is_kept(tmp_path, cached_bundle, monkeypatch):
-    monkeypatch.setattr("profcollect.reports.page.render.MAX_ITEMS", 2)
+    monkeypatch.setattr("profcollect.reports.page.MAX_ITEMS", 2)
     made = report([case({"k": k, "n": n}, n) for k in "abc" for n in (1, 2)], group="k", bars=[])
     written = write_report(made, tmp_path, ["json"])
     assert [name for name in written.paths if name.startswith("charts/")] == ["charts/a-duration_ns.vl.json"]
@@ -77,11 +76,11 @@ def test_a_file_in_the_way_is_kept_and_ours_goes_beside_it(tmp_path):
     assert "kept" in written.warnings[0]
 
 
-@pytest.mark.parametrize("ledger", ['[["../keep.txt", "%s"]]', "{%s", '[[1, 2, "%s"]]'])
-def test_a_damaged_ledger_removes_nothing(tmp_path, ledger):
+@pytest.mark.parametrize("listing", ['[["../keep.txt", "%s"]]', "{%s", '[[1, 2, "%s"]]'])
+def test_a_damaged_list_of_files_removes_nothing(tmp_path, listing):
     (tmp_path / "out").mkdir()
     (tmp_path / "keep.txt").write_bytes(b"x")
-    (tmp_path / "out" / LEDGER).write_text(ledger % hashlib.sha256(b"x").hexdigest())
+    (tmp_path / "out" / LEDGER).write_text(listing % hashlib.sha256(b"x").hexdigest())
     write_files(tmp_path / "out", {"index.html": b"1"})
     assert contents(tmp_path) == {"keep.txt": b"x", "out/index.html": b"1"}
 
@@ -114,8 +113,8 @@ def test_a_redraw_leaves_a_hard_linked_copy_alone(tmp_path):
 def test_the_bundle_is_built_once_and_again_if_its_cache_is_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     builds = iter([b"first('</script>')", b"second()"])
-    monkeypatch.setattr(bundle, "render", lambda _: ([next(builds)], ""))
-    assert bundle.vega_bundle() == bundle.vega_bundle() == (r"first('<\/script>')", "")
+    monkeypatch.setattr(page, "render", lambda _: ([next(builds)], ""))
+    assert page.vega_bundle() == page.vega_bundle() == (r"first('<\/script>')", "")
     (cached,) = (tmp_path / "profcollect").iterdir()
     cached.write_bytes(cached.read_bytes()[:-3])
-    assert bundle.vega_bundle() == ("second()", "")
+    assert page.vega_bundle() == ("second()", "")

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from profcollect.errors import ReportError
 from profcollect.parsers.catalogue import CATALOGUE, Metric
 from profcollect.quantities import choose_unit, format_number, format_quantity
-from profcollect.reports.spreadsheet import csv_cell, csv_text
-from profcollect.text import Slugs
+from profcollect.text import Slugs, csv_cell, csv_text
 
 
 @pytest.mark.parametrize(

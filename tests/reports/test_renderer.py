@@ -4,7 +4,7 @@ import resource
 
 import pytest
 
-from profcollect.reports.charts import renderer
+from profcollect.reports import renderer
 from profcollect.reports.folder import write_report
 
 from .synthetic import case, report

@@ -107,7 +107,7 @@ def test_a_kernel_and_a_function_are_ranked_by_the_hosts_clock():
     kernel = case({"k": "mine"}, 1, metrics={"host_duration_ns": 5e6}, device=CPU)
     function = case({"k": "theirs"}, 4, metrics={"host_duration_ns": 4e6}, device=CPU, by_host=True)
     (ranking,) = report([kernel, function]).summary.rankings
-    assert (ranking.metric.name, ranking.cases) == ("host_duration_ns", [function, kernel])
+    assert (ranking.metric, ranking.cases) == ("host_duration_ns", [function, kernel])
 
 
 @pytest.mark.parametrize("cpu_only", [False, True])

@@ -2,7 +2,7 @@ import pytest
 
 from profcollect.errors import ReportError
 from profcollect.parsers.catalogue import Metric
-from profcollect.reports.overlay import overlay
+from profcollect.reports.report import overlay
 
 from .synthetic import CPU, GPU, MATMUL, OTHER_GPU, case, fft, large, matmul, printed, report, run
 

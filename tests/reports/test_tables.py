@@ -8,8 +8,12 @@ from markdown_it import MarkdownIt
 from profcollect import reports
 from profcollect.parsers.record import Record
 from profcollect.reports.printing import latex_report, markdown_report
-from profcollect.reports.tables import latex, markdown
-from profcollect.reports.tables.markdown import markdown_table
+from profcollect.reports.table import (
+    escape_latex,
+    escape_markdown,
+    latex_table,
+    markdown_table,
+)
 from profcollect.spec.report import ReportSettings
 
 from .synthetic import (
@@ -110,7 +114,7 @@ Bold: best at that n; ± 95% confidence interval; - not measured"""
 
 def test_a_table_in_latex():
     assert (
-        latex.latex_table(named(holes(), "duration_ns"))
+        latex_table(named(holes(), "duration_ns"))
         == r"""\begin{table}[!htbp]
 \centering\small\setlength{\tabcolsep}{4pt}
 \caption{Time (ms). Synthetic GPU, timed by the program. Bold: best at that n. $\pm$ 95\% confidence interval. - not measured.}
@@ -185,7 +189,7 @@ LAYOUTS = st.sampled_from(
 @given(POINTS, LAYOUTS)
 @settings(deadline=None, max_examples=150)
 def test_whatever_the_grid_every_case_has_exactly_one_cell_and_one_point(grid, layout):
-    from profcollect.reports.charts.points import points
+    from profcollect.reports.chart_data import points
 
     cases = [case(params, index + 1, target=target) for index, (target, params) in enumerate(grid)]
     for index, each in enumerate(cases):
@@ -294,11 +298,13 @@ def test_a_spread_of_millions_of_percent_is_cut_short():
     assert report([wild]).summary.table.rows[0][-1].spread == "-98/>999%"
 
 
-def test_latex_continues_a_wide_and_long_table_in_floats_that_fit_a_page_and_loses_no_cell():
-    cases = [case({"k": f"k{k}", "n": n}, 100 + 12 * k + n, noise=0.1) for k in range(40) for n in range(12)]
-    text = latex.latex_table(named(report(cases, x="n", series="k"), "duration_ns"))
+@pytest.mark.parametrize(("series", "environment"), [(12, "table"), (40, "longtable")])
+def test_latex_splits_a_wide_table_leaves_a_long_one_to_longtable_and_loses_no_cell(series, environment):
+    grid = [(k, n) for k in range(series) for n in range(12)]
+    cases = [case({"k": f"k{k}", "n": n}, 100 + 12 * k + n, noise=0.1) for k, n in grid]
+    text = latex_table(named(report(cases, x="n", series="k"), "duration_ns"))
     rows = [line.split(" & ") for line in text.splitlines() if line.startswith("k") and "n=" not in line]
-    assert (text.count(r"\begin{table}"), text.count(r"\label"), max(map(len, rows))) == (4, 1, 7)
+    assert (text.count(rf"\begin{{{environment}}}"), text.count(r"\label"), max(map(len, rows))) == (2, 1, 7)
     assert sum(len(row) - 1 for row in rows) == len(cases)
 
 
@@ -315,7 +321,7 @@ def test_kernel_times_from_different_devices_or_sources_are_not_pooled():
     ]
 
 
-def test_the_tally_keeps_statuses_and_causes_apart():
+def test_the_status_table_keeps_statuses_and_causes_apart():
     ends = [
         ("ok", ""),
         ("skipped", "no GPU"),
@@ -362,11 +368,11 @@ def test_escape_codes_in_the_name_of_an_axis_or_a_unit_are_not_printed(render):
 
 @pytest.mark.parametrize("text", ["12. item", "1) item", "    code", "- item", "# title"])
 def test_text_at_the_start_of_a_line_makes_no_markdown_block(text):
-    assert MarkdownIt().render(markdown.escape(text)) == f"<p>{text.strip()}</p>\n"
+    assert MarkdownIt().render(escape_markdown(text)) == f"<p>{text.strip()}</p>\n"
 
 
 def test_a_flag_keeps_both_its_hyphens_in_latex():
-    assert latex.escape("--fast") == "-{}-fast"
+    assert escape_latex("--fast") == "-{}-fast"
 
 
 def test_names_stay_text_in_markdown():

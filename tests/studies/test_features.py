@@ -2,7 +2,7 @@
 
 import pytest
 
-from profcollect.cli.text import conclusion
+from profcollect.cli.progress import conclusion
 from profcollect.errors import ProfcollectError
 
 TWO_TARGETS = """
@@ -111,7 +111,7 @@ def test_rows_that_do_different_jobs_are_not_marked_against_each_other(study, pr
 
 
 def test_a_huge_error_bar_is_cut_and_says_so_rather_than_flatten_the_chart(study, project):
-    from profcollect.reports.charts.points import points
+    from profcollect.reports.chart_data import points
 
     project.write("rows.csv", "n,t,sd\n1,1,0.5\n2,2,1000\n")
     project.write(

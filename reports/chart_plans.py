@@ -1,4 +1,4 @@
-"""What a chart shows, worked out without loading Altair."""
+"""Decides which cases, metrics and titles each chart has. It does not load Altair, which is slow."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +8,17 @@ from profcollect.analysis import axes
 from profcollect.analysis.figures import figure
 from profcollect.errors import ReportError
 from profcollect.model import CaseData
-from profcollect.reports.layout import Layout, Panel, context, panels
-from profcollect.reports.metrics import MetricChoice, Shown
-from profcollect.reports.ranking import largest_shared
+from profcollect.reports.layout import (
+    Layout,
+    MetricChoice,
+    Panel,
+    ShownMetric,
+    context,
+    largest_shared,
+    panels,
+)
 from profcollect.spec.report import BarSettings, ChartSettings, MetricSettings, ReportSettings, Scale
-from profcollect.text import Slugs, format_value
+from profcollect.text import Slugs, format_value, joined
 
 # Nobody can tell more lines or bars apart; the table still has them.
 MAX_SERIES = 100
@@ -25,7 +31,7 @@ class ChartPlan:
     title: str
     notes: tuple[str, ...]
     cases: list[CaseData]
-    metrics: tuple[Shown, ...]
+    metrics: tuple[ShownMetric, ...]
     x: tuple[str, ...]
     """One axis for a line; bars and heat maps take any number."""
     series: tuple[str, ...]
@@ -36,7 +42,7 @@ class ChartPlan:
     tooltip: tuple[str, ...] = ()
 
 
-def panel_chart(panel: Panel, metric: Shown, settings: ReportSettings, name: str) -> ChartPlan | None:
+def panel_chart(panel: Panel, metric: ShownMetric, settings: ReportSettings, name: str) -> ChartPlan | None:
     """The chart beside a pivot table: lines along a size, else bars. One figure alone needs none."""
     drawn = _drawn(panel.cases, [metric])
     if len(drawn) < 2 or len({axes.key(case, panel.series) for case in drawn}) > MAX_SERIES:
@@ -45,7 +51,7 @@ def panel_chart(panel: Panel, metric: Shown, settings: ReportSettings, name: str
     return ChartPlan(
         name,
         "line" if len(sizes) > 1 and axes.numeric(sizes) else "bar",
-        ": ".join(filter(None, [panel.title, metric.label])),
+        joined(": ", panel.title, metric.label),
         (panel.context,),
         panel.cases,
         (metric,),
@@ -92,10 +98,10 @@ def summary_bars(
     return ChartPlan(
         slugs("summary", view.title or "", metric.name, *_exclusions(view)),
         "bar",
-        ": ".join(filter(None, [view.title, shown.label + at])),
+        joined(": ", view.title, shown.label + at),
         (
             view.caption or "",
-            "; ".join(filter(None, [axes.describe_filter(view, layout.axes), context(cases, hidden)])),
+            joined("; ", axes.describe_filter(view, layout.axes), context(cases, hidden)),
         ),
         list(cases),
         (shown,),
@@ -129,10 +135,10 @@ def declared_charts(
         yield ChartPlan(
             slugs(view.title or f"{view.kind}-{first.name}", *map(format_value, panel.place.values())),
             view.kind if panel.x or view.kind == "heatmap" else "bar",
-            ": ".join(filter(None, [panel.title, title])),
+            joined(": ", panel.title, title),
             (
                 view.caption or "",
-                "; ".join(filter(None, [axes.describe_filter(view, layout.axes), panel.context])),
+                joined("; ", axes.describe_filter(view, layout.axes), panel.context),
             ),
             panel.cases,
             tuple(replace(metric, unit=unit, scale=scale, range=bounds) for metric in metrics),
@@ -146,7 +152,7 @@ def declared_charts(
         )
 
 
-def _check_units(view: ChartSettings, units: list[str], metrics: list[Shown]) -> None:
+def _check_units(view: ChartSettings, units: list[str], metrics: list[ShownMetric]) -> None:
     # A formula without a unit is taken at its author's word only while nothing is rescaled.
     if len(set(units) - {""}) > 1 or (len(set(units)) > 1 and metrics[0].unit.size != 1):
         names = ", ".join(f"{m.name} ({unit or 'no unit'})" for m, unit in zip(metrics, units, strict=True))
@@ -158,5 +164,5 @@ def _exclusions(view: BarSettings) -> list[str]:
     return ["without", *left_out] if left_out else []
 
 
-def _drawn(cases: Sequence[CaseData], metrics: Sequence[Shown]) -> list[CaseData]:
+def _drawn(cases: Sequence[CaseData], metrics: Sequence[ShownMetric]) -> list[CaseData]:
     return [case for case in cases if any(figure(case, metric.name) is not None for metric in metrics)]

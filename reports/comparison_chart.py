@@ -1,4 +1,4 @@
-"""The chart of a comparison: each case's change and its interval, about a line at no change."""
+"""The chart of `compare --chart`: each case's change and its interval, around a line at no change."""
 
 import math
 from typing import Any
@@ -7,10 +7,9 @@ import altair as alt
 
 from profcollect.analysis.comparison import VERDICTS, Comparison, most_telling
 from profcollect.quantities import format_change
-from profcollect.reports.charts.theme import GRID, MUTED, THEME, WIDTH
-from profcollect.reports.charts.titles import literal, wrapped
-from profcollect.reports.comparison_text import tally, title
-from profcollect.reports.tables.comparison import origins
+from profcollect.reports.chart_data import literal, wrapped
+from profcollect.reports.chart_drawing import GRID, MUTED, THEME, WIDTH
+from profcollect.reports.comparison import origins, title, verdict_counts
 from profcollect.text import shorten
 
 MAX_CASES = 60
@@ -76,7 +75,8 @@ def draw_comparison(comparison: Comparison) -> alt.LayerChart | None:
         ),
     )
     notes = [
-        tally(comparison) + (f"; {len(pairs):,} are drawn" if len(pairs) < len(comparison.pairs) else ""),
+        verdict_counts(comparison)
+        + (f"; {len(pairs):,} are drawn" if len(pairs) < len(comparison.pairs) else ""),
         origins(pairs),
         f"Lines are 95% intervals; the band is ±{100 * comparison.tolerance:g}%",
     ]

@@ -1,4 +1,4 @@
-"""Calling vl-convert in a process of its own, which runs this file.
+"""Calls vl-convert in a child process, which runs this file as a script.
 
 Its JavaScript engine reserves 64 GB of address space, and aborts the process where a limit forbids that.
 """

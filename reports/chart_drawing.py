@@ -1,21 +1,46 @@
-"""Lines, bars and heat maps in Altair."""
+"""Draws line charts, bar charts, heat maps and rooflines with Altair, and turns charts into files."""
 
+import json
 import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import altair as alt
 from altair.utils.schemapi import debug_mode
 
 from profcollect.analysis import axes
-from profcollect.reports.charts.palette import Palette
-from profcollect.reports.charts.plan import ChartPlan
-from profcollect.reports.charts.points import Points, Row, points, series_name
-from profcollect.reports.charts.roofline import draw_roofline
-from profcollect.reports.charts.scales import extent, metric_axis, size_axis
-from profcollect.reports.charts.theme import HEIGHT, INK, THEME, WIDTH
-from profcollect.reports.charts.titles import literal, wrapped
+from profcollect.quantities import format_number
+from profcollect.reports.chart_data import Palette, Points, Row, literal, points, series_name, wrapped
+from profcollect.reports.chart_plans import ChartPlan
+from profcollect.reports.renderer import render
 from profcollect.reports.roofline import RooflinePlan
+from profcollect.spec.report import Scale
 from profcollect.text import shorten
+
+WIDTH, HEIGHT = 410, 240
+INK, MUTED, GRID = "#1f2328", "#59636e", "#e6e8eb"
+_TEXT = {
+    "labelColor": INK,
+    "labelFontSize": 11,
+    "titleColor": INK,
+    "titleFontSize": 12,
+    "titleFontWeight": 400,
+}
+THEME = {
+    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
+    "background": "white",
+    "padding": 12,
+    "view": {"stroke": None},
+    "axis": _TEXT | {"gridColor": GRID, "domainColor": MUTED, "tickColor": MUTED, "titlePadding": 8},
+    "axisY": {"domain": False, "ticks": False, "labelPadding": 6},
+    "legend": _TEXT | {"labelLimit": 260, "titleLimit": 260, "symbolLimit": 42},
+    "header": {"labelColor": INK, "labelFontSize": 12},
+    "title": {
+        "anchor": "start", "color": INK, "fontSize": 14, "offset": 12,
+        "subtitleColor": MUTED, "subtitleFontSize": 11, "subtitlePadding": 5, "subtitleLineHeight": 14,
+    },
+}  # fmt: skip
 
 Chart = alt.LayerChart | alt.FacetChart
 Layers = list[alt.Chart]
@@ -33,10 +58,29 @@ MAX_FIGURES = 200
 
 _DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3]]
 
+_BASES = {"log2": 2, "log10": 10}
+MAX_TICKS = 12
+# Vega's own format turns 1e-7 into 0.0000001, and rounds it to 0 on a log axis.
+_NUMBER_LABEL = (
+    "datum.value == 0 ? '0' : "
+    "format(datum.value, abs(datum.value) < 1e-3 || abs(datum.value) >= 1e7 ? '.6~e' : ',.10~r')"
+)
+_POWER_LABEL = "'2^' + round(log(datum.value) / LN2)"
+
+# Room around the points and the ridge, as a factor on both log axes.
+_ROOFLINE_MARGIN = 4
+_ROOFLINE_SHAPES = {"counted": "circle", "declared": "diamond"}
+
+VegaLite = dict[str, Any]
+
+VEGA_LITE_VERSION = ".".join(alt.SCHEMA_VERSION.removeprefix("v").split(".")[:2])
+# Sharp in print at the width of a paper's column.
+PNG_SCALE = 3
+
 
 def draw(plan: ChartPlan | RooflinePlan, palette: Palette) -> Chart:
     if isinstance(plan, RooflinePlan):
-        return draw_roofline(plan, palette)
+        return _draw_roofline(plan, palette)
     found = points(plan)
     width, height = _size(plan, found)
     # Altair checks each object against the schema as it is made, and the whole chart again when saved.
@@ -73,13 +117,13 @@ def _size(plan: ChartPlan, found: Points) -> tuple[int, int]:
 
 def _lines(plan: ChartPlan, found: Points, palette: Palette, height: int) -> Layers:
     x = (
-        size_axis(found.rows, plan.x[0], found.x_scale)
+        _size_axis(found.rows, plan.x[0], found.x_scale)
         if found.continuous
         else _categories(plan, found, WIDTH)
     )
     several = len(plan.metrics) > 1
-    y = metric_axis(found, found.metric.unit.header(", ".join(metric.label for metric in plan.metrics)))
-    low, high = extent(found)
+    y = _metric_axis(found, found.metric.unit.header(", ".join(metric.label for metric in plan.metrics)))
+    low, high = _extent(found)
     clip = any(not low <= row["y"] <= high for row in found.rows)
     labelled = plan.labels and bool(plan.series)
     color, shape = _styles(plan, found, palette, legend=not labelled)
@@ -112,7 +156,7 @@ def _lines(plan: ChartPlan, found: Points, palette: Palette, height: int) -> Lay
 
 
 def _bars(plan: ChartPlan, found: Points, palette: Palette, width: int) -> Layers:
-    y = metric_axis(found, found.metric.header)
+    y = _metric_axis(found, found.metric.header)
     color, _ = _styles(plan, found, palette, legend=bool(plan.x))
     names = list(_series(plan, found, palette))
     place: dict[str, Any]
@@ -133,7 +177,7 @@ def _bars(plan: ChartPlan, found: Points, palette: Palette, width: int) -> Layer
         *_error_bars(found, y, color=alt.value(INK), **place),
     ]
     if len(found.categories) * max(len(names), 1) * BAR_STEP <= MAX_WIDTH:
-        low, high = extent(found)
+        low, high = _extent(found)
         for row in found.rows:
             row["top"] = min(max(row["top"], low, 0), high)
         lift = -4 if found.metric.scale == "linear" else -8
@@ -254,7 +298,7 @@ def _facets(plan: ChartPlan) -> dict[str, Any]:
 
 def _place_labels(found: Points, height: int) -> None:
     """Name each line beside its last point, moving names apart where they would overlap."""
-    low, high = extent(found)
+    low, high = _extent(found)
     log = found.metric.scale != "linear"
     several = len({row["metric"] for row in found.rows}) > 1
     ends = {(row.get("row"), row.get("column"), row["series"], row["metric"]): row for row in found.rows}
@@ -281,3 +325,169 @@ def _position(value: float, low: float, high: float, log: bool) -> float:
         return 0.5
     value = min(max(value, low), high)
     return math.log(value / low) / math.log(high / low) if log else (value - low) / (high - low)
+
+
+def _suggest_scale(sizes: Sequence[float]) -> Scale:
+    """Logarithmic where the sizes grow by factors, rather than by steps."""
+    if len(sizes) < 3 or sizes[0] <= 0:
+        return "linear"
+    steps = [high - low for low, high in pairwise(sizes)]
+    if math.isclose(min(steps), max(steps)):
+        return "linear"
+    if all(math.log2(size).is_integer() for size in sizes):
+        return "log2"
+    return "log10" if sizes[-1] / sizes[0] >= 100 else "linear"
+
+
+def _size_axis(rows: list[Row], title: str, scale: Scale | None) -> alt.X:
+    """A number line with its ticks at the sizes that were measured, where they are few."""
+    sizes = sorted({row["x"] for row in rows})
+    scale = scale or _suggest_scale(sizes)
+    axis: dict[str, Any] = {"labelExpr": _NUMBER_LABEL, "labelOverlap": "greedy", "labelSeparation": 6}
+    powers = scale == "log2" and all(math.log2(size).is_integer() for size in sizes)
+    if powers and sizes and sizes[-1] > 2**16:
+        axis["labelExpr"] = _POWER_LABEL
+    if len(sizes) <= MAX_TICKS or powers:
+        axis["values"] = sizes
+    elif scale != "linear":
+        axis["values"] = _log_ticks(sizes[0], sizes[-1], scale)
+    spacing: dict[str, Any] = {"nice": False, "padding": 14}
+    spacing |= {"zero": False} if scale == "linear" else {"type": "log", "base": _BASES[scale]}
+    return alt.X("x:Q", title=literal(title), scale=alt.Scale(**spacing), axis=alt.Axis(grid=False, **axis))
+
+
+def _extent(found: Points) -> tuple[float, float]:
+    """What the y axis has to cover: the fixed range, else the data and, if it is linear, zero."""
+    metric = found.metric
+    if metric.range:
+        return metric.range
+    values = [row[field] for row in found.rows for field in ("y", "low", "high") if field in row] or [1.0]
+    low, high = min(values), max(values)
+    if metric.scale != "linear":
+        return low / 1.25, high * 1.25
+    # Head room keeps the highest marker and its label inside.
+    return min(low * 1.06, 0), max(high * 1.06, 0) or float(low == 0)
+
+
+def _metric_axis(found: Points, title: str) -> dict[str, Any]:
+    """The options of a y channel. Every layer gets them, or an error bar's would replace the title."""
+    metric, (low, high) = found.metric, _extent(found)
+    if metric.scale == "linear":
+        scale = alt.Scale(domain=[low, high], nice=metric.range is None)
+        axis = alt.Axis(labelExpr=_NUMBER_LABEL, tickCount=5)
+    else:
+        scale = alt.Scale(type="log", base=_BASES[metric.scale], domain=[low, high], nice=False)
+        axis = alt.Axis(labelExpr=_NUMBER_LABEL, values=_log_ticks(low, high, metric.scale))
+    return {"title": literal(title), "scale": scale, "axis": axis}
+
+
+def _log_ticks(low: float, high: float, scale: Scale) -> list[float]:
+    """Powers of the base, with steps between them where those are few."""
+    base = _BASES[scale]
+    exponents = range(math.floor(math.log(low, base)), math.ceil(math.log(high, base)) + 1)
+    for steps in ((1,), (1, 2, 5), range(1, 10)) if base == 10 else ((1,), (1, 1.25, 1.5, 1.75)):
+        ticks = [step * float(base) ** exponent for exponent in exponents for step in steps]
+        ticks = [tick for tick in ticks if low <= tick <= high]
+        if len(ticks) >= 3:
+            break
+    return ticks[:: math.ceil(len(ticks) / MAX_TICKS) or 1] or [low, high]
+
+
+def _draw_roofline(plan: RooflinePlan, palette: Palette) -> alt.LayerChart:
+    points = _roofline_points(plan)
+    xs = [point["x"] for point in points] + [peak / plan.bandwidth for peak in plan.compute.values()]
+    left, right = min(xs) / _ROOFLINE_MARGIN, max(xs) * _ROOFLINE_MARGIN
+    ys = [point["y"] for point in points] + [*plan.compute.values(), left * plan.bandwidth]
+    x = _log_channel(alt.X, "x", "Arithmetic intensity (FLOP/B)", left, right)
+    y = _log_channel(alt.Y, "y", "GFLOP/s", min(ys) / 1.5, max(ys) * 2)
+    roofs = [
+        {"roof": precision, "x": at, "y": min(peak, at * plan.bandwidth)}
+        for precision, peak in plan.compute.items()
+        for at in (left, peak / plan.bandwidth, right)
+    ]
+    flat = [
+        {"x": right, "y": peak, "text": f"{precision.upper()} {format_number(peak)}"}
+        for precision, peak in plan.compute.items()
+    ]
+    slope = [{"x": left, "y": left * plan.bandwidth, "text": f"{format_number(plan.bandwidth)} GB/s"}]
+    styles = {
+        axes.key_name(plan.series, line, bare=True): style.color
+        for line, style in palette.styles(plan.series).items()
+    }
+    present = {point["series"] for point in points}
+    colors = {name: color for name, color in styles.items() if name in present}
+    kinds = [kind for kind in _ROOFLINE_SHAPES if any(point["bytes"] == kind for point in points)]
+    titles = {"case": "Case", "rate": "GFLOP/s", "intensity": "FLOP/B", "share": "Of peak", "bytes": "Bytes"}
+    text: dict[str, Any] = {"fontSize": 11, "color": INK, "aria": False}
+    chart = alt.layer(
+        chart_of(roofs).mark_line(color=MUTED, strokeWidth=2, aria=False).encode(x, y, detail="roof:N"),
+        chart_of(flat).mark_text(align="right", dy=-8, **text).encode(x, y, text="text:N"),
+        chart_of(slope).mark_text(align="left", dx=16, dy=3, **text).encode(x, y, text="text:N"),
+        chart_of(points)
+        .mark_point(filled=True, size=60, opacity=0.85)
+        .encode(
+            x,
+            y,
+            alt.Color(
+                "series:N",
+                title=literal(", ".join(plan.series)),
+                scale=alt.Scale(domain=list(colors), range=list(colors.values())),
+                legend=alt.Legend() if plan.series else None,
+            ),
+            alt.Shape(
+                "bytes:N",
+                title="Bytes",
+                scale=alt.Scale(domain=kinds, range=[_ROOFLINE_SHAPES[k] for k in kinds]),
+            ),
+            tooltip=[alt.Tooltip(f"{field}:N", title=title) for field, title in titles.items()],
+        ),
+    )
+    title = alt.Title("Roofline", subtitle=wrapped(plan.notes, WIDTH // 5))
+    return alt.LayerChart(layer=chart.layer, width=WIDTH, height=HEIGHT, title=title, config=THEME)
+
+
+def _roofline_points(plan: RooflinePlan) -> list[dict[str, Any]]:
+    return [
+        {
+            "x": line.intensity,
+            "y": case.metrics["gflops"],
+            "series": axes.key_name(plan.series, axes.key(case, plan.series), bare=True),
+            "case": axes.case_name(case, plan.names),
+            "rate": format_number(case.metrics["gflops"]),
+            "intensity": format_number(line.intensity),
+            "share": f"{format_number(case.metrics['percent_of_peak'])}%",
+            "bytes": line.bytes,
+        }
+        for case in plan.cases
+        if (line := case.roofline) and line.intensity
+    ]
+
+
+def chart_of(rows: list[dict[str, Any]]) -> alt.Chart:
+    return alt.Chart(alt.InlineData(values=rows))
+
+
+def _log_channel(kind: Any, field: str, title: str, low: float, high: float) -> Any:
+    decades = [10.0**power for power in range(-12, 13) if low <= 10.0**power <= high]
+    axis = alt.Axis(format=",~g", values=decades) if len(decades) > 1 else alt.Axis(format=",~g")
+    return kind(
+        f"{field}:Q", title=title, scale=alt.Scale(type="log", domain=[low, high], nice=False), axis=axis
+    )
+
+
+def chart_files(charts: Mapping[str, VegaLite], kinds: Sequence[str]) -> tuple[dict[str, bytes], str]:
+    """The files that could be made, by name, and why any others could not."""
+    # A chart holds its own data, so the renderer may fetch nothing.
+    options: dict[str, Any] = {"vl_version": VEGA_LITE_VERSION, "allowed_base_urls": []}
+    images = {"svg": options, "png": options | {"scale": PNG_SCALE}}
+    calls = {
+        f"{name}.{kind}": (f"vegalite_to_{kind}", {"vl_spec": chart, **images[kind]})
+        for kind in kinds
+        if kind in images
+        for name, chart in charts.items()
+    }
+    contents, failure = render(list(calls.values()))
+    files = {name: content for name, content in zip(calls, contents, strict=True) if content}
+    if "json" in kinds:
+        files |= {f"{name}.vl.json": json.dumps(chart, indent=1).encode() for name, chart in charts.items()}
+    return files, failure

@@ -1,21 +1,23 @@
-"""A chart's data rows, and what its subtitle has to admit about them.
+"""A chart's data rows, its subtitle and the colours of its series.
 
-Rows have fixed field names, so no name from a spec or a profiler is ever read as a Vega-Lite field path.
+Rows have fixed field names, so Vega-Lite never reads a name from a spec or a profiler as a field path.
 """
 
 import math
+import re
+import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from profcollect.analysis import axes
+from profcollect.analysis.axes import Key
 from profcollect.analysis.figures import describe_spreads, figure, method, origin, origins_by_name, spread
-from profcollect.model import CaseData
-from profcollect.reports.charts.plan import ChartPlan
-from profcollect.reports.charts.titles import unreserved
-from profcollect.reports.metrics import Shown
-from profcollect.spec.report import Scale
+from profcollect.model import CaseData, RunData, Value
+from profcollect.reports.chart_plans import ChartPlan
+from profcollect.reports.layout import ShownMetric
+from profcollect.spec.report import ReportSettings, Scale
 from profcollect.text import assignments, counted, format_value, one_line
 
 Row = dict[str, Any]
@@ -23,11 +25,23 @@ MAX_ORIGINS = 6
 # An interval from two or three noisy samples can span decades, and would flatten every line.
 ERROR_BAR_REACH = 2
 
+# Okabe and Ito's palette for colour-blind readers, less the yellow that is faint on white.
+HUES = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#333333")
+# Six markers against seven hues give 42 distinct pairs, and survive a print in grey.
+SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross")
+# How much lighter each member of a family is than the one before, and the last at most.
+SHADE, LIGHTEST = 0.4, 0.56
+
+# Even in quotes, Vega reads `if` and the names that every JavaScript object has as keywords.
+_KEYWORD = re.compile(
+    r"if|constructor|to(Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|__\w+__"
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Points:
     rows: list[Row]
-    metric: Shown
+    metric: ShownMetric
     """The y axis. It and `x_scale` are the plan's, or linear where a log scale could show nothing."""
     x_scale: Scale | None
     continuous: bool
@@ -52,7 +66,7 @@ def points(plan: ChartPlan) -> Points:
     rows: list[Row] = []
     absent: Counter[str] = Counter()
     segment = 0
-    for shared, shown, members in _lines(plan):
+    for shared, shown, members in _series_cases(plan):
         previous = None
         for case in members:
             at = axes.key(case, plan.x)
@@ -97,7 +111,7 @@ def series_name(plan: ChartPlan, line: axes.Key) -> str:
     return unreserved(axes.key_name(plan.series, line, bare=True))
 
 
-def _lines(plan: ChartPlan) -> Iterator[tuple[Row, Shown, list[CaseData]]]:
+def _series_cases(plan: ChartPlan) -> Iterator[tuple[Row, ShownMetric, list[CaseData]]]:
     """For each panel, series and metric: the fields that its rows share, and its cases along x."""
     order = {place: index for index, place in enumerate(axes.split(plan.cases, plan.x))}
     for place, facet in _facets(plan):
@@ -125,7 +139,7 @@ def _facets(plan: ChartPlan) -> list[tuple[Row, list[CaseData]]]:
     return panels
 
 
-def _figures(case: CaseData, metric: Shown, log: bool) -> Row:
+def _figures(case: CaseData, metric: ShownMetric, log: bool) -> Row:
     value, unit = figure(case, metric.name) or 0, metric.unit
     # As a float, since the renderer refuses an integer of more than 64 bits.
     row: Row = {"y": float(unit.convert(value)), "text": unit.format(value), "value": unit.quantity(value)}
@@ -151,7 +165,7 @@ def _shorten_error_bars(rows: list[Row], log: bool) -> int:
     return len(long)
 
 
-def _why_absent(case: CaseData, metric: Shown, log: bool) -> str:
+def _why_absent(case: CaseData, metric: ShownMetric, log: bool) -> str:
     if case.status != "ok":
         return case.status
     value = figure(case, metric.name)
@@ -174,3 +188,60 @@ def _origins(rows: list[Row], fields: dict[str, str]) -> list[str]:
     lines = next(filter(None, map(origins_by_name, namings)), None)
     lines = lines or ["Points differ in origin:", *(source or "device not recorded" for source in origins)]
     return lines if len(lines) <= MAX_ORIGINS else [*lines[:MAX_ORIGINS], "and more: see the tooltips"]
+
+
+class Style(NamedTuple):
+    color: str
+    shape: str
+
+
+class Palette:
+    """Styles follow the whole grid, skipped cases too, so a filter or a missing back end shifts none."""
+
+    def __init__(self, data: RunData, settings: ReportSettings) -> None:
+        self._cases = data.cases
+        self._family = settings.family or data.run_axis
+        self._colors = settings.colors
+        self._known: dict[tuple[str, ...], dict[Key, Style]] = {}
+
+    def styles(self, series: Sequence[str]) -> dict[Key, Style]:
+        """Every series of the run on these axes, in legend order."""
+        if tuple(series) not in self._known:
+            self._known[tuple(series)] = self._assign(series)
+        return self._known[tuple(series)]
+
+    def _assign(self, series: Sequence[str]) -> dict[Key, Style]:
+        lines = axes.split(self._cases, series)
+        families: dict[tuple[Value | None, Key], list[Key]] = {}
+        for line, cases in lines.items():
+            kin = axes.values(cases, self._family) if self._family else []
+            # A series that spans several families, or has none, gets a hue of its own.
+            families.setdefault((kin[0], ()) if len(kin) == 1 else (None, line), []).append(line)
+        styles = {}
+        for index, ((family, _), members) in enumerate(families.items()):
+            hue = self._colors.get(format_value(family), HUES[index % len(HUES)])
+            for position, line in enumerate(members):
+                shade = _lighten(hue, position * min(SHADE, LIGHTEST / max(len(members) - 1, 1)))
+                color = self._colors.get(axes.key_name(series, line, bare=True), shade)
+                marker = index if family is None else position + index // len(HUES)
+                styles[line] = Style(color, SHAPES[marker % len(SHAPES)])
+        return styles
+
+
+def _lighten(color: str, amount: float) -> str:
+    channels = (int(color[start : start + 2], 16) for start in (1, 3, 5))
+    return "#" + "".join(f"{round(channel + (255 - channel) * amount):02x}" for channel in channels)
+
+
+def literal(text: str) -> str:
+    """A backslash, which would be an escape, becomes a sign that looks like one."""
+    return unreserved(one_line(text).replace("\\", "\u2216"))
+
+
+def wrapped(lines: Iterable[str], length: int) -> list[str]:
+    """Vega does not break the lines of a chart's title."""
+    return [unreserved(part) for line in lines for part in textwrap.wrap(one_line(line), length)]
+
+
+def unreserved(text: str) -> str:
+    return f"{text} " if _KEYWORD.fullmatch(text) else text

@@ -1,0 +1,291 @@
+"""Builds the tables: one metric by series and x, metrics side by side, kernels, diagnosis and status."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from string import ascii_lowercase
+
+from profcollect.analysis import axes
+from profcollect.analysis.figures import (
+    Spread,
+    any_has,
+    describe_spreads,
+    device_name,
+    figure,
+    origin,
+    origins_by_name,
+    spread,
+)
+from profcollect.analysis.ranking import KernelTotal, rank, rank_kernels
+from profcollect.model import CaseData, RunData, Value
+from profcollect.parsers.catalogue import CATALOGUE
+from profcollect.parsers.diagnosis import Finding
+from profcollect.parsers.record import Record
+from profcollect.quantities import Unit, choose_unit
+from profcollect.reports.layout import Panel, ShownMetric
+from profcollect.reports.status import CAUSE_LENGTH, MAX_CAUSES, by_cause, status_counts
+from profcollect.reports.table import BEST, NOT_MEASURED, Cell, Table, number_cell
+from profcollect.text import Slugs, assignments, counted, format_value, joined, one_line, shorten
+
+# More sizes than this read better down the page than across it.
+MAX_ACROSS = 8
+# Series that each have sizes of their own leave a table nearly empty, and it grows as the square of them.
+MAX_CELLS_PER_CASE = 16
+
+NAME_LENGTH = 60
+
+_KERNEL_LENGTH = 40
+
+
+def _label_cell(value: Value | None) -> Cell:
+    return Cell(format_value(value), value)
+
+
+class _TableBuilder:
+    """Makes one table's cells and remembers what its notes have to say."""
+
+    def __init__(self) -> None:
+        self._origins: dict[str, None] = {}
+        self._spreads: set[str] = set()
+        self._missing = False
+        self._ranked_apart = False
+
+    def cell(self, case: CaseData | None, metric: ShownMetric) -> Cell:
+        if case is None:
+            return Cell()
+        if case.status != "ok":
+            return Cell(case.status)
+        value = figure(case, metric.name)
+        if value is None:
+            self._missing = True
+            return Cell(NOT_MEASURED)
+        cell = number_cell(value, metric.unit, origin(case, metric.name))
+        if value and (found := spread(case, metric.name)):
+            cell.spread = _relative_spread(value, found)
+            if cell.spread:
+                self._spreads.add(found.kind)
+        self._origins[cell.origin] = None
+        return cell
+
+    def mark_best(self, competing: Sequence[tuple[CaseData, Cell]], metric: ShownMetric) -> None:
+        """Marks the best cell among each set of cases that were measured the same way."""
+        cells = {id(case): cell for case, cell in competing}
+        rankings = rank([case for case, _ in competing], metric.name, metric.direction)
+        self._ranked_apart |= len(rankings) > 1
+        for ranking in rankings:
+            for case in ranking.winners():
+                cells[id(case)].best = True
+
+    def table(
+        self,
+        name: str,
+        title: str,
+        context: str,
+        headers: list[str],
+        rows: list[list[Cell]],
+        labels: int,
+        best: str,
+    ) -> Table | None:
+        """The finished table, or None if it has no figure. `best` says what a best cell is best of."""
+        if not self._origins:
+            return None
+        notes = self._explain_origins(headers, rows, labels) if len(self._origins) > 1 else []
+        legend = []
+        if any(cell.best for row in rows for cell in row):
+            legend.append(f"{BEST} {best}" + (", among those measured alike" if self._ranked_apart else ""))
+        if self._spreads:
+            legend.append(f"± {describe_spreads(self._spreads)}")
+        if self._missing:
+            legend.append(f"{NOT_MEASURED} not measured")
+        subtitle = joined("; ", context, "" if notes else next(iter(self._origins)))
+        return Table(name, title, headers, rows, labels, subtitle, notes, legend)
+
+    def _explain_origins(self, headers: list[str], rows: list[list[Cell]], labels: int) -> list[str]:
+        """By column or by a row's label where that settles it, else by a letter in each cell."""
+        figures = [
+            (row, header, cell)
+            for row in rows
+            for header, cell in zip(headers[labels:], row[labels:], strict=True)
+            if cell.value is not None
+        ]
+        namings = [[(header, cell.origin) for _, header, cell in figures]]
+        for index, label in enumerate(headers[:labels]):
+            namings.append([(f"{label}={row[index].text}", cell.origin) for row, _, cell in figures])
+        if lines := next(filter(None, map(origins_by_name, namings)), None):
+            return lines
+        marks = {source: _letters(index) for index, source in enumerate(self._origins)}
+        for _, _, cell in figures:
+            cell.mark = marks[cell.origin]
+        return [f"[{mark}] {source or 'device not recorded'}" for source, mark in marks.items()]
+
+
+def _relative_spread(value: float, found: Spread) -> str:
+    below, above = (100 * gap / abs(value) for gap in (value - found.low, found.high - value))
+    longer = max(below, above)
+    if longer <= 0:
+        return ""
+    # "±300%" would suggest that a time can be negative.
+    if longer >= 100 and f"{below:.0f}" != f"{above:.0f}":
+        # Two samples can put an end millions of percent away.
+        down = "<-999" if below >= 999.5 else f"{-below:+.0f}"
+        return f"{down}/>999%" if above >= 999.5 else f"{down}/{above:+.0f}%"
+    if longer >= 999.5:
+        return "±>999%"
+    return f"±{max(longer, 0.1):.1f}%" if longer < 0.95 else f"±{longer:.0f}%"
+
+
+def _letters(index: int) -> str:
+    rounds, letter = divmod(index, len(ascii_lowercase))
+    return ascii_lowercase[letter] + (str(rounds) if rounds else "")
+
+
+def pivot(panel: Panel, metric: ShownMetric, name: str) -> Table | None:
+    """None where no case of the panel has the metric."""
+    x = [panel.x] if panel.x else []
+    sizes = list(axes.split(panel.cases, x))
+    lines = axes.split(panel.cases, panel.series)
+    title = joined(": ", panel.title, metric.header)
+    within = list(dict.fromkeys([*x, *axes.varying(panel.cases, panel.rank_within)]))
+    if len(lines) * len(sizes) > MAX_CELLS_PER_CASE * len(panel.cases):
+        listed = side_by_side(panel.cases, [metric], [*panel.series, *x], within, name, title)
+        return listed and replace(listed, subtitle=joined("; ", panel.context, listed.subtitle))
+    figures = _TableBuilder()
+    grid = []
+    contests: dict[axes.Key, list[tuple[CaseData, Cell]]] = {}
+    for members in lines.values():
+        at = {axes.key(case, x): case for case in members}
+        grid.append([figures.cell(at.get(size), metric) for size in sizes])
+        for size, cell in zip(sizes, grid[-1], strict=True):
+            if size in at:
+                contests.setdefault(axes.key(at[size], within), []).append((at[size], cell))
+    by_size = [list(cells) for cells in zip(*grid, strict=True)]
+    for cells in contests.values():
+        figures.mark_best(cells, metric)
+
+    if x and (not panel.series or len(sizes) > max(MAX_ACROSS, len(lines))):
+        labels = x
+        headers = [axes.key_name(panel.series, line) or metric.header for line in lines]
+        rows = [[_label_cell(size[0]), *cells] for size, cells in zip(sizes, by_size, strict=True)]
+    else:
+        labels = list(panel.series)
+        headers = [f"{panel.x}={format_value(size[0])}" if x else metric.header for size in sizes]
+        rows = [[*map(_label_cell, line), *cells] for line, cells in zip(lines, grid, strict=True)]
+    best = f"best at that {', '.join(within)}" if within else "best"
+    table = figures.table(name, title, panel.context, [*labels, *headers], rows, len(labels), best)
+    return table if table is None or metric.header in headers else replace(table, unit=metric.unit.name)
+
+
+def side_by_side(
+    cases: Sequence[CaseData],
+    metrics: Sequence[ShownMetric],
+    every: Sequence[str],
+    within: Sequence[str],
+    name: str,
+    title: str,
+) -> Table | None:
+    """Each of `every` that varies is a column. Rows compete where they agree on `within`."""
+    metrics = [metric for metric in metrics if any_has(cases, metric.name)]
+    labels = axes.varying(cases, every)
+    labels += axes.distinguishing(cases, labels, [])
+    figures = _TableBuilder()
+    cells = {id(case): [figures.cell(case, metric) for metric in metrics] for case in cases}
+    contests = axes.split(cases, within).values()
+    for members in contests:
+        for column, metric in enumerate(metrics):
+            figures.mark_best([(case, cells[id(case)][column]) for case in members], metric)
+    rows = [[*map(_label_cell, axes.key(case, labels)), *cells[id(case)]] for case in cases]
+    fixed = axes.constant(cases, every)
+    context = assignments(
+        {axis: value for axis, value in fixed.items() if assignments({axis: value}) not in _words(title)}
+    )
+    best = f"best for that {', '.join(axes.varying(cases, within))}" if len(contests) > 1 else "best"
+    headers = [*labels, *(metric.header for metric in metrics)]
+    return figures.table(name, title, context, headers, rows, len(labels), best)
+
+
+def _words(title: str) -> list[str]:
+    return [word.rstrip(",:") for word in title.split()]
+
+
+def kernel_tables(
+    cases: Sequence[CaseData], run_axis: str | None, slugs: Slugs, unit: str | None
+) -> Iterator[Table]:
+    """Each kernel's time over all cases. Runs, devices and timing sources each get their own table."""
+    groups: dict[tuple[str, str, str], list[tuple[CaseData, Record]]] = {}
+    for case in cases:
+        for record in case.kernels:
+            if case.status == "ok" and record.metrics.get("duration_ns") and record.metrics.get("calls", 1):
+                run = axes.case_name(case, [run_axis]) if run_axis else ""
+                key = (run, device_name(case.device), record.sources.get("duration_ns", ""))
+                groups.setdefault(key, []).append((case, record))
+    for (run, device, source), members in groups.items():
+        title = joined(": ", run, f"Kernels, over {counted(len({id(case) for case, _ in members}), 'case')}")
+        subtitle = one_line(joined(", ", device, source and f"times from {source}"))
+        kernels = rank_kernels(record for _, record in members)
+        yield _kernel_table(slugs("kernels", run), title, subtitle, kernels, unit)
+
+
+def _kernel_table(name: str, title: str, origin: str, kernels: list[KernelTotal], unit: str | None) -> Table:
+    all_kernels = sum(kernel.total for kernel in kernels)
+    total = choose_unit(CATALOGUE["duration_ns"], [kernel.total for kernel in kernels], unit)
+    launch = choose_unit(CATALOGUE["duration_ns"], [kernel.mean for kernel in kernels], unit)
+    rows = []
+    seen: Counter[str] = Counter()
+    for kernel in kernels:
+        short = shorten(one_line(kernel.short_name), NAME_LENGTH)
+        seen[short] += 1
+        rows.append([
+            Cell(short if seen[short] == 1 else f"{short} #{seen[short]}", kernel.kernel),
+            number_cell(round(kernel.calls) if kernel.calls % 1 == 0 else kernel.calls, Unit(), origin),
+            number_cell(kernel.total, total, origin),
+            *(number_cell(time, launch, origin) for time in (kernel.mean, kernel.shortest, kernel.longest)),
+            number_cell(100 * kernel.total / all_kernels, Unit(), origin),
+        ])  # fmt: skip
+    times = [total.header("Total"), *map(launch.header, ("Mean", "Min", "Max"))]
+    note = "#2 and so on: other kernels of the same short name; the CSV has full names."
+    notes = [note] if max(seen.values()) > 1 else []
+    return Table(name, title, ["Kernel", "Calls", *times, "Share (%)"], rows, 1, origin, notes)
+
+
+def diagnosis_table(cases: Sequence[CaseData], names: Sequence[str], slugs: Slugs) -> Table | None:
+    """A row per kernel and finding, with the evidence of the case in which it weighs most."""
+    found: dict[tuple[str, str], list[tuple[Finding, CaseData]]] = {}
+    for case in cases:
+        for finding in case.findings:
+            found.setdefault((finding.kernel or case.target, finding.title), []).append((finding, case))
+    if not found:
+        return None
+    names = axes.varying(cases, names)
+    order = {kernel: place for place, kernel in enumerate(dict.fromkeys(kernel for kernel, _ in found))}
+    rows, steps = [], {}
+    for (kernel, title), pairs in sorted(found.items(), key=lambda item: order[item[0][0]]):
+        finding, case = max(pairs, key=lambda pair: pair[0].weight)
+        evidence = f"{axes.case_name(case, names)}: {finding.evidence}" if names else finding.evidence
+        steps[title] = f"For {title}: {finding.step}."
+        rows.append([
+            Cell(shorten(one_line(kernel), _KERNEL_LENGTH), kernel),
+            Cell(title, title),
+            Cell(evidence, evidence),
+            Cell(f"{len(pairs):,}", len(pairs)),
+        ])  # fmt: skip
+    headers = ["Kernel", "Finding", "Evidence, where strongest", "Cases"]
+    return Table(slugs("diagnosis"), "What limits each kernel", headers, rows, 3, notes=list(steps.values()))
+
+
+def status_table(data: RunData, name: str) -> Table:
+    names = axes.all_axes(data)
+    rows = []
+    for status in status_counts(data.cases):
+        causes = by_cause(data.cases, status)
+        if rest := causes[MAX_CAUSES:]:
+            others = [case for _, cases in rest for case in cases]
+            causes[MAX_CAUSES:] = [(counted(len(rest), "other cause"), others)]
+        for cause, cases in causes:
+            first = "" if status == "ok" else axes.case_name(cases[0], names)
+            rows.append([
+                Cell(status, status),
+                Cell(shorten(one_line(cause), CAUSE_LENGTH), cause),
+                Cell(first, first),
+                Cell(f"{len(cases):,}", len(cases)),
+            ])  # fmt: skip
+    return Table(name, "Cases by status", ["Status", "Cause", "First case", "Cases"], rows, 3)

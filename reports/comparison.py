@@ -1,0 +1,312 @@
+"""What `profcollect compare` prints: tables, sentences on what changed, and the gate's result."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+
+from profcollect.analysis.comparison import (
+    VERDICTS,
+    Comparison,
+    Move,
+    Pair,
+    Unpaired,
+    gravest_first,
+    most_telling,
+)
+from profcollect.analysis.figures import caveats, figure, origin
+from profcollect.model import CaseData
+from profcollect.parsers.catalogue import CATALOGUE, Metric
+from profcollect.quantities import choose_unit, format_change, format_interval, format_number
+from profcollect.reports.exports import case_per_line, run_fields
+from profcollect.reports.status import measurement_warning_lines
+from profcollect.reports.table import (
+    NOT_MEASURED,
+    Cell,
+    Table,
+    escape_markdown,
+    markdown_list,
+    markdown_table,
+    number_cell,
+    print_line,
+    print_table,
+)
+from profcollect.text import counted, joined, listing, one_line, shorten
+
+# More than this would bury the verdict on a screen or in a pull request; JSON has everything.
+MAX_ROWS = 100
+
+# More lines or names than these would bury the verdict; JSON has everything.
+MAX_NAMED, MAX_MOVES = 10, 3
+_CAUSE_LENGTH = 120
+
+
+def print_comparison(console: Console, comparison: Comparison) -> None:
+    """The verdicts come last, so that they stay on the screen."""
+    print_line(console, title(comparison), "bold")
+    for table in comparison_tables(comparison):
+        console.print()
+        print_table(console, table)
+    console.print()
+    for line in findings(comparison):
+        print_line(console, line)
+    print_line(console, verdict_counts(comparison), "bold")
+    result_style = "bold red" if comparison.tripped or comparison.is_blind else "bold green"
+    for index, line in enumerate(gate_lines(comparison)):
+        print_line(console, line, "yellow" if index else result_style)
+
+
+def comparison_markdown(comparison: Comparison) -> str:
+    gate = gate_lines(comparison)
+    points = [*gate[1:], *findings(comparison), *(f"Warning: {line}" for line in warnings(comparison))]
+    blocks = [
+        f"## {escape_markdown(title(comparison))}",
+        " ".join([*(f"**{escape_markdown(line)}**" for line in gate[:1]), f"{verdict_counts(comparison)}."]),
+        markdown_list(points),
+        *map(markdown_table, comparison_tables(comparison)),
+    ]
+    return joined("\n\n", *blocks) + "\n"
+
+
+def comparison_json(comparison: Comparison) -> str:
+    over = set(map(id, comparison.over_limit))
+    gate = {
+        "limit": comparison.limit,
+        "tripped": comparison.tripped,
+        "judged": len(comparison.judged),
+        "lines": gate_lines(comparison),
+    }
+    head = {
+        "base": run_fields(comparison.base),
+        "new": run_fields(comparison.new),
+        "tally": Counter(pair.verdict for pair in comparison.pairs),
+        "tolerance": comparison.tolerance,
+        "gate": None if comparison.limit is None else gate,
+        "differences": comparison.differences,
+        "warnings": warnings(comparison),
+        "unpaired": [
+            {
+                **_identity(case.base or case.new),
+                "base": case.base and {"status": case.base.status, "cause": case.base.cause},
+                "new": case.new and {"status": case.new.status, "cause": case.new.cause},
+                "trips_gate": comparison.limit is not None and case.is_lost,
+            }
+            for case in comparison.unpaired
+        ],
+    }
+    return case_per_line(
+        head, (_pair_json(pair) | {"trips_gate": id(pair) in over} for pair in comparison.pairs)
+    )
+
+
+def _identity(case: CaseData | None) -> dict[str, Any]:
+    assert case
+    return {"target": case.target, "params": case.params}
+
+
+def _pair_json(pair: Pair) -> dict[str, Any]:
+    name = pair.metric.name
+    sides = {
+        side: {
+            "id": case.id,
+            "value": figure(case, name),
+            "samples": case.samples.get(name, []),
+            "origin": origin(case, name),
+        }
+        for side, case in (("base", pair.base), ("new", pair.new))
+    }
+    return {
+        **_identity(pair.new),
+        "metric": name,
+        "verdict": pair.verdict,
+        "reason": pair.reason,
+        "change": pair.change,
+        "interval": pair.interval,
+        "least_loss": pair.least_loss,
+        **sides,
+        "moved": [asdict(move) for move in pair.moves],
+        "text": describe(pair),
+    }
+
+
+def origins(pairs: Sequence[Pair]) -> str:
+    cases = ((case, pair.metric.name) for pair in pairs for case in (pair.base, pair.new))
+    found = dict.fromkeys(origin(case, name) for case, name in cases if figure(case, name) is not None)
+    return listing(list(filter(None, found)), 3, "; ")
+
+
+def comparison_tables(comparison: Comparison) -> list[Table]:
+    """One for each metric compared: cases without a time of their own are compared by the wall clock."""
+    groups: dict[Metric, list[Pair]] = {}
+    for pair in comparison.pairs:
+        groups.setdefault(pair.metric, []).append(pair)
+    return [_metric_table(metric, pairs, comparison.tolerance) for metric, pairs in groups.items()]
+
+
+def _metric_table(metric: Metric, pairs: list[Pair], tolerance: float) -> Table:
+    shown = most_telling(pairs, MAX_ROWS)
+    values = [[figure(case, metric.name) for case in (pair.base, pair.new)] for pair in shown]
+    unit = choose_unit(metric, [value for both in values for value in both if value is not None])
+    has_intervals = any(pair.interval and pair.interval[0] < pair.interval[1] for pair in shown)
+
+    rows = []
+    for pair, both in zip(shown, values, strict=True):
+        change = Cell(NOT_MEASURED) if pair.change is None else Cell(format_change(pair.change), pair.change)
+        figures = [number_cell(value, unit) for value in both]
+        rows.append([Cell(pair.name, pair.name), Cell(pair.verdict), *figures, change])
+        if has_intervals:
+            rows[-1].append(Cell(_interval_text(pair), pair.interval and pair.interval[0]))
+    headers, notes = ["Case", "Verdict", "Base", "New", "Change"], []
+    if has_intervals:
+        headers.append("95% interval")
+        notes.append(
+            f"A change is called only where chance cannot explain it among {counted(len(pairs), 'case')}; "
+            f"same means within ±{100 * tolerance:g}%."
+        )
+    if len(shown) < len(pairs):
+        notes.append(f"The {len(shown)} most telling of {len(pairs):,} cases; --format json has them all.")
+    return Table(metric.name, one_line(unit.header(metric.label)), headers, rows, 2, origins(pairs), notes)
+
+
+def _interval_text(pair: Pair) -> str:
+    if pair.interval is None or pair.change is None:
+        return NOT_MEASURED
+    low, high = pair.interval
+    return format_interval(1 + pair.change, 1 + low, 1 + high, lambda ratio: format_change(ratio - 1))
+
+
+def title(comparison: Comparison) -> str:
+    return f"{comparison.names[1]} against {comparison.names[0]}"
+
+
+def warnings(comparison: Comparison) -> list[str]:
+    """What either run warns of, since it may explain a change."""
+    runs = {"base: ": comparison.base, "new: ": comparison.new}
+    if comparison.base is comparison.new:
+        runs = {"": comparison.base}
+    return [
+        one_line(side + line)
+        for side, data in runs.items()
+        for line in (*data.warnings, *measurement_warning_lines(data, condensed=True))
+    ]
+
+
+def verdict_counts(comparison: Comparison) -> str:
+    counts = Counter(pair.verdict for pair in comparison.pairs)
+    parts = [f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict]]
+    if comparison.unpaired:
+        parts.append(f"{len(comparison.unpaired):,} not compared")
+    return f"{counted(len(comparison.pairs) + len(comparison.unpaired), 'case')}: {', '.join(parts)}"
+
+
+def findings(comparison: Comparison) -> list[str]:
+    """What changed and which counters moved with it, and then what could not be compared."""
+    telling = gravest_first([pair for pair in comparison.pairs if pair.has_changed or _other_moves(pair)])
+    changed = sum(pair.has_changed for pair in telling)
+    # Counters that moved under no verdict get fewer lines.
+    named = telling[: min(max(changed, MAX_MOVES), MAX_NAMED)]
+    lines = [f"{pair.name}: {describe(pair)}." for pair in named]
+    if rest := len(telling) - len(named):
+        lines.append(f"{counted(rest, 'more case')} changed, or had counters move; see --format json.")
+    groups: dict[str, list[str]] = {}
+    for pair in comparison.pairs:
+        if pair.reason:
+            groups.setdefault(f"Cannot tell, since {pair.reason}", []).append(pair.name)
+    for case in comparison.unpaired:
+        state, cause = _unpaired(case)
+        groups.setdefault(state, []).append(case.name + (f" ({cause})" if cause else ""))
+    lines += [f"{what}: {listing(names, MAX_NAMED, '; ')}." for what, names in groups.items()]
+    return [one_line(line) for line in (*lines, *comparison.differences)]
+
+
+def describe(pair: Pair) -> str:
+    """`18% slower; global load transactions x4.00`."""
+    text: str = pair.verdict
+    if pair.loss is not None and pair.verdict in ("slower", "faster"):
+        text = f"{_change_text(pair.loss)} {pair.verdict}"
+    elif pair.change is not None and pair.verdict != "same":
+        text = f"{_label(pair.metric)} {format_change(pair.change)} ({pair.verdict})"
+    moved = [_move_text(move, pair.new) for move in _other_moves(pair)[:MAX_MOVES]]
+    return joined("; ", text, ", ".join(moved))
+
+
+def _change_text(loss: float) -> str:
+    """A percentage, or from twofold on a factor."""
+    factor = max(1 + loss, 1 / (1 + loss)) if loss > -1 else math.inf
+    return f"{format_number(factor)}x" if factor >= 2 else format_change(loss).lstrip("+-")
+
+
+def _other_moves(pair: Pair) -> list[Move]:
+    return [move for move in pair.moves if move.metric != pair.metric.name]
+
+
+def _label(metric: Metric) -> str:
+    """For the middle of a sentence; an abbreviation keeps its capitals."""
+    label = metric.label
+    return label[0].lower() + label[1:] if label[1:2].islower() else label
+
+
+def _move_text(move: Move, case: CaseData) -> str:
+    metric = CATALOGUE[move.metric]
+    if metric.kind == "count" and move.base > 0 and move.new > 0:
+        factor = move.new / move.base
+        size = format_change(factor - 1) if 0.5 < factor < 1.5 else f"x{format_number(factor)}"
+    else:
+        unit = choose_unit(metric, [move.base, move.new])
+        size = " -> ".join(unit.quantity(value) if value else "0" for value in (move.base, move.new))
+    words = ", ".join(caveats(case, move.metric))
+    return f"{_label(metric)} {size}" + (f" ({words})" if words else "")
+
+
+def _unpaired(case: Unpaired) -> tuple[str, str]:
+    """Its state, and the cause of it."""
+    base, new = case.base, case.new
+    if base is None or new is None:
+        only = base or new
+        assert only
+        return f"Only in {'base' if base else 'new'}", "" if only.status == "ok" else only.status
+    cause = shorten(one_line(new.cause or base.cause), _CAUSE_LENGTH)
+    if base.status == new.status:
+        return f"{base.status.capitalize()} in both", ""
+    return f"Was {base.status}, now {new.status}", cause
+
+
+def gate_lines(comparison: Comparison) -> list[str]:
+    """The gate's verdict first."""
+    limit, judged = comparison.limit, comparison.judged
+    if limit is None:
+        return []
+    if comparison.is_blind:
+        reasons = listing(list(dict.fromkeys(pair.reason for pair in comparison.pairs)), 2, "; ")
+        return [
+            one_line(f"Gate undecided, since it could judge no case: {reasons}."),
+            "It needs both sides measured alike with `repeats` of 2 or more, or a count as --metric.",
+        ]
+    allowed = f"{100 * limit:g}%"
+    if comparison.tripped:
+        lines = [one_line(f"Gate failed: {_gate_failures(comparison, allowed)}.")]
+    else:
+        lines = [f"Gate passed: no case is shown to be over {allowed} worse."]
+    if unjudged := len(comparison.pairs) - len(judged):
+        lines.append(f"The gate could not judge {counted(unjudged, 'case')} of {len(comparison.pairs):,}.")
+    unproven = (pair for pair in judged if (pair.least_loss or 0) <= limit)
+    if suspects := sum((pair.loss or 0) > max(limit, comparison.tolerance) for pair in unproven):
+        lines.append(f"{counted(suspects, 'case')} may be over it, but noise hides that; raise `repeats`.")
+    return lines
+
+
+def _gate_failures(comparison: Comparison, allowed: str) -> str:
+    faults = []
+    if over := comparison.over_limit:
+        worst = max(over, key=lambda pair: pair.least_loss or 0)
+        least = worst.least_loss or 0
+        size = "up from 0" if math.isinf(least) else f"by at least {format_change(least).lstrip('+')}"
+        faults.append(
+            f"{counted(len(over), 'case')} {worst.verdict} by over {allowed} ({worst.name}: {size})"
+        )
+    if lost := [case.name for case in comparison.lost]:
+        faults.append(f"{counted(len(lost), 'case')} no longer ok ({listing(lost, 3, '; ')})")
+    return "; ".join(faults)

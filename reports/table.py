@@ -1,0 +1,320 @@
+"""A table of figures, and how it is written for a terminal, in Markdown and in LaTeX."""
+
+import math
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from profcollect.model import Value
+from profcollect.parsers.catalogue import Number
+from profcollect.quantities import Unit
+from profcollect.text import joined, one_line
+
+BEST = "*"
+NOT_MEASURED = "-"
+
+GAP = 2
+# Text wraps down to this width before figures are moved to a further part.
+MIN_LABEL = 12
+_RULE = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
+
+# An underscore within a word is plain text. `@`, `#` and `://` would mention, cite and link.
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)(?=[.)]( |$))")
+
+# The article class in \small holds this many characters in a line, and lines on a page below a caption.
+_LATEX_LINE, _LATEX_PAGE = 70, 36
+# In a table that is too wide, labels wrap at this many characters.
+_LATEX_LABEL = 24
+_LATEX_STYLE = r"\small\setlength{\tabcolsep}{4pt}"
+_LATEX_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        # After `\\` or a rule, these would be read as the command's options.
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        "±": r"$\pm$",
+        "µ": r"$\mu$",
+        "…": r"\ldots{}",
+        "\ufffd": "?",
+    }
+)
+# TeX would set `--fast` with a dash.
+_LIGATURE = re.compile(r"([-,'`])(?=\1)|[!?](?=`)")
+
+
+@dataclass(slots=True)
+class Cell:
+    text: str = ""
+    value: Value | None = None
+    """What exports hold: unrounded, in the header's unit."""
+    spread: str = ""
+    best: bool = False
+    origin: str = ""
+    mark: str = ""
+    """The letter of the note that gives the origin, in a table that has several."""
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    name: str
+    """Unique in a report, and safe as a file name."""
+    title: str
+    headers: list[str]
+    rows: list[list[Cell]]
+    labels: int
+    """How many columns, from the left, hold text rather than figures."""
+    subtitle: str = ""
+    notes: list[str] = field(default_factory=list)
+    legend: list[str] = field(default_factory=list)
+    """What the signs mean. Tables printed together share one legend."""
+    unit: str = ""
+    """That of all the figures, where only the title names it."""
+
+    def legend_in_bold(self) -> list[str]:
+        """The legend for formats that set the best cell in bold."""
+        return [line.replace(BEST, "Bold:", 1) if line.startswith(BEST) else line for line in self.legend]
+
+    def unrounded(self) -> list[list[Value | None]]:
+        """The header and the rows. An export has no title or notes, so further columns say what those do."""
+        header: list[Value | None] = [*self.headers]
+        rows = [[cell.value for cell in row] for row in self.rows]
+        if any(cell.origin for row in self.rows for cell in row):
+            header.append("origin")
+            rows = [[*values, self._origins(row)] for values, row in zip(rows, self.rows, strict=True)]
+        if self.unit:
+            header.append("unit")
+            rows = [[*values, self.unit] for values in rows]
+        return [header, *rows]
+
+    def _origins(self, row: list[Cell]) -> str:
+        columns: dict[str, list[str]] = {}
+        for header, cell in zip(self.headers[self.labels :], row[self.labels :], strict=True):
+            if cell.value is not None:
+                columns.setdefault(cell.origin, []).append(header)
+        if len(columns) < 2:
+            return next(iter(columns), "")
+        return "; ".join(
+            f"{', '.join(headers)}: {origin or 'not recorded'}" for origin, headers in columns.items()
+        )
+
+
+def number_cell(value: Number | None, unit: Unit, origin: str = "") -> Cell:
+    if value is None:
+        return Cell(NOT_MEASURED)
+    return Cell(unit.format(value), unit.convert(value), origin=origin)
+
+
+def split_columns(widths: Sequence[int], labels: int, room: int, gap: int = GAP) -> Iterator[list[int]]:
+    """Splits a table's columns into parts that fit `room`. Every part repeats the first `labels` columns."""
+    part = list(range(labels))
+    for column in range(labels, len(widths)):
+        if len(part) > labels and sum(widths[index] + gap for index in part) + widths[column] > room:
+            yield part
+            part = list(range(labels))
+        part.append(column)
+    yield part
+
+
+def _text(text: str, style: str = "") -> Text:
+    """Rich reads no markup in a `Text`, but passes escape codes on."""
+    return Text(one_line(text), style)
+
+
+def print_line(console: Console, line: str, style: str = "") -> None:
+    console.print(_text(line, style))
+
+
+def print_table(console: Console, table: Table) -> None:
+    print_line(console, table.title, "bold")
+    if table.subtitle:
+        print_line(console, table.subtitle, "dim")
+    cells = list(zip(*table.rows, strict=True))
+    columns = [[_text(cell.text) for cell in column] for column in cells[: table.labels]]
+    columns += [_aligned_figures(column) for column in cells[table.labels :]]
+    for part in _terminal_parts(table, columns, console.width):
+        grid = RichTable(
+            box=_RULE, show_edge=False, pad_edge=False, padding=(0, 0, 0, GAP - 1), header_style=""
+        )
+        for index, width in part.items():
+            justify: JustifyMethod = "left" if index < table.labels else "right"
+            grid.add_column(_text(table.headers[index]), justify=justify, width=width, overflow="fold")
+            if index >= table.labels:
+                # Rich would drop a figure's trailing blanks before aligning it.
+                for text in columns[index]:
+                    text.align("right", width)
+                    text.justify = "left"
+        for row in zip(*(columns[index] for index in part), strict=True):
+            grid.add_row(*row)
+        console.print(grid)
+    for note in table.notes:
+        print_line(console, note, "dim")
+
+
+def _aligned_figures(cells: tuple[Cell, ...]) -> list[Text]:
+    """Figures end in one place, with their spreads and marks after them."""
+    spread = max(len(cell.spread) for cell in cells)
+    marks = [(BEST if cell.best else "") + (f"[{cell.mark}]" if cell.mark else "") for cell in cells]
+    mark = max(map(len, marks))
+    figure = max((len(cell.text) for cell in cells if cell.value is not None), default=0)
+    texts = []
+    for cell, signs in zip(cells, marks, strict=True):
+        if cell.value is None and len(cell.text) > figure:
+            texts.append(Text(cell.text, "dim" if cell.text in ("skipped", "unsupported") else "red"))
+            continue
+        text = Text(cell.text, "bold green" if cell.best else "")
+        if spread:
+            text.append(f" {cell.spread:>{spread}}", "not bold dim")
+        if mark:
+            text.append(f" {signs:<{mark}}")
+        texts.append(text)
+    return texts
+
+
+def _terminal_parts(table: Table, columns: list[list[Text]], room: int) -> Iterator[dict[int, int]]:
+    """For each part of a table that is printed separately: its columns, and their widths."""
+    bodies = [max(text.cell_len for text in column) for column in columns]
+    unwrapped = [max(body, cell_len(header)) for body, header in zip(bodies, table.headers, strict=True)]
+    if sum(unwrapped) + GAP * (len(unwrapped) - 1) <= room:
+        yield dict(enumerate(unwrapped))
+        return
+    widths = [
+        max(body, min(max(map(cell_len, header.split()), default=1), 2 * MIN_LABEL))
+        for body, header in zip(bodies, table.headers, strict=True)
+    ]
+    labels, figures = widths[: table.labels], widths[table.labels :]
+    needed = sum(figures) + GAP * (len(widths) - 1)
+    # Wrap long labels if that keeps the table in one part. Otherwise they get half the width.
+    fits = sum(min(width, MIN_LABEL) for width in labels) + needed <= room
+    allowed = room - needed if fits else room // 2
+    while sum(labels) > allowed and max(labels) > (MIN_LABEL if fits else 4):
+        labels[labels.index(max(labels))] -= 1
+    widths = labels + figures
+    for indices in split_columns(widths, table.labels, room):
+        # Any spare width goes to the wrapped columns, from the left.
+        spare = max(room - sum(widths[index] for index in indices) - GAP * (len(indices) - 1), 0)
+        part = {}
+        for index in indices:
+            part[index] = min(unwrapped[index], widths[index] + spare)
+            spare -= part[index] - widths[index]
+        yield part
+
+
+def escape_markdown(text: str) -> str:
+    # Leading blanks would make a block of code.
+    return _LIST_NUMBER.sub(r"\1\\", _MARKDOWN_SPECIAL.sub(r"\\\g<0>", one_line(text).lstrip()))
+
+
+def markdown_list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {escape_markdown(item)}" for item in items)
+
+
+def markdown_table(table: Table) -> str:
+    rule = ["---" if index < table.labels else "---:" for index in range(len(table.headers))]
+    rows = [
+        [escape_markdown(header) for header in table.headers],
+        rule,
+        *([_markdown_cell(c) for c in row] for row in table.rows),
+    ]
+    blocks = [
+        f"### {escape_markdown(table.title)}",
+        escape_markdown(table.subtitle),
+        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+        escape_markdown("; ".join([*table.notes, *table.legend_in_bold()])),
+    ]
+    return joined("\n\n", *blocks)
+
+
+def _markdown_cell(cell: Cell) -> str:
+    text = cell.text if isinstance(cell.value, int | float) else escape_markdown(cell.text)
+    mark = f"\\[{cell.mark}\\]" if cell.mark else ""
+    return joined(" ", f"**{text}**" if cell.best else text, cell.spread, mark)
+
+
+def escape_latex(text: str) -> str:
+    return _LIGATURE.sub(r"\g<0>{}", one_line(text).translate(_LATEX_ESCAPES))
+
+
+def latex_table(table: Table) -> str:
+    """A float; or a longtable, which LaTeX breaks across pages, where the rows would not fit one.
+
+    LaTeX cannot break a table between columns, so one that is too wide is written in several parts.
+    """
+    sentences = (table.title, table.subtitle, *table.notes, *table.legend_in_bold())
+    caption = escape_latex(". ".join(sentence.rstrip(".") for sentence in sentences if sentence))
+    widths = _latex_widths(table)
+    # How many lines each label takes at its column's width.
+    heights = [
+        [math.ceil(len(row[i].text) / max(widths[i], 1)) for i in range(table.labels)] for row in table.rows
+    ]
+    is_long = sum(max([1, *row]) for row in heights) > _LATEX_PAGE
+    kinds = [
+        rf"p{{{widths[i] / 2}em}}" if any(row[i] > 1 for row in heights) else "l" for i in range(table.labels)
+    ]
+    kinds += ["r"] * (len(widths) - table.labels)
+    headers = [_latex_header(*column) for column in zip(table.headers, widths, kinds, strict=True)]
+    heading = [rf"\caption{{{caption}.}}", rf"\label{{tab:{table.name.replace('_', '-')}}}"]
+    parts = []
+    for columns in split_columns(widths, table.labels, _LATEX_LINE):
+        layout = "".join(kinds[index] for index in columns)
+        head = [r"\toprule", " & ".join(headers[index] for index in columns) + r" \\", r"\midrule"]
+        body = [" & ".join(_latex_cell(row[index]) for index in columns) + r" \\" for row in table.rows]
+        if is_long:
+            lines = [rf"{{{_LATEX_STYLE}", rf"\begin{{longtable}}{{{layout}}}", *heading, r"\\", *head]
+            lines += [r"\endfirsthead", *head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}}"]
+        else:
+            lines = [r"\begin{table}[!htbp]", rf"\centering{_LATEX_STYLE}", *heading]
+            lines += [
+                rf"\begin{{tabular}}{{{layout}}}",
+                *head,
+                *body,
+                r"\bottomrule",
+                r"\end{tabular}",
+                r"\end{table}",
+            ]
+        parts.append("\n".join(lines))
+        continued = f"{escape_latex(table.title)}, continued"
+        heading = [rf"\caption*{{{continued}}}" if is_long else rf"{continued}\par\smallskip"]
+    return "\n\n".join(parts)
+
+
+def _latex_widths(table: Table) -> list[int]:
+    """Column widths in characters. In a wide table, headers wrap between words and long labels wrap too."""
+    bodies = [
+        max((len(joined(" ", cell.text, cell.spread) + cell.mark) for cell in cells), default=0)
+        for _, *cells in zip(table.headers, *table.rows, strict=True)
+    ]
+    widths = [max(body, len(header)) for body, header in zip(bodies, table.headers, strict=True)]
+    if sum(widths) + GAP * (len(widths) - 1) <= _LATEX_LINE:
+        return widths
+    widths = [
+        max([body, *map(len, header.split())]) for body, header in zip(bodies, table.headers, strict=True)
+    ]
+    return [min(width, _LATEX_LABEL) for width in widths[: table.labels]] + widths[table.labels :]
+
+
+def _latex_header(text: str, width: int, kind: str) -> str:
+    if len(lines := textwrap.wrap(text, max(width, 1), break_long_words=False)) < 2:
+        return escape_latex(text)
+    return rf"\shortstack[{'r' if kind == 'r' else 'l'}]{{" + r"\\".join(map(escape_latex, lines)) + "}"
+
+
+def _latex_cell(cell: Cell) -> str:
+    text = rf"\textbf{{{escape_latex(cell.text)}}}" if cell.best else escape_latex(cell.text)
+    if cell.spread:
+        text += rf"\,{{\footnotesize {escape_latex(cell.spread)}}}"
+    return text + (rf"\textsuperscript{{{cell.mark}}}" if cell.mark else "")

@@ -1,1 +1,0 @@
-"""Tables and their output formats."""
