@@ -7,7 +7,9 @@ from typing import IO, Any
 
 from profcollect.parsers.contents import Contents
 from profcollect.parsers.errors import ParseError, UnknownFormatError
-from profcollect.parsers.formats import database, native, nsys_json, nsys_sqlite, rocpd, rocprof_json
+from profcollect.parsers.formats import database, native, nsys_json
+from profcollect.parsers.formats.nsys import sqlite
+from profcollect.parsers.formats.rocprof import json, rocpd
 from profcollect.parsers.json_stream import TRUNCATED
 from profcollect.parsers.lines import encoding_of
 from profcollect.parsers.source import head, on_disk, opened
@@ -59,8 +61,8 @@ def _read(file: IO[bytes], source: Path | IO[Any], name: str, decimal: str | Non
 def _read_json(file: IO[bytes], found: Contents, decimal: str | None, summary: bool) -> Contents | None:
     """None for a file that is no JSON of a profiler's."""
     start = head(file, _LOOK_AHEAD).decode(encoding_of(file), "replace")
-    if rocprof_json.START.match(start):
-        rocprof_json.read(file, found)
+    if json.START.match(start):
+        json.read(file, found)
         return found
     if _CHROME_TRACE.match(start):
         raise UnknownFormatError(f"{found.name}: a Chrome trace, which is not read; use the profiler's CSV")
@@ -82,7 +84,7 @@ def _read_json(file: IO[bytes], found: Contents, decimal: str | None, summary: b
 
 def _read_database(path: Path, found: Contents, summary: bool) -> Contents:
     with database.open_database(path, found.name) as opened_database:
-        for profiler, reader in (("rocprof", rocpd), ("nsys", nsys_sqlite)):
+        for profiler, reader in (("rocprof", rocpd), ("nsys", sqlite)):
             if reader.claims(opened_database):
                 found.profilers.add(profiler)
                 reader.read(opened_database, found, summary)

@@ -9,16 +9,16 @@ from profcollect.parsers.contents import Contents
 from profcollect.parsers.errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
 from profcollect.parsers.failures import explain_log
 from profcollect.parsers.formats import (
-    ncu_csv,
     ncu_text,
-    nsys_text,
     nvprof,
     oclgrind,
-    rocprof_dispatches,
     rocprof_reports,
     rocprof_summaries,
     rocprof_text,
 )
+from profcollect.parsers.formats.ncu import tables as ncu_csv
+from profcollect.parsers.formats.nsys import tables as nsys_text
+from profcollect.parsers.formats.rocprof import dispatches as rocprof_dispatches
 from profcollect.parsers.formats.rocprof_agents import is_agents
 from profcollect.parsers.header import Header
 from profcollect.parsers.lines import Lines

@@ -2,7 +2,7 @@
 
 import re
 
-from profcollect.parsers.formats.ncu_launches import Launches, shape_of
+from profcollect.parsers.formats.ncu.launches import Launches, shape_of
 from profcollect.parsers.header import RULE
 from profcollect.parsers.numerals import Style
 from profcollect.parsers.scan import Scan

@@ -6,7 +6,7 @@ import numpy as np
 
 from profcollect.parsers.block import QUOTE, Block
 from profcollect.parsers.digits import integers
-from profcollect.parsers.formats.ncu_launches import less_instances
+from profcollect.parsers.formats.ncu.launches import less_instances
 from profcollect.parsers.scan import Scan
 from profcollect.parsers.table import Column
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from profcollect.parsers.contents import ActivityKind, Tally
-from profcollect.parsers.formats.rocprof_dispatches import BARRIER, VARYING
+from profcollect.parsers.formats.rocprof.dispatches import BARRIER, VARYING
 from profcollect.parsers.formats.timing import check_shares, doubt_means, refine_means
 from profcollect.parsers.formats.traces import tally
 from profcollect.parsers.header import Header

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from profcollect.parsers.formats.rocprof_dispatches import read_dispatches
+from profcollect.parsers.formats.rocprof.dispatches import read_dispatches
 from profcollect.parsers.header import Header, key_of
 from profcollect.parsers.lines import Lines
 from profcollect.parsers.scan import Scan

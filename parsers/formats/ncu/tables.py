@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profcollect.parsers.block import QUOTE, Block
-from profcollect.parsers.formats.ncu_launches import (
+from profcollect.parsers.formats.ncu.launches import (
     Launches,
     Stream,
     check_unit,

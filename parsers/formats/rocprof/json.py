@@ -11,8 +11,8 @@ import numpy as np
 
 from profcollect.parsers.contents import DATABASE, ActivityKind, Contents, Tally
 from profcollect.parsers.counters.kinds import kind_of
+from profcollect.parsers.formats.rocprof.dispatches import blocks, put_clock, require_kernels
 from profcollect.parsers.formats.rocprof_agents import Agent, describe_devices
-from profcollect.parsers.formats.rocprof_dispatches import blocks, put_clock, require_kernels
 from profcollect.parsers.formats.timing import put_streams
 from profcollect.parsers.json_stream import TRUNCATED, JsonStream, TruncatedError
 from profcollect.parsers.names import clean_name

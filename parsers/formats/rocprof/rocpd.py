@@ -7,8 +7,8 @@ import numpy as np
 from profcollect.parsers.contents import DATABASE, ActivityKind, Contents, Tally
 from profcollect.parsers.counters.kinds import kind_of
 from profcollect.parsers.formats.database import Database
+from profcollect.parsers.formats.rocprof.dispatches import blocks, require_kernels
 from profcollect.parsers.formats.rocprof_agents import Agent, describe_devices
-from profcollect.parsers.formats.rocprof_dispatches import blocks, require_kernels
 from profcollect.parsers.names import clean_name
 from profcollect.parsers.table import Label, Table
 
