@@ -11,15 +11,15 @@ if TYPE_CHECKING:
     from profcollect.parsers.catalogue import CATALOGUE, Metric
     from profcollect.parsers.errors import ParseError, ProfilerError, SelectionError
     from profcollect.parsers.load import parse
+    from profcollect.parsers.model import Activity, Record
     from profcollect.parsers.profile import Profile
-    from profcollect.parsers.record import Activity, Record
 
 _HOMES = {
     "catalogue": ("CATALOGUE", "Metric"),
     "errors": ("ParseError", "ProfcollectError", "ProfilerError", "SelectionError"),
     "load": ("parse",),
+    "model": ("Activity", "Record"),
     "profile": ("Profile",),
-    "record": ("Activity", "Record"),
 }
 
 __all__ = [

@@ -1,6 +1,8 @@
-"""Every metric that profcollect knows: its label, base unit, direction and meaning."""
+"""Every metric that profcollect knows, and what kind of quantity a vendor's raw counter is."""
 
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 Number = int | float
@@ -119,3 +121,39 @@ _METRICS = (
 )  # fmt: skip
 
 CATALOGUE: dict[str, Metric] = {metric.name: metric for metric in _METRICS}
+
+_RESOURCE = re.compile(
+    r"^(launch|device|profiler|numa|nvlink|c2clink)__|\.peak_sustained|^block limit|^theoretical "
+    r"|^(grid|block) |^threads$|^# |per (thread|block)$|^waves per sm|(configuration|stack) size$"
+    r"|^(cu_count|max_waves_per_cu|num_xcc|(max_)?wave_size|se_num|simd_num|cu_num)$|smem$|gpr(_count)?$|^scratch"
+)
+_RATE = re.compile(
+    r"pct|percent|%|/s|(^|[ ._])(per|ratio|rate|ipc|sol|avg(?=\. |_))([ ._]|$)"
+    r"|_(efficiency|overhead)"
+    r"|throughput(?!_)|utili[sz]ation|occupancy|frequency|^stall_|average|^mean|latency$|bandwidth"
+    # rocprof's derived counters, which are percentages or means per wavefront, have no underscore.
+    r"|^[a-z0-9]+(insts|busy|stalled|cachehit|bylds|bankconflict|util|rate|wait)$"
+    r"|_(util|activity)$|^avgnum|^wave(exec|duration|_(dep|issue)_wait)$"
+)
+# Nsight Compute's labels are mostly rates, so among them it is the counts that are named.
+_COUNTED_LABEL = re.compile(r"^duration$|(cycles|instructions|requests|sectors|branches)$")
+
+
+@lru_cache(maxsize=16384)
+def kind_of(counter: str) -> Kind:
+    """Whether a vendor's counter is a `count`, a `ratio` or a `resource`, going by its name."""
+    name = counter.lower()
+    if name.startswith("inst:"):  # Oclgrind's counts are named after whatever the kernel calls.
+        return "count"
+    if _RESOURCE.search(name):
+        return "resource"
+    if "__" in name and name.endswith(".sum"):
+        return "count"
+    if _RATE.search(name) or (" " in name and not _COUNTED_LABEL.search(name)):
+        return "ratio"
+    return "count"
+
+
+def is_whole(counter: str) -> bool:
+    """Whether a counter of nvprof or rocprof counts events. Their derived ones can be fractions."""
+    return "_" in counter and kind_of(counter) == "count" and not counter.upper().endswith("_SIZE")

@@ -1,16 +1,41 @@
-"""Metrics computed from measured metrics and declared work."""
+"""Metrics computed from measured metrics and declared work, and when counted FLOPs make no total."""
 
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
 from profcollect.parsers.catalogue import Number
+from profcollect.parsers.model import Record, has_reason
 
 FLOPS = ("flops_fp16", "flops_fp32", "flops_fp64", "flops_tensor")
 _TIME = ("duration_ns",)
 _NO_INPUTS: tuple[str, ...] = ()
 _ACCESSES = ("global_loads", "global_stores")
 DRAM_BYTES = ("dram_read_bytes", "dram_write_bytes")
+
+# Reasons for an estimate, or for a withheld metric, that later steps act on. Stored runs hold their text.
+LOW_TRAFFIC = "the DRAM bytes may be too low"
+OTHER_FLOPS = "the kernel may have done FLOPs of a kind that was not counted"
+_ARITHMETIC = dict(zip(FLOPS, ("FP16 or BF16", "FP32", "FP64", "tensor"), strict=True))
+
+
+def ran_uncounted(metric: str) -> str:
+    return f"{_ARITHMETIC[metric]} arithmetic ran and was not counted; declare `work.flops`"
+
+
+def maybe_uncounted(metric: str) -> str:
+    return f"a little {_ARITHMETIC[metric]} arithmetic may have run, and was not counted"
+
+
+def not_counted(metric: str) -> str:
+    return (
+        f"{_ARITHMETIC[metric]} arithmetic was not counted, and may have run; "
+        "declare `work.flops`, or count every kind of FLOPs"
+    )
+
+
+NO_FLOPS_SEEN = frozenset(reason(metric) for metric in FLOPS for reason in (maybe_uncounted, not_counted))
+"""Why a kernel with 0 counted FLOPs, such as a copy, has no FLOP total of its own."""
 
 
 class Derived(NamedTuple):
@@ -30,6 +55,7 @@ class Quotient(NamedTuple):
 
     @property
     def tail(self) -> str:
+        """The formula's text after its numerator."""
         under = self.under[0] if len(self.under) == 1 else f"({' + '.join(self.under)})"
         return f" / {under}" + (f" * {self.scale:g}" if self.scale != 1 else "")
 
@@ -81,10 +107,52 @@ def derive(
     return found
 
 
+def add_derived(
+    metrics: dict[str, Number],
+    sources: dict[str, str],
+    estimates: list[str],
+    uncounted_tensor_work: bool,
+    withheld: Collection[str],
+) -> None:
+    """Add the missing derived metrics to a record's parts. One made from an estimate is an estimate."""
+    for name, derived in derive(metrics, {}, uncounted_tensor_work, withheld).items():
+        if name not in metrics:
+            metrics[name], sources[name] = derived.value, derived.formula
+            if any(used in estimates for used in derived.inputs):
+                estimates.append(name)
+
+
+def settle_flops(record: Record, possible: Collection[str]) -> Record:
+    """Decide whether the counted FLOPs are the kernel's total, where the file alone could not tell.
+
+    `possible` are the kinds of FLOPs that the chip has. The total is exact if all of them were counted,
+    and withheld otherwise.
+    """
+    unsure = set(map(not_counted, FLOPS))
+    is_estimate = any(has_reason(record.sources, kind, OTHER_FLOPS) for kind in FLOPS)
+    if not is_estimate and unsure.isdisjoint(record.withheld.values()):
+        return record
+    record = record.without_reason(OTHER_FLOPS)
+    withheld = {name: reason for name, reason in record.withheld.items() if reason not in unsure}
+    withheld = {kind: not_counted(kind) for kind in possible if kind not in record.metrics} | withheld
+    metrics = {name: value for name, value in record.metrics.items() if FLOPS[0] not in inputs_of(name)}
+    sources = {name: source for name, source in record.sources.items() if name in metrics}
+    estimates = [name for name in record.estimates if name in metrics]
+    add_derived(metrics, sources, estimates, record.uncounted_tensor_work, withheld)
+    return record.model_copy(
+        update={
+            "metrics": metrics,
+            "sources": sources,
+            "estimates": tuple(estimates),
+            "withheld": with_dependents(withheld, metrics),
+        }
+    )
+
+
 def with_dependents(
     withheld: Mapping[str, str], metrics: Collection[str], work: Collection[str] = ()
 ) -> dict[str, str]:
-    """The reasons for absent metrics, passed on to the derived metrics that lack nothing else."""
+    """The reasons for absent metrics, extended to each derived metric that is absent only because of them."""
     reasons = {name: reason for name, reason in withheld.items() if name not in metrics}
     if not reasons:
         return reasons

@@ -5,7 +5,6 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
-from profcollect.parsers.contents import Contents
 from profcollect.parsers.errors import ParseError, UnknownFormatError
 from profcollect.parsers.formats import database, native, nsys_json
 from profcollect.parsers.formats.nsys import sqlite
@@ -13,6 +12,7 @@ from profcollect.parsers.formats.rocprof import json, rocpd
 from profcollect.parsers.json_stream import TRUNCATED
 from profcollect.parsers.lines import encoding_of
 from profcollect.parsers.source import head, on_disk, opened
+from profcollect.parsers.table import Contents
 from profcollect.parsers.text import read_text
 
 _LOOK_AHEAD = 1 << 16  # Bytes in which JSON must begin; nsys prints a few lines before it.

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from profcollect.parsers.contents import Contents
 from profcollect.parsers.detect import read_file
 from profcollect.parsers.errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
-from profcollect.parsers.grouping import run_of
+from profcollect.parsers.merge import run_of
+from profcollect.parsers.table import Contents
 
 _NAMED_FILES = 5
 

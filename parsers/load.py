@@ -7,15 +7,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from profcollect.parsers.activities import merge_tallies
-from profcollect.parsers.completeness import missing_launches
-from profcollect.parsers.contents import DATABASE, Contents
 from profcollect.parsers.detect import read_file
 from profcollect.parsers.errors import ParseError
 from profcollect.parsers.folder import read_folder
-from profcollect.parsers.merge import merge_tables
+from profcollect.parsers.merge import merge_activities, merge_tables, missing_launches
 from profcollect.parsers.profile import Profile
-from profcollect.parsers.table import Table
+from profcollect.parsers.table import DATABASE, Contents, Table
 
 Source = str | os.PathLike[str] | IO[str] | IO[bytes]
 
@@ -37,7 +34,7 @@ def parse(source: Source, *, summary: bool = False, decimal: str | None = None) 
             raise ParseError(f"{name}: holds the output of {' and '.join(profilers)}; parse each on its own")
         table = merge_tables([table for found in files for table in found.tables], profilers[0], warnings)
         warnings += _doubts(name, table, files)
-        api_calls = merge_tallies(files, "api_calls")
+        api_calls = merge_activities(files, "api_calls")
         incomplete = [reason for found in files for reason in found.incomplete]
         is_printed_trace = len(table) and table.layout != DATABASE and not table.raw
         if is_printed_trace and (missing := missing_launches(table.calls().sum(), api_calls)):
@@ -46,9 +43,9 @@ def parse(source: Source, *, summary: bool = False, decimal: str | None = None) 
             profilers[0],
             table,
             list(dict.fromkeys([*warnings, *incomplete])),
-            copies=merge_tallies(files, "copies"),
+            copies=merge_activities(files, "copies"),
             api_calls=api_calls,
-            nvtx_ranges=merge_tallies(files, "nvtx_ranges"),
+            nvtx_ranges=merge_activities(files, "nvtx_ranges"),
             incomplete=incomplete,
         )
     return profile.summary() if summary else profile

@@ -1,4 +1,4 @@
-"""What a parser makes of a profiler's file."""
+"""`Profile`, which `parse` returns: a table of launches, seen as records."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from profcollect.parsers.busy import busy_time
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.parsers.derived import QUOTIENTS, derive, with_dependents
+from profcollect.parsers.derived import QUOTIENTS, add_derived, derive, with_dependents
 from profcollect.parsers.errors import SelectionError
+from profcollect.parsers.model import Activity, Busy, Record
 from profcollect.parsers.names import short_name
-from profcollect.parsers.record import Activity, Busy, Record
-from profcollect.parsers.summarise import summarise
-from profcollect.parsers.table import Column, Table, ordinals, present
+from profcollect.parsers.summary import busy_time, summarise
+from profcollect.parsers.table import Column, GroupKey, Table, ordinals, present, rows_by
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _BLOCK_CELLS = 1 << 16  # Values turned into Python objects at a time.
-_EXACT = 2.0**53  # Beyond this a float is no longer a count of anything.
+_EXACT = 2.0**53  # Beyond this, a float cannot hold every whole number.
+_RECORD_COLUMNS = ("start_ns", "min_ns", "max_ns", "uncounted_tensor_work")
 
 
 class Records(Sequence[Record]):
@@ -102,13 +102,19 @@ class Profile:
         """How long the device was busy with these launches; None if they have no times."""
         return busy_time(self._table)
 
+    def group_by(self, key: GroupKey) -> "dict[Any, Profile]":
+        """The launches of each kernel, device, process, rank, operator or range, in order of first launch."""
+        codes, values = self._table.group_by(key)
+        groups = zip(values, rows_by(codes), strict=False)
+        return {value: replace(self, _table=self._table.take(rows)) for value, rows in groups}
+
     def take(self, rows: Sequence[int] | slice) -> "Profile":
         """The records at these positions."""
         chosen = rows if isinstance(rows, slice) else np.asarray(rows, dtype=np.intp)
         return replace(self, _table=self._table.take(chosen))
 
     def without_first(self, counts: Mapping[str, int]) -> "Profile":
-        """Less so many of the first launches of each kernel that is named."""
+        """The records without the first `counts[kernel]` launches of each kernel."""
         codes, names = self._table.kernels()
         skips = np.array([counts.get(name, 0) for name in names], dtype=np.intp)
         if skips.any() and self._table.summarised:
@@ -119,7 +125,7 @@ class Profile:
         return replace(self, _table=self._table.take(ordinals(codes) >= skips[codes]))
 
     def without_raw(self) -> "Profile":
-        """The same records less the vendor's counters, which are most of the cost of making them."""
+        """The same records without the vendor's counters, which take most of the time to make them."""
         return replace(self, _table=replace(self._table, raw={}, text={}))
 
     def select(
@@ -163,7 +169,7 @@ class Profile:
             "kernel": [label.kernel for label in table.labels],
             "short_name": [short_name(label.kernel) for label in table.labels],
             "device": [label.device for label in table.labels],
-            "nvtx_range": [label.ranges[-1] if label.ranges else None for label in table.labels],
+            "nvtx_range": [label.nvtx_range for label in table.labels],
             "grid": [label.grid and "x".join(map(str, label.grid)) for label in table.labels],
             "block": [label.block and "x".join(map(str, label.block)) for label in table.labels],
         }
@@ -172,12 +178,18 @@ class Profile:
                 columns[name] = pd.Categorical(values)[table.codes].remove_unused_categories()
         metrics = table.metrics | _derived_columns(table)
         numbers = {name: metrics[name] for name in CATALOGUE if name in metrics}
-        for name in ("min", "max"):
-            if f"{name}_ns" in table.extras:
-                numbers[f"{name}_duration_ns"] = table.extras[f"{name}_ns"]
+        numbers["min_duration_ns"] = table.or_nan(table.min_ns)
+        numbers["max_duration_ns"] = table.or_nan(table.max_ns)
         if raw:
             numbers |= {f"raw:{name}": values for name, values in (table.text | table.raw).items()}
         return pd.DataFrame(columns | {name: v for name, v in numbers.items() if pd.notna(v).any()})
+
+
+def launch_times(profile: Profile) -> tuple[Column, Column]:
+    """When each launch began and ended, in a trace or a counter pass; NaN where unknown."""
+    table = profile._table
+    starts = table.or_nan(table.counted_at_ns if table.start_ns is None else table.start_ns)
+    return starts, starts + table.metric("duration_ns")
 
 
 def _compiled(patterns: Sequence[str]) -> list[re.Pattern[str]]:
@@ -208,21 +220,17 @@ def _rows(columns: dict[str, Column], size: int) -> list[dict[str, Any]]:
 
 def _records(table: Table) -> Iterator[Record]:
     ordered = {name: table.metrics[name] for name in CATALOGUE if name in table.metrics}
-    groups = (ordered, table.raw, table.text, table.sources, table.estimates, table.withheld)
-    for code, metrics, raw, text, sources, flags, reasons, weights, extras in zip(
-        table.codes.tolist(),
-        *(_rows(group, len(table)) for group in (*groups, table.weights, table.extras)),
-        strict=True,
+    others = {part: column for (part, name), column in table.columns().items() if part in _RECORD_COLUMNS}
+    parts = (ordered, table.raw, table.text, table.sources, table.estimates, table.withheld, table.weights)
+    for code, metrics, raw, text, sources, flags, reasons, weights, other in zip(
+        table.codes.tolist(), *(_rows(columns, len(table)) for columns in (*parts, others)), strict=True
     ):
         label = table.labels[code]
         sources = {name: sources[name] for name in metrics if name in sources}
         estimates = [name for name in metrics if flags.get(name)]
-        uncounted = bool(extras.get("tensor")) and "flops_tensor" not in metrics
+        uncounted = bool(other.get("uncounted_tensor_work")) and "flops_tensor" not in metrics
         withheld = {name: reason for name, reason in reasons.items() if name not in metrics}
-        for name, derived in derive(metrics, {}, uncounted, withheld).items():
-            metrics[name], sources[name] = derived.value, derived.formula
-            if any(flags.get(used) for used in derived.inputs):
-                estimates.append(name)
+        add_derived(metrics, sources, estimates, uncounted, withheld)
         yield Record(
             kernel=label.kernel,
             short_name=short_name(label.kernel),
@@ -233,19 +241,22 @@ def _records(table: Table) -> Iterator[Record]:
             withheld=with_dependents(withheld, metrics),
             weights={name: weight for name, weight in weights.items() if name in metrics},
             uncounted_tensor_work=uncounted,
-            start_ns=extras.get("start_ns"),
-            min_duration_ns=extras.get("min_ns"),
-            max_duration_ns=extras.get("max_ns"),
+            start_ns=other.get("start_ns"),
+            min_duration_ns=other.get("min_ns"),
+            max_duration_ns=other.get("max_ns"),
             grid=label.grid,
             block=label.block,
-            nvtx_range=label.ranges[-1] if label.ranges else None,
+            nvtx_range=label.nvtx_range,
             nvtx_stack=label.ranges,
             device=label.device,
+            process=label.process,
+            rank=label.rank,
+            operator=label.operator,
         )
 
 
 def _derived_columns(table: Table) -> dict[str, Column]:
     if not derive(dict.fromkeys(table.metrics, 1)):
-        return {}  # A trace: nothing to derive, and too many rows to visit for nothing.
+        return {}  # A trace has nothing to derive, and may have millions of rows.
     rows = [record.metrics for record in Records(replace(table, raw={}, text={}))]
     return {name: np.array([row.get(name, np.nan) for row in rows]) for name in QUOTIENTS}

@@ -5,13 +5,12 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
-from profcollect.parsers.contents import Contents
 from profcollect.parsers.errors import ParseError
 from profcollect.parsers.failures import ANY_FAILURE, LOSES_LAUNCHES
 from profcollect.parsers.header import RULE, WIDE_GAP, Header
 from profcollect.parsers.lines import Lines
 from profcollect.parsers.numerals import Numerals
-from profcollect.parsers.table import Column, Shape, Table
+from profcollect.parsers.table import Column, Contents, Shape, Table
 
 _COMPLAINT = re.compile(
     r"==(?:ERROR|WARNING)==|^=+\d*=+ (?:Error|Warning)|^SKIPPED:|^ERROR: (?:Report|Database)"

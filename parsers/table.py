@@ -1,27 +1,45 @@
-"""Kernel records as columns, so that a million launches cost a few arrays and no objects."""
+"""What a reader returns: kernel launches as columns, so that a million of them cost a few arrays."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from profcollect.parsers.model import with_reason
+
 Column = NDArray[Any]
 """Floats where NaN is missing, or objects where None is."""
 Shape = tuple[int, int, int]
+GroupKey = Literal["kernel", "device", "process", "rank", "operator", "nvtx_range"]
+ActivityKind = Literal["copies", "api_calls", "nvtx_ranges"]
+DATABASE = "database"
+"""The layout of a table that comes from SQLite, which is exact and complete."""
 
-GROUPS = ("metrics", "raw", "text", "sources", "estimates", "withheld", "weights", "extras")
+_BY_NAME = ("metrics", "raw", "text", "sources", "estimates", "withheld", "weights")
+_TIMES = ("start_ns", "counted_at_ns", "min_ns", "max_ns")
+_SINGLE = (*_TIMES, "counting_ns", "clock", "stream", "dispatch", "uncounted_tensor_work")
 
 
 class Label(NamedTuple):
-    """What many launches have in common."""
+    """The description of a launch, which many launches share. `Record` explains the fields."""
 
     kernel: str
     grid: Shape | None = None
     block: Shape | None = None
     device: str | None = None
     ranges: tuple[str, ...] = ()
+    process: int | None = None
+    rank: int | None = None
+    operator: str | None = None
+
+    @property
+    def nvtx_range(self) -> str | None:
+        return self.ranges[-1] if self.ranges else None
 
 
 @dataclass
@@ -31,7 +49,7 @@ class Table:
     labels: list[Label]
     codes: Column
     layout: str = ""
-    """Two layouts of one run repeat each other, while two tables of one layout are two runs."""
+    """The kind of report. Two layouts of one run repeat each other; two tables of one layout are two runs."""
     chip: str | None = None
     file: str = ""
     metrics: dict[str, Column] = field(default_factory=dict)
@@ -40,15 +58,27 @@ class Table:
     """Raw values that are not numbers."""
     sources: dict[str, Column] = field(default_factory=dict)
     estimates: dict[str, Column] = field(default_factory=dict)
+    """1 where a metric is an estimate: see `mark_estimate`."""
     withheld: dict[str, Column] = field(default_factory=dict)
-    """Why a row lacks a metric. A reason beside a value, as after a join, means nothing."""
+    """Why a row lacks a metric. It is ignored where the row has the metric, as it may after a join."""
     weights: dict[str, Column] = field(default_factory=dict)
-    extras: dict[str, Column] = field(default_factory=dict)
-    """`min_ns`, `max_ns`, `tensor` (1 where tensor cores ran), `dispatch`, `counting_ns`, and for overlap:
-
-    `start_ns` from a trace, or `counted_at_ns` from a counter pass, which runs kernels one at a time;
-    `stream`, equal for launches that cannot overlap; and `clock`, equal for rows whose start times compare.
-    """
+    start_ns: Column | None = None
+    """When each launch began in a trace."""
+    counted_at_ns: Column | None = None
+    """When it began in a counter pass, which runs kernels one at a time and so shows no overlap."""
+    counting_ns: Column | None = None
+    """Its duration in the pass that counted its DRAM bytes."""
+    clock: Column | None = None
+    """Equal for rows whose start times can be compared. None means that all can."""
+    stream: Column | None = None
+    """Equal for launches that cannot overlap."""
+    dispatch: Column | None = None
+    """rocprof's dispatch id, which identifies a launch across passes."""
+    min_ns: Column | None = None
+    max_ns: Column | None = None
+    """The shortest and the longest launch of a summary row."""
+    uncounted_tensor_work: Column | None = None
+    """1 where tensor cores ran and their FLOPs were not counted."""
 
     @classmethod
     def of(cls, labels: Iterable[Label], layout: str) -> "Table":
@@ -59,13 +89,38 @@ class Table:
     def __len__(self) -> int:
         return len(self.codes)
 
+    def or_nan(self, column: Column | None) -> Column:
+        """The column, or NaN for each row in place of None."""
+        return np.broadcast_to(np.nan, len(self)) if column is None else column
+
+    def metric(self, name: str) -> Column:
+        """NaN where the table lacks the metric."""
+        return self.or_nan(self.metrics.get(name))
+
     def put(self, metric: str, values: ArrayLike, source: str) -> None:
-        """Set a metric that the file states outright."""
+        """Set a metric that the file states directly."""
         self.metrics[metric] = np.asarray(values, dtype=float)
         self.sources[metric] = np.broadcast_to(np.array(source, dtype=object), len(self))
 
+    def is_estimate(self, metric: str) -> Column:
+        return self.or_nan(self.estimates.get(metric)) > 0
+
+    def mark_estimate(self, metric: str, rows: Column | bool, reason: str) -> None:
+        """Make the metric an estimate in those of the chosen rows that have it, and say why in its source."""
+        chosen = rows & ~np.isnan(self.metric(metric))
+        if not chosen.any():
+            return
+        self.estimates[metric] = (chosen | self.is_estimate(metric)).astype(float)
+        sources = self.sources[metric]
+        if is_constant(sources) and chosen.all():
+            self.put(metric, self.metrics[metric], with_reason(sources[0], reason))
+            return
+        self.sources[metric] = sources = sources.copy()
+        for source in set(sources[chosen].tolist()):
+            sources[chosen & (sources == source)] = np.array(with_reason(source, reason), dtype=object)
+
     def withhold(self, metric: str, rows: Column | bool, reason: str) -> None:
-        """Take a metric from the chosen rows, where its value would be wrong, and keep the reason."""
+        """Remove a metric from the chosen rows, where its value would be wrong, and keep the reason."""
         chosen = np.broadcast_to(rows, len(self))
         if not chosen.any():
             return
@@ -84,33 +139,132 @@ class Table:
             return np.nan_to_num(self.metrics["calls"], nan=1)
         return np.broadcast_to(1.0, len(self))
 
-    def kernels(self) -> tuple[Column, list[str]]:
-        """Each row's kernel as an index into the names, which are in order of first launch."""
-        of_label, names = encode(label.kernel for label in self.labels)
+    def group_by(self, *keys: GroupKey) -> tuple[Column, list[Any]]:
+        """Each row's group as an index into the distinct values of the keys, in order of first launch."""
+        of_label, values = encode(map(attrgetter(*keys), self.labels))
         codes = of_label[self.codes]
-        first = first_rows(codes, len(names))
+        first = first_rows(codes, len(values))
         order = np.argsort(first)[: np.count_nonzero(first < len(codes))]
-        rank = np.zeros(len(names), dtype=np.intp)
-        rank[order] = np.arange(len(order))
-        return rank[codes], [names[index] for index in order]
+        places = np.zeros(len(values), dtype=np.intp)
+        places[order] = np.arange(len(order))
+        return places[codes], [values[index] for index in order]
+
+    def kernels(self) -> tuple[Column, list[str]]:
+        return self.group_by("kernel")
+
+    def columns(self) -> dict[tuple[str, str], Column]:
+        """Every column, by its field and its name in that field. The name is empty for a single column."""
+        named = {(part, name): column for part in _BY_NAME for name, column in getattr(self, part).items()}
+        return named | {(part, ""): column for part in _SINGLE if (column := getattr(self, part)) is not None}
+
+    def with_columns(self, columns: Mapping[tuple[str, str], Column]) -> "Table":
+        """A copy that has these columns, keyed as in `columns`, in place of its own."""
+        parts: dict[str, Any] = dict.fromkeys(_SINGLE) | {part: {} for part in _BY_NAME}
+        for (part, name), column in columns.items():
+            if part in _BY_NAME:
+                parts[part][name] = column
+            else:
+                parts[part] = column
+        return replace(self, **parts)
 
     def take(self, rows: Column | slice) -> "Table":
         codes = self.codes[rows]
-
-        def pick(column: Column) -> Column:
-            constant = len(column) and not column.strides[0]
-            return np.broadcast_to(column[:1], len(codes)) if constant else column[rows]
-
-        return replace(self.mapped(pick), codes=codes)
+        columns = {
+            key: np.broadcast_to(column[:1], len(codes)) if is_constant(column) else column[rows]
+            for key, column in self.columns().items()
+        }
+        return replace(self.with_columns(columns), codes=codes)
 
     def sorted_by(self, key: Column) -> "Table":
         return self.take(np.argsort(key, kind="stable")) if (key[1:] < key[:-1]).any() else self
 
-    def mapped(self, change: Callable[[Column], Column]) -> "Table":
-        groups: dict[str, Any] = {
-            group: {name: change(column) for name, column in getattr(self, group).items()} for group in GROUPS
-        }
-        return replace(self, **groups)
+    # TEMPORARY
+    @property
+    def extras(self) -> Any:
+        return _Extras(self)
+
+    @extras.setter
+    def extras(self, columns: Any) -> None:
+        vars(self).update(columns)
+
+
+class _Extras:  # TEMPORARY
+    def __init__(self, table: Table) -> None:
+        self.own = vars(table)
+        self.get = self.own.get
+
+    def __getitem__(self, name: str) -> Any:
+        return self.own[name]
+
+    def __setitem__(self, name: str, column: Column) -> None:
+        self.own[name] = column
+
+    def __contains__(self, name: str) -> bool:
+        return self.own[name] is not None
+
+
+class ActivityRow(NamedTuple):
+    """One report's totals for the copies, API calls or ranges of one name. NaN is unknown."""
+
+    kind: ActivityKind
+    layout: str
+    name: str
+    calls: float
+    total_ns: float = math.nan
+    total_bytes: float = math.nan
+
+
+@dataclass
+class Contents:
+    """What the readers found in one file, before files and passes are merged."""
+
+    name: str
+    """The file, as messages name it."""
+    path: Path | None = None
+    profilers: set[str] = field(default_factory=set)
+    tables: list[Table] = field(default_factory=list)
+    activities: list[ActivityRow] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)
+
+    @property
+    def tallies(self) -> list[ActivityRow]:  # TEMPORARY
+        return self.activities
+
+    def add(self, table: Table) -> None:
+        table.file = self.name
+        if len(table):
+            self.forget_untimed(table)
+            self.tables.append(table)
+
+    def forget_untimed(self, table: Table, wrong: Column | bool = False) -> None:
+        """Drop the times that are impossible, and also those of the rows that `wrong` marks."""
+        if "duration_ns" not in table.metrics:
+            return
+        table.metrics["duration_ns"] = times = self.true_times(table, table.metrics["duration_ns"], wrong)
+        if (untimed := np.isnan(times)).any():
+            for name in _TIMES:
+                if (column := getattr(table, name)) is not None:
+                    setattr(table, name, np.where(untimed, np.nan, column))
+
+    def true_times(self, table: Table, times: Column, wrong: Column | bool = False) -> Column:
+        """The times, with NaN and a warning for any of 0 or less, as profilers print for a lost timestamp."""
+        untimed = (times <= 0) | wrong
+        if not untimed.any():
+            return times
+        self.warn(
+            f"{table.calls()[untimed].sum():,.0f} of {table.calls().sum():,.0f} launches have impossible "
+            "timestamps (never set, rounded to nothing, or in the wrong order), so no duration"
+        )
+        return np.where(untimed, np.nan, times)
+
+    def lacks_launches(self, message: str, line: int | None = None) -> None:
+        """Warn that launches were lost or hidden, so that no total is made of the rest."""
+        self.warn(message, line)
+        self.incomplete.append(self.warnings[-1])
+
+    def warn(self, message: str, line: int | None = None) -> None:
+        self.warnings.append(f"{self.name}{f', line {line}' if line else ''}: {message}")
 
 
 def encode(values: Iterable[Any]) -> tuple[Column, list[Any]]:
@@ -135,7 +289,14 @@ def ordinals(codes: Column) -> Column:
     return result
 
 
+def rows_by(codes: Column) -> list[Column]:
+    """The rows that have each distinct code, from the lowest code up."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+
+
 def blank(like: Column, size: int) -> Column:
+    """A column of missing values, of the same type as `like`."""
     return np.full(size, None if like.dtype == object else np.nan, dtype=like.dtype)
 
 
@@ -144,26 +305,26 @@ def present(column: Column) -> Column:
     return mask
 
 
+def is_constant(column: Column) -> bool:
+    """Whether it is one value broadcast to every row, which takes no memory."""
+    return len(column) > 0 and not column.strides[0]
+
+
 def concat(tables: Sequence[Table]) -> Table:
     """The rows of several tables, one after another."""
-    if len(tables) == 1:
-        return tables[0]
+    if len(tables) < 2:
+        return tables[0] if tables else Table.of([], "")
     labels: list[Label] = []
-    codes = [np.zeros(0, dtype=np.int32)]
+    codes: list[Column] = []
+    columns: dict[tuple[str, str], Column] = {}
+    size, at = sum(map(len, tables)), 0
     for table in tables:
         codes.append(table.codes + len(labels))
         labels += table.labels
-    whole = Table(labels, np.concatenate(codes))
-    at = 0
-    for table in tables:
-        for group in GROUPS:
-            columns = getattr(whole, group)
-            for name, column in getattr(table, group).items():
-                if name not in columns:
-                    columns[name] = blank(column, len(whole))
-                columns[name][at : at + len(table)] = column
+        for key, column in table.columns().items():
+            if key not in columns:
+                columns[key] = blank(column, size)
+            columns[key][at : at + len(table)] = column
         at += len(table)
-    if tables:
-        whole.layout, whole.file = tables[0].layout, tables[0].file
-        whole.chip = tables[0].chip if len({table.chip for table in tables}) == 1 else None
-    return whole
+    chip = tables[0].chip if len({table.chip for table in tables}) == 1 else None
+    return Table(labels, np.concatenate(codes), tables[0].layout, chip, tables[0].file).with_columns(columns)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from profcollect.parsers.contents import Contents
 from profcollect.parsers.errors import DeviceFileError, ParseError, ProfilerError, UnknownFormatError
 from profcollect.parsers.failures import explain_log
 from profcollect.parsers.formats import (
@@ -25,6 +24,7 @@ from profcollect.parsers.lines import Lines
 from profcollect.parsers.numerals import AmbiguousNumberError, Numerals, Style
 from profcollect.parsers.scan import Scan
 from profcollect.parsers.source import was_cut
+from profcollect.parsers.table import Contents
 
 
 class Layout(NamedTuple):

@@ -14,7 +14,7 @@ from profcollect.api import Run
 from profcollect.errors import ProfcollectError
 from profcollect.model import Case, Pass, Role, Value
 from profcollect.parsers import ParseError, parse
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 from profcollect.profilers.base import chosen_launches, listed
 from profcollect.profilers.counting import TRACED_METRICS
 from profcollect.profilers.vendor import process_totals

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from profcollect.parsers.catalogue import CATALOGUE, Metric, Number
-from profcollect.parsers.record import Busy, Record
+from profcollect.parsers.model import Busy, Record
 
 if TYPE_CHECKING:
     from profcollect.parsers.diagnosis import Finding

@@ -20,7 +20,7 @@ from profcollect.analysis.ranking import KernelTotal, rank, rank_kernels
 from profcollect.model import CaseData, RunData, Value
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.diagnosis import Finding
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 from profcollect.quantities import Unit, choose_unit
 from profcollect.reports.layout import Panel, ShownMetric
 from profcollect.reports.status import CAUSE_LENGTH, MAX_CAUSES, by_cause, status_counts

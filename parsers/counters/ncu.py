@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from profcollect.parsers.counters.formula import FULL_WARPS, Formula, Sign, choose, measured, names_in
+from profcollect.parsers.counters import FULL_WARPS, Formula, Indicator, choose, measured, names_in
 
 CHIPS = ("gv100", "tu102", "ga100", "ga102", "ga10b", "ad102", "gh100", "gb100", "gb110", "gb202")
 _BY_CAPABILITY = {"7.0": "gv100", "7.5": "tu102", "8.0": "ga100", "8.6": "ga102", "8.7": "ga10b"}
@@ -19,7 +19,7 @@ def chip_of(compute_capability: str) -> str | None:
     return _BY_CAPABILITY.get(f"{major}.{minor[:1] or 0}")
 
 
-def _but(*chips: str) -> tuple[str, ...]:
+def _all_chips_but(*chips: str) -> tuple[str, ...]:
     return tuple(chip for chip in CHIPS if chip not in chips)
 
 
@@ -101,7 +101,7 @@ FORMULAS = (
         formula
         for way in ("read", "write")
         for formula in (
-            Formula(f"dram_{way}_bytes", f"dram__bytes_{way}.sum", _but("ga10b", "gb202")),
+            Formula(f"dram_{way}_bytes", f"dram__bytes_{way}.sum", _all_chips_but("ga10b", "gb202")),
             Formula(f"dram_{way}_bytes", f"dram__bytes_op_{way}.sum", ("gb202",)),
             Formula(f"dram_{way}_bytes", f"32 * dram__sectors_{way}.sum", ()),
             Formula(f"dram_{way}_bytes", f"32 * dram__sectors_op_{way}.sum", ()),
@@ -158,33 +158,35 @@ _ENDS = r"(.cycles.active)?(_v2|_realtime)?($|\.| \[)"
 _LABEL = r"(^|/)({})( \[%\])?$"
 
 
-def signs(chip: str | None) -> tuple[Sign, ...]:
-    """What shows each kind of arithmetic, in the counters' names and in the details page's labels."""
+def indicators(chip: str | None) -> tuple[Indicator, ...]:
+    """The counters, and the labels of the details page, that show each kind of arithmetic."""
     tensor_only = chip is not None and chip not in _FP16_ON_TENSOR_PIPE
     return (
-        Sign("flops_fp16", f"{_PIPE}(fp16|fma.type.fp16){_ENDS}", whole=True),
-        Sign("flops_fp16", _LABEL.format(r"fp16|fma \(fp16\)"), whole=True),
-        Sign("flops_fp16", "_type_hfma2"),
-        Sign("flops_fp32", f"{_PIPE}fma{_ENDS}|{_LABEL.format('fma')}", whole=True),
-        Sign("flops_fp64", f"{_PIPE}fp64(_op_fp64)?{_ENDS}|{_LABEL.format('fp64')}", whole=True),
+        Indicator("flops_fp16", f"{_PIPE}(fp16|fma.type.fp16){_ENDS}", whole=True),
+        Indicator("flops_fp16", _LABEL.format(r"fp16|fma \(fp16\)"), whole=True),
+        Indicator("flops_fp16", "_type_hfma2"),
+        Indicator("flops_fp32", f"{_PIPE}fma{_ENDS}|{_LABEL.format('fma')}", whole=True),
+        Indicator("flops_fp64", f"{_PIPE}fp64(_op_fp64)?{_ENDS}|{_LABEL.format('fp64')}", whole=True),
         *(
-            sign
+            indicator
             for bits, letter in ((16, "h"), (32, "f"), (64, "d"))
-            for sign in (
-                Sign(f"flops_fp{bits}", f"{_THREAD_OP}fp{bits}_", whole=True, threads=1),
-                Sign(f"flops_fp{bits}", f"{_THREAD_OP}{letter}(add|mul|fma)", threads=1),
+            for indicator in (
+                Indicator(f"flops_fp{bits}", f"{_THREAD_OP}fp{bits}_", whole=True, threads=1),
+                Indicator(f"flops_fp{bits}", f"{_THREAD_OP}{letter}(add|mul|fma)", threads=1),
             )
         ),
-        Sign("flops_tensor", f"{_PIPE}tensor(.(op|subpipe).hmma)?{_ENDS}", whole=True, certain=tensor_only),
-        Sign("flops_tensor", _LABEL.format(r"tensor \((all|fp)\)"), whole=True, certain=tensor_only),
-        Sign("flops_tensor", f"{_PIPE}tc{_ENDS}"),  # Blackwell's, which also copies to tensor memory.
-        Sign("flops_tensor", f"{_PIPE}tensor.*type.hmma", certain=tensor_only),
-        Sign(
+        Indicator(
+            "flops_tensor", f"{_PIPE}tensor(.(op|subpipe).hmma)?{_ENDS}", whole=True, certain=tensor_only
+        ),
+        Indicator("flops_tensor", _LABEL.format(r"tensor \((all|fp)\)"), whole=True, certain=tensor_only),
+        Indicator("flops_tensor", f"{_PIPE}tc{_ENDS}"),  # Blackwell's, which also copies to tensor memory.
+        Indicator("flops_tensor", f"{_PIPE}tensor.*type.hmma", certain=tensor_only),
+        Indicator(
             "flops_tensor",
             f"{_PIPE}(tensor|fp64).(op|subpipe).[dgi]mma|^sm(sp)?__ops_path_tensor",
             certain=True,
         ),
-        Sign("flops_tensor", _LABEL.format(r"tensor \((dp|int|warp group)\)"), certain=True),
+        Indicator("flops_tensor", _LABEL.format(r"tensor \((dp|int|warp group)\)"), certain=True),
     )
 
 

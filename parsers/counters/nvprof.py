@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from profcollect.parsers.counters.formula import FULL_WARPS, Formula, Sign, choose, measured
+from profcollect.parsers.counters import FULL_WARPS, Formula, Indicator, choose, measured
 
 CHIPS = ("kepler", "maxwell", "pascal", "volta")
 _LATER = CHIPS[1:]
@@ -64,18 +64,18 @@ FORMULAS = (
 _EVENT = re.compile(
     r"thread_inst_executed|g(ld|st)_(inst_\d+bit|request)|\w+_transaction|shared_\w+_(conflict|replay)"
 )
-SIGNS = (
+INDICATORS = (
     *(
-        sign
+        indicator
         for bits, short, word in ((16, "hp", "half"), (32, "sp", "single"), (64, "dp", "double"))
-        for sign in (
-            Sign(f"flops_fp{bits}", f"^{word}_precision_fu_utilization$", whole=True),
-            Sign(f"flops_fp{bits}", f"^inst_fp_{bits}$", whole=True, threads=1),
-            Sign(f"flops_fp{bits}", f"^flop_{short}_efficiency$", certain=True),
-            Sign(f"flops_fp{bits}", f"^flop(s|_count)_{short}_(add|mul|fma)$", threads=1),
+        for indicator in (
+            Indicator(f"flops_fp{bits}", f"^{word}_precision_fu_utilization$", whole=True),
+            Indicator(f"flops_fp{bits}", f"^inst_fp_{bits}$", whole=True, threads=1),
+            Indicator(f"flops_fp{bits}", f"^flop_{short}_efficiency$", certain=True),
+            Indicator(f"flops_fp{bits}", f"^flop(s|_count)_{short}_(add|mul|fma)$", threads=1),
         )
     ),
-    Sign("flops_tensor", r"^tensor_\w+_fu_utilization$", whole=True, certain=True),
+    Indicator("flops_tensor", r"^tensor_\w+_fu_utilization$", whole=True, certain=True),
 )
 DEVICES_WITHOUT = {
     "flops_fp16": r"(Tesla|Quadro) [KM]\d|GTX? ([679]\d\d\b|TITAN)",

@@ -5,13 +5,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from profcollect.errors import ProfcollectError
-from profcollect.parsers.counters.formula import Formula, Sign, choose, measured, names_in
+from profcollect.parsers.counters import Formula, Indicator, choose, measured, names_in
 
 CDNA = ("gfx908", "gfx90a", "gfx942", "gfx950")
 RDNA = ("gfx10", "gfx11", "gfx1151", "gfx12")
 CHIPS = CDNA + RDNA
 CLOCK = "GRBM_COUNT"
 """Every chip counts each clock tick in this, so a pass in which it reads 0 counted nothing."""
+NOT_COUNTED = "not counted"
+"""The raw value of a counter that was stuck at zero."""
+STUCK = (
+    "its counters stayed at zero. RDNA 3 and 4 count only in a stable power state: "
+    "`amd-smi set -g N -l stable_std`"
+)
 
 
 def chip_of(architecture: str) -> str | None:
@@ -105,19 +111,19 @@ FORMULAS = (
 
 # On gfx950 these leave out half of each 128-byte read.
 WRONG_ON = {"gfx950": ("TCC_BUBBLE_sum", "FETCH_SIZE")}
-SIGNS = (
+INDICATORS = (
     *(
-        sign
+        indicator
         for bits in (16, 32, 64)
-        for sign in (
-            Sign(f"flops_fp{bits}", f"^sq_insts_valu_flops_fp{bits}$", whole=True, threads=64),
-            Sign(f"flops_fp{bits}", f"^sq_insts_valu_(add|mul|trans|fma)_b?f{bits}$", threads=64),
+        for indicator in (
+            Indicator(f"flops_fp{bits}", f"^sq_insts_valu_flops_fp{bits}$", whole=True, threads=64),
+            Indicator(f"flops_fp{bits}", f"^sq_insts_valu_(add|mul|trans|fma)_b?f{bits}$", threads=64),
         )
     ),
-    Sign(
+    Indicator(
         "flops_tensor", "^sq_insts_(valu_)?(mf|wm)ma$|^sq_valu_mfma_busy|^mfmautil", whole=True, certain=True
     ),
-    Sign("flops_tensor", "^sq_insts_(valu_)?(mf|wm)ma_|^mfmaflops", certain=True),
+    Indicator("flops_tensor", "^sq_insts_(valu_)?(mf|wm)ma_|^mfmaflops", certain=True),
 )
 
 
@@ -161,7 +167,7 @@ def _slots(counter: str, chip: str | None) -> dict[str, int]:
         "OccupancyPercent": {"SQ": 1, "GRBM": 1},
     }
     block = counter.partition("_")[0].replace("SQC", "SQ")
-    # What an unknown derived counter takes is anyone's guess, so it gets a pass of its own.
+    # The slots of any other derived counter are unknown, so it gets a pass of its own.
     return derived.get(counter) or ({block: 1} if block in _LIMITS else _LIMITS)
 
 

@@ -1,4 +1,4 @@
-"""SQLite files, opened so that reading changes nothing, and ends."""
+"""SQLite files, opened read-only and with limits on the time and memory that a query can take."""
 
 import sqlite3
 import time
@@ -15,11 +15,11 @@ from profcollect.parsers.table import Column
 
 MAGIC = b"SQLite format 3\0"
 _BATCH_ROWS = 8192
-# The readers query a file's views, which can be written never to end or to make data out of nothing.
-_CPU_S, _CPU_S_PER_MB = 2.0, 2.0  # An honest file takes a small fraction of this.
+# The readers query a file's views, and a crafted view can run forever or generate endless rows.
+_CPU_S, _CPU_S_PER_MB = 2.0, 2.0  # A real profile takes a small fraction of this.
 _STEPS_PER_CHECK = 2000
 _LEAST_LAUNCH_BYTES = 8
-_LONGEST_SQL = 1 << 16  # No value is longer than its file, but the limit on values holds for our queries too.
+_LONGEST_SQL = 1 << 16  # SQLite's limit on a value's length applies to our own queries too.
 
 
 class Database:
@@ -52,7 +52,7 @@ class Database:
         return np.concatenate(values).T, np.concatenate(codes), list(seen)
 
 
-def _authorise(action: int, *_: str | None) -> int:
+def _deny_recursion(action: int, *_: str | None) -> int:
     return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_RECURSIVE else sqlite3.SQLITE_OK
 
 
@@ -67,7 +67,7 @@ def open_database(path: Path, name: str) -> Iterator[Database]:
         with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as connection:
             connection.text_factory = lambda data: data.decode(errors="replace")
             connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(size, _LONGEST_SQL), MAX_LINE))
-            connection.set_authorizer(_authorise)
+            connection.set_authorizer(_deny_recursion)
             connection.set_progress_handler(lambda: time.thread_time() > deadline, _STEPS_PER_CHECK)
             yield Database(connection, size)
     except (sqlite3.Error, ValueError, TypeError, OverflowError, RecursionError) as error:

@@ -11,9 +11,9 @@ from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any
 
-from profcollect.parsers.contents import Contents
 from profcollect.parsers.errors import UnknownFormatError
 from profcollect.parsers.json_stream import TRUNCATED, JsonStream, TruncatedError
+from profcollect.parsers.table import Contents
 
 EXPORT = re.compile(
     r'\s*\{\s*(?:"data"\s*:\s*\[\s*["\]]|"type"\s*:\s*"String"|"Type"\s*:\s*\d+\s*,\s*"\w+Event")'

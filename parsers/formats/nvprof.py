@@ -7,14 +7,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from profcollect.parsers.contents import ActivityKind, Tally
-from profcollect.parsers.counters.kinds import is_whole
+from profcollect.parsers.catalogue import is_whole
 from profcollect.parsers.formats.timing import check_shares, doubt_means, put_streams, refine_means
 from profcollect.parsers.formats.traces import Trace, in_order, is_copy, read_kernels, tally
 from profcollect.parsers.header import WIDE_GAP, Header
 from profcollect.parsers.names import clean_name
 from profcollect.parsers.scan import Scan, is_count
-from profcollect.parsers.table import Label, Table, encode
+from profcollect.parsers.table import ActivityKind, ActivityRow, Label, Table, encode
 from profcollect.parsers.units import nanoseconds, scaled, to_base
 
 _KILO = 1024
@@ -138,9 +137,9 @@ def read_summary(scan: Scan, header: Header) -> None:
         if kind.startswith("gpu"):
             shares.append((total, _quantity(scan, row[1], "Time(%)")))
         if not kind.startswith("gpu"):
-            scan.found.tallies.append(Tally("api_calls", "summary", name, calls, total))
+            scan.found.tallies.append(ActivityRow("api_calls", "summary", name, calls, total))
         elif is_copy(name):
-            scan.found.tallies.append(Tally("copies", "summary", name, calls, total))
+            scan.found.tallies.append(ActivityRow("copies", "summary", name, calls, total))
         else:
             labels.append(Label(name))
             figures.append((mean, total, calls, low, high))
@@ -163,7 +162,7 @@ def _tally_ranges(scan: Scan, rows: list[list[str]], units: list[str]) -> None:
     for at, (kind, _, total, calls, *_, name) in enumerate(rows):
         if kind.lower().startswith("range") or not (kind or at):
             figures = scan.number(calls, "Calls", whole=True), _quantity(scan, total, "time", units[2])
-            scan.found.tallies.append(Tally("nvtx_ranges", "summary", name.strip(), *figures))
+            scan.found.tallies.append(ActivityRow("nvtx_ranges", "summary", name.strip(), *figures))
 
 
 def read_trace(scan: Scan, header: Header) -> None:

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from profcollect.parsers.contents import ActivityKind, Tally
 from profcollect.parsers.formats.timing import check_shares, doubt_means, mark_estimates
 from profcollect.parsers.header import Header
 from profcollect.parsers.names import clean_name
 from profcollect.parsers.scan import Scan, is_count
-from profcollect.parsers.table import Column, Label, Table
+from profcollect.parsers.table import ActivityKind, ActivityRow, Column, Label, Table
 from profcollect.parsers.units import nanoseconds, scaled
 
 _BAR = "\u2502"
@@ -67,7 +66,7 @@ def read_domain_summary(scan: Scan, header: Header) -> None:
     )
     for name, domain, count, total in zip(names, domains, calls.tolist(), totals.tolist(), strict=True):
         if kind := _kind(domain):
-            scan.found.tallies.append(Tally(kind, "printed summary", name, count, total))
+            scan.found.tallies.append(ActivityRow(kind, "printed summary", name, count, total))
     table = _kernels(names, calls, totals, "DURATION / CALLS")
     table.extras = {"min_ns": least, "max_ns": most}
     table = table.take(np.array([domain == "KERNEL_DISPATCH" for domain in domains], dtype=bool))

@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 
-from profcollect.parsers.contents import ActivityKind, Tally
 from profcollect.parsers.formats.rocprof.dispatches import BARRIER, VARYING
 from profcollect.parsers.formats.timing import check_shares, doubt_means, refine_means
 from profcollect.parsers.formats.traces import tally
@@ -13,7 +12,7 @@ from profcollect.parsers.header import Header
 from profcollect.parsers.names import clean_name
 from profcollect.parsers.scan import Scan, is_count
 from profcollect.parsers.sheet import Plan, read_sheet
-from profcollect.parsers.table import Column, Label, Table
+from profcollect.parsers.table import ActivityKind, ActivityRow, Column, Label, Table
 
 _API_NAME = re.compile(r"(?:_*hip[A-Z_]|hsa_|nccl[A-Z]|rocDec|rocJpeg|roctx[A-Z])\w*")
 _COPY_NAME = re.compile(r"async-copy|MEMORY_COPY_\w+|Copy(?:Host|Device)To\w+|FillBuffer")
@@ -60,7 +59,7 @@ def read_summary(scan: Scan, header: Header) -> None:
         scan.found.add(table)
     elif kind:
         for row in zip(names, counts.tolist(), totals.tolist(), strict=True):
-            scan.found.tallies.append(Tally(kind, "summary", *row))
+            scan.found.tallies.append(ActivityRow(kind, "summary", *row))
 
 
 def _summary_kind(file: str, names: list[str]) -> ActivityKind | Literal["kernels"] | None:

@@ -4,8 +4,7 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from profcollect.parsers.contents import Contents
-from profcollect.parsers.table import Column, Table, encode
+from profcollect.parsers.table import Column, Contents, Table, encode
 
 _TOLERANCE = 0.01  # The share of a time that rounded starts may turn into overlap, or hide of it.
 _PRINTED_DIGITS = 1e-3  # How far rounded totals may fall short of their true sum.

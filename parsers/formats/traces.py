@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profcollect.parsers.contents import ActivityKind, Tally
 from profcollect.parsers.formats.timing import put_starts, put_streams
 from profcollect.parsers.header import Header
 from profcollect.parsers.names import clean_name
 from profcollect.parsers.numerals import MISSING
 from profcollect.parsers.scan import Scan
 from profcollect.parsers.sheet import Plan, read_sheet
-from profcollect.parsers.table import Column, Label, Table, encode
+from profcollect.parsers.table import ActivityKind, ActivityRow, Column, Label, Table, encode
 from profcollect.parsers.units import scaled
 
 _COPY = re.compile(r"\[(?:CUDA |Unified Memory)", re.IGNORECASE)
@@ -154,4 +153,4 @@ def tally(
     calls, total = np.bincount(codes, minlength=size), np.bincount(codes, times, size)
     moved = np.full(size, np.nan) if sizes is None else np.bincount(codes, sizes, size)
     for at in np.flatnonzero(calls):
-        scan.found.tallies.append(Tally(kind, "trace", distinct[at], calls[at], total[at], moved[at]))
+        scan.found.tallies.append(ActivityRow(kind, "trace", distinct[at], calls[at], total[at], moved[at]))

@@ -18,8 +18,8 @@ from profcollect.analysis.totals import (
 )
 from profcollect.model import PROFILED, CaseData, Device, DeviceKind, Pass, Row, Status, Timing
 from profcollect.parsers.catalogue import Number
+from profcollect.parsers.model import Record
 from profcollect.parsers.names import model_of
-from profcollect.parsers.record import Record
 from profcollect.results.journal import BOUND, CaseState
 from profcollect.results.kernels import mean_launch
 from profcollect.spec.keys import Target, metric_name

@@ -9,7 +9,7 @@ from profcollect.analysis.figures import any_has, figure, launches_differ, metho
 from profcollect.analysis.statistics import ratio
 from profcollect.model import RATES, CaseData, Value
 from profcollect.parsers.catalogue import Direction, Number
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,8 @@ from typing import Literal
 from profcollect.analysis.formulas import inherit_labels
 from profcollect.model import CaseData, MeasurementWarning, Peak, Peaks, Roofline
 from profcollect.parsers.catalogue import Number
-from profcollect.parsers.counters.reasons import ESTIMATE, LOW_TRAFFIC, not_counted, ran_uncounted
-from profcollect.parsers.derived import FLOPS
-from profcollect.parsers.record import Record
+from profcollect.parsers.derived import FLOPS, LOW_TRAFFIC, not_counted, ran_uncounted
+from profcollect.parsers.model import ESTIMATE, Record
 from profcollect.quantities import format_number
 from profcollect.results.kernels import calls
 from profcollect.spec.keys import Target
@@ -250,7 +249,7 @@ def _kernel_shares(record: Record, peaks: Mapping[str, Peak]) -> dict[str, float
 
 def _credible(shares: dict[str, float], sources: Mapping[str, str]) -> dict[str, float]:
     """A rate above the peak is a doubt about the figures, and no evidence of what bounds the kernel."""
-    from profcollect.parsers.rules import BUSY
+    from profcollect.parsers.diagnosis.rules import BUSY
 
     if any(100 * share > ABOVE_PEAK_PERCENT for share in shares.values()):
         return {}

@@ -9,12 +9,11 @@ from functools import lru_cache
 from typing import Literal
 
 from profcollect.model import Pass
-from profcollect.parsers.catalogue import CATALOGUE, Number
+from profcollect.parsers.catalogue import CATALOGUE, Number, kind_of
 from profcollect.parsers.combine import combine
-from profcollect.parsers.counters.kinds import kind_of
 from profcollect.parsers.derived import derive, with_dependents
+from profcollect.parsers.model import Record
 from profcollect.parsers.names import short_name
-from profcollect.parsers.record import Record
 from profcollect.results.kernels import calls
 
 _NAMES_LISTED = 3

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, T
 
 from profcollect import tools
 from profcollect.model import Device, Role
-from profcollect.parsers.counters.reasons import ESTIMATE
+from profcollect.parsers.model import ESTIMATE, Busy, Record
 from profcollect.parsers.names import short_name
-from profcollect.parsers.record import Busy, Record
 from profcollect.profilers.filters import COLLECTIVE
 from profcollect.profilers.launcher import Launched, Probing
 from profcollect.results.kernels import calls

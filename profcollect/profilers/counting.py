@@ -7,12 +7,11 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.parsers.counters.formula import Formula, measured
+from profcollect.parsers.counters import Formula, measured
 from profcollect.parsers.counters.ncu import SOURCE_COUNTERS
-from profcollect.parsers.counters.reasons import ESTIMATE, NOT_COUNTED, OTHER_FLOPS, STUCK, not_counted
-from profcollect.parsers.counters.rocprof import CLOCK
-from profcollect.parsers.derived import FLOPS, derive, inputs_of, with_dependents
-from profcollect.parsers.record import Record
+from profcollect.parsers.counters.rocprof import CLOCK, NOT_COUNTED, STUCK
+from profcollect.parsers.derived import FLOPS, OTHER_FLOPS, derive, inputs_of, not_counted, with_dependents
+from profcollect.parsers.model import ESTIMATE, Record
 from profcollect.profilers.base import Context, ProfilerFailure, Reading, listed
 from profcollect.spec.fields import Text, doc, one_or_more
 from profcollect.spec.problems import suggest

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from profcollect.model import Role
 from profcollect.parsers.counters import ncu as table
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 from profcollect.parsers.tools import find_tool
 from profcollect.profilers.base import Invocation, Job, NoKernel, ProfilerFailure, Reading
 from profcollect.profilers.counting import (

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from profcollect.parsers.combine import combine
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 from profcollect.profilers.base import (
     Context,
     Invocation,

@@ -259,7 +259,7 @@ def _dispatches(folder: Path) -> "Profile | None":
 
 def _function_reading(job: Job) -> Reading:
     """Autotuning launches differently in each pass, so the measured calls are picked before the join."""
-    from profcollect.parsers.passes import join_passes
+    from profcollect.parsers.merge import join_passes
 
     assert job.measured
     passes = [each for each in map(_dispatches, sorted(job.folder.glob("pmc_*"))) if each is not None]

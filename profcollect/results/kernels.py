@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from profcollect.parsers.combine import combine
-from profcollect.parsers.record import Busy, Record
+from profcollect.parsers.model import Busy, Record
 
 
 def calls(record: Record) -> float:

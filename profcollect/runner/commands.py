@@ -11,7 +11,7 @@ from typing import Any
 
 from profcollect.kernels.protocol import NVTX_RANGE, harness_command, profiled_iterations
 from profcollect.model import Role
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 from profcollect.profilers.base import Job, Profiler, name_pattern
 from profcollect.runner.execution import Execution, Places
 from profcollect.runner.slots import CHOOSING_VARIABLES

@@ -85,7 +85,7 @@ def _in_spans(profile: "Profile", file: Path) -> "Profile | None":
     """None unless the profiler's clock is seen to agree with the harness's."""
     import numpy as np
 
-    from profcollect.parsers.passes import launch_times
+    from profcollect.parsers.profile import launch_times
 
     edges = [edge for each in protocol.read_calls(file) for span in each.spans for edge in span]
     starts, ends = launch_times(profile)

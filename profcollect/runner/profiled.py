@@ -12,7 +12,7 @@ from typing import Any
 from profcollect.errors import ProfcollectError
 from profcollect.kernels.protocol import profiled_iterations
 from profcollect.model import Pass
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 from profcollect.profilers.base import Job, NoKernel, Profiler, ProfilerFailure, Reading, listed, name_pattern
 from profcollect.profilers.filters import COLLECTIVE
 from profcollect.results.kernels import in_sequence, mean_launch

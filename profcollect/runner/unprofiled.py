@@ -10,7 +10,7 @@ from typing import Any
 from profcollect.analysis.measured import row_fault
 from profcollect.kernels.protocol import RESULT_MARK
 from profcollect.model import Row
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 from profcollect.runner.capture import Captured, describe
 from profcollect.runner.commands import program_steps, validation_steps, write_harness_input
 from profcollect.runner.execution import Execution, NotOk

@@ -12,8 +12,8 @@ from profcollect.analysis.roofline import add_findings
 from profcollect.model import CaseData, RunData
 from profcollect.parsers.counters.ncu import SOURCE_COUNTERS
 from profcollect.parsers.diagnosis import diagnose, diagnose_process
-from profcollect.parsers.record import Record
-from profcollect.parsers.signals import DIAGNOSIS_COUNTERS
+from profcollect.parsers.diagnosis.signals import DIAGNOSIS_COUNTERS
+from profcollect.parsers.model import Record
 from profcollect.reports.report import Report
 from profcollect.runner.choice import wanted
 from profcollect.spec.keys import Target

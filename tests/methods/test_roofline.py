@@ -16,7 +16,7 @@ from profcollect.analysis.formulas import add_derived
 from profcollect.analysis.roofline import add_findings, add_roofline, device_peaks
 from profcollect.kernels.protocol import RESULT_MARK
 from profcollect.model import CaseData, Peak, Peaks
-from profcollect.parsers.counters.reasons import LOW_TRAFFIC, not_counted, ran_uncounted
+from profcollect.parsers.derived import LOW_TRAFFIC, not_counted, ran_uncounted
 from profcollect.reports.report import Report
 from profcollect.spec.keys import Target
 

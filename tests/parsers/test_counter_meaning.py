@@ -6,8 +6,8 @@ import pytest
 
 from profcollect.model import Device
 from profcollect.parsers import parse
-from profcollect.parsers.counters.formula import Formula
-from profcollect.parsers.signals import DIAGNOSIS_COUNTERS
+from profcollect.parsers.counters import Formula
+from profcollect.parsers.diagnosis.signals import DIAGNOSIS_COUNTERS
 from profcollect.profilers.base import Context, ProfilerFailure, Reading
 from profcollect.profilers.counting import CounterSettings, check_counts, raw_counters
 

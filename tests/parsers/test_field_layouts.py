@@ -5,7 +5,7 @@ import io
 import pytest
 
 from profcollect.parsers import ParseError, parse
-from profcollect.parsers.counters.kinds import kind_of
+from profcollect.parsers.catalogue import kind_of
 
 
 def read(*lines, **options):

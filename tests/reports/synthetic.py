@@ -9,7 +9,7 @@ from rich.console import Console
 from profcollect.analysis.axes import case_name
 from profcollect.model import CaseData, Device, Pass, RunData
 from profcollect.parsers.catalogue import Metric
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 from profcollect.reports.printing import print_report
 from profcollect.reports.report import Report
 from profcollect.spec.report import ReportSettings

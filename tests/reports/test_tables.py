@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from profcollect import reports
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 from profcollect.reports.printing import latex_report, markdown_report
 from profcollect.reports.table import (
     escape_latex,

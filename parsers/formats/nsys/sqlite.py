@@ -1,5 +1,6 @@
 """The SQLite export of Nsight Systems."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
@@ -8,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from profcollect.parsers.contents import DATABASE, Contents, Tally
 from profcollect.parsers.errors import ProfilerError
 from profcollect.parsers.formats.database import Database
-from profcollect.parsers.table import Label, Table
+from profcollect.parsers.model import BEGIN_CAPTURE_CALL, END_CAPTURE_CALL, KERNEL_LAUNCH_CALL
+from profcollect.parsers.table import DATABASE, ActivityRow, Contents, Label, Table
 
 _KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 _CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
@@ -23,7 +24,8 @@ _COPY_KINDS = {
 }  # fmt: skip
 _PUSH_POP, _START_END, _DOMAIN = 59, 60, 75
 _BACKTRACE = 67  # With --cudabacktrace, a row of this class repeats a call under the driver's name.
-_THREAD_BITS = 24  # Below these, a global id names the thread; above, its process.
+_THREAD_BITS = 24  # A global id holds the thread in its lowest bits, and above them the process.
+_PID_MASK = 0xFFFFFF
 
 
 def claims(database: Database) -> bool:
@@ -32,7 +34,7 @@ def claims(database: Database) -> bool:
 
 def read(database: Database, found: Contents, summary: bool) -> None:
     ranges = _range_query(database)
-    _tally(database, found, ranges)
+    _read_activities(database, found, ranges)
     if _KERNELS in database.tables:
         found.add(_kernels(database, ranges, summary))
     if _GRAPHS in database.tables:
@@ -56,7 +58,7 @@ def read(database: Database, found: Contents, summary: bool) -> None:
             )
             said = "".join(f" nsys said: {' '.join(str(text).split())[:200]}" for (text,) in texts)
         message = f"nsys traced no CUDA kernel. Check that the program launches one, with --trace=cuda.{said}"
-        if not found.tallies and not found.warnings:
+        if not found.activities and not found.warnings:
             raise ProfilerError(f"{found.name}: {message}", "no_kernels")
         found.warn(message)
 
@@ -68,9 +70,9 @@ def _calls(database: Database) -> str:
 
 
 def _lost_launches(database: Database) -> int:
-    """Successful launch calls that left no kernel. Those that a CUDA graph captures are not meant to.
+    """Successful launch calls that left no kernel. Calls that a CUDA graph captures are not counted.
 
-    nsys's own "Not all CUDA events might have been collected" is no evidence: whole traces have it too.
+    nsys's own "Not all CUDA events might have been collected" is no evidence: complete traces have it too.
     """
     columns = database.columns(_CALLS)
     if not {"nameId", "correlationId"} <= columns or "correlationId" not in database.columns(_KERNELS):
@@ -79,15 +81,14 @@ def _lost_launches(database: Database) -> int:
     caller, owner = (
         f"{name} >> {_THREAD_BITS}" if by_process else "0" for name in ("globalTid", "globalPid")
     )
+    names = database.query("SELECT id, value FROM StringIds WHERE value GLOB 'cu*'").fetchall()
 
-    def named(*patterns: str) -> str:
-        matches = " OR ".join(f"value GLOB '{pattern}'" for pattern in patterns)
-        return f"nameId IN (SELECT id FROM StringIds WHERE {matches})"
+    def named(call: re.Pattern[str]) -> str:
+        return f"nameId IN ({', '.join(str(int(key)) for key, name in names if call.match(name))})"
 
-    begins, ends = named("cu*StreamBeginCapture*"), named("cu*StreamEndCapture*")
-    launches = named("cu*LaunchKernel*", "cu*LaunchCooperativeKernel*", "cudaLaunch", "cudaLaunch_*")
+    begins, ends, launches = map(named, (BEGIN_CAPTURE_CALL, END_CAPTURE_CALL, KERNEL_LAUNCH_CALL))
     succeeded = "NOT COALESCE(returnValue, 0)" if "returnValue" in columns else "1"
-    # One integer for a process and a call, which SQLite looks up far sooner than a pair.
+    # One integer for a process and a call, which SQLite looks up far faster than a pair.
     key = "((({}) & 0x7FFFFFFF) << 32) + correlationId"
     orphan = f"{key.format(caller)} NOT IN (SELECT COALESCE({key.format(owner)}, -1) FROM {_KERNELS})"
     events = database.query(
@@ -124,17 +125,17 @@ def _range_query(database: Database) -> str | None:
         WHERE e.eventType IN ({_PUSH_POP}, {_START_END})"""
 
 
-def _tally(database: Database, found: Contents, ranges: str | None) -> None:
+def _read_activities(database: Database, found: Contents, ranges: str | None) -> None:
     totals = 'COUNT(*), TOTAL("end" - start)'
     if "CUPTI_ACTIVITY_KIND_MEMCPY" in database.tables:
         sql = f"SELECT copyKind, {totals}, TOTAL(bytes) FROM CUPTI_ACTIVITY_KIND_MEMCPY GROUP BY 1"
         for kind, *figures in database.query(sql):
-            found.tallies.append(
-                Tally("copies", DATABASE, f"[CUDA memcpy {_COPY_KINDS.get(kind, kind)}]", *figures)
+            found.activities.append(
+                ActivityRow("copies", DATABASE, f"[CUDA memcpy {_COPY_KINDS.get(kind, kind)}]", *figures)
             )
     if "CUPTI_ACTIVITY_KIND_MEMSET" in database.tables:
         figures = database.query(f"SELECT {totals}, TOTAL(bytes) FROM CUPTI_ACTIVITY_KIND_MEMSET").fetchone()
-        found.tallies.append(Tally("copies", DATABASE, "[CUDA memset]", *figures))
+        found.activities.append(ActivityRow("copies", DATABASE, "[CUDA memset]", *figures))
     if "nameId" in database.columns(_CALLS):
         called = "(SELECT value FROM StringIds WHERE id = nameId)"
         sql = f"SELECT {called}, {totals} FROM {_calls(database)} GROUP BY nameId"
@@ -142,11 +143,13 @@ def _tally(database: Database, found: Contents, ranges: str | None) -> None:
             # nsys's own reports drop the version, as in cudaMalloc_v3020.
             bare, _, version = str(name).rpartition("_v")
             versioned = version.isdigit() and len(version) > 3
-            found.tallies.append(Tally("api_calls", DATABASE, bare if versioned else str(name), *figures))
+            found.activities.append(
+                ActivityRow("api_calls", DATABASE, bare if versioned else str(name), *figures)
+            )
     if ranges:
         sql = f"SELECT name, COUNT(*), TOTAL(stop - start) FROM ({ranges}) WHERE stop IS NOT NULL GROUP BY 1"
-        found.tallies += [
-            Tally("nvtx_ranges", DATABASE, str(name), *row) for name, *row in database.query(sql)
+        found.activities += [
+            ActivityRow("nvtx_ranges", DATABASE, str(name), *row) for name, *row in database.query(sql)
         ]
 
 
@@ -166,7 +169,7 @@ def _kernels(database: Database, ranges: str | None, summary: bool) -> Table:
         )
     if summary:
         figures = f"AVG({time}), COUNT(*), MIN({time}), MAX({time})"
-        groups = f"{described}, {time} > 0"  # Launches with no true time stay apart, and out of the mean.
+        groups = f"{described}, {time} > 0"  # Keeps launches with no valid time out of the mean.
         sql = f"SELECT {figures}, {described} FROM {source} GROUP BY {groups} ORDER BY MIN(start)"
     else:
         sql = f"SELECT {time}, start, {described} FROM {source} ORDER BY start"
@@ -179,7 +182,7 @@ def _kernels(database: Database, ranges: str | None, summary: bool) -> Table:
     is_shared = len({row[3] for row in distinct}) > 1
     labels = []
     for of_process, of_thread, name_id, device, process, x, y, z, i, j, k, *_ in distinct:
-        pid = ((process or 0) >> _THREAD_BITS) & 0xFFFFFF
+        pid = ((process or 0) >> _THREAD_BITS) & _PID_MASK
         unnamed = str(device) if is_shared else None
         labels.append(
             Label(
@@ -188,15 +191,16 @@ def _kernels(database: Database, ranges: str | None, summary: bool) -> Table:
                 (int(i), int(j), int(k)) if i else None,
                 devices.get((device, pid)) or devices.get((device, None), unnamed),
                 _own_last(stacks[of_process or 0], stacks[of_thread or 0]),
+                process=pid or None,
             )
         )
     table = Table(labels, codes, DATABASE)
     table.put("duration_ns", values[0], "end - start")
     if summary:
         table.put("calls", values[1], "launches counted")
-        table.extras = {"min_ns": values[2], "max_ns": values[3]}
+        table.min_ns, table.max_ns = values[2:4]
     else:
-        table.extras["start_ns"] = values[1]
+        table.start_ns = values[1]
     registers, static, dynamic = np.array([row[-3:] for row in distinct], dtype=float).reshape(-1, 3).T
     table.put("registers_per_thread", registers[codes], resources[0])
     table.put("shared_memory_bytes", (static + dynamic)[codes], " + ".join(resources[1:]))

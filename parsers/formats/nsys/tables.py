@@ -7,14 +7,13 @@ from typing import Literal
 
 import numpy as np
 
-from profcollect.parsers.contents import ActivityKind, Tally
 from profcollect.parsers.formats.timing import check_shares, doubt_means, mark_estimates, refine_means
 from profcollect.parsers.formats.traces import Trace, in_order, is_copy, read_kernels, tally
 from profcollect.parsers.header import RULE, Header
 from profcollect.parsers.numerals import Style
 from profcollect.parsers.scan import Scan, is_count
 from profcollect.parsers.sheet import Plan, read_sheet
-from profcollect.parsers.table import Column, Label, Table
+from profcollect.parsers.table import ActivityKind, ActivityRow, Column, Label, Table
 from profcollect.parsers.units import nanoseconds, scaled, to_base
 
 _CALLS = ("instances", "numcalls", "calls", "count", "operations", "kerninst")
@@ -171,7 +170,7 @@ def read_summary(scan: Scan, header: Header) -> None:
         unit = header.unit(header.index["total"]) or summary.title_unit or "KiB"
         sizes = scaled(scan.numbers(summary.cells("total"), "Total"), to_base(unit)[0])
         for name, count, size in zip(names, counts, sizes.tolist(), strict=True):
-            scan.found.tallies.append(Tally("copies", "sizes", name, count, total_bytes=size))
+            scan.found.tallies.append(ActivityRow("copies", "sizes", name, count, total_bytes=size))
         return
 
     totals = summary.times("totaltime", whole=True)
@@ -179,7 +178,7 @@ def read_summary(scan: Scan, header: Header) -> None:
     layout = "summary of " + ",".join(header.index)
     for kind, name, count, total in zip(kinds, names, counts, totals.tolist(), strict=True):
         if kind != "kernels":
-            scan.found.tallies.append(Tally(kind, layout, name, count, total))
+            scan.found.tallies.append(ActivityRow(kind, layout, name, count, total))
     if "kernels" in kinds:
         table, unit_ns = _kernels_of(summary, totals, layout)
         kernels = np.array([kind == "kernels" for kind in kinds])

@@ -6,8 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from profcollect.parsers.contents import Contents
-from profcollect.parsers.counters.kinds import is_whole, kind_of
+from profcollect.parsers.catalogue import is_whole, kind_of
 from profcollect.parsers.errors import ProfilerError
 from profcollect.parsers.formats.rocprof_agents import agents_beside, describe_devices
 from profcollect.parsers.formats.timing import put_streams
@@ -16,7 +15,7 @@ from profcollect.parsers.names import clean_name
 from profcollect.parsers.numerals import Style
 from profcollect.parsers.scan import Scan, is_count
 from profcollect.parsers.sheet import Plan, Sheet, read_sheet
-from profcollect.parsers.table import Column, Label, Shape, Table, encode, first_rows
+from profcollect.parsers.table import Column, Contents, Label, Shape, Table, encode, first_rows
 
 _GRID = ("gridsize", "grd")
 _WORKGROUP = ("workgroupsize", "wgr")

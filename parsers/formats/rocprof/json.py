@@ -9,14 +9,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from profcollect.parsers.contents import DATABASE, ActivityKind, Contents, Tally
-from profcollect.parsers.counters.kinds import kind_of
+from profcollect.parsers.catalogue import kind_of
 from profcollect.parsers.formats.rocprof.dispatches import blocks, put_clock, require_kernels
 from profcollect.parsers.formats.rocprof_agents import Agent, describe_devices
 from profcollect.parsers.formats.timing import put_streams
 from profcollect.parsers.json_stream import TRUNCATED, JsonStream, TruncatedError
 from profcollect.parsers.names import clean_name
-from profcollect.parsers.table import Label, Table
+from profcollect.parsers.table import DATABASE, ActivityKind, ActivityRow, Contents, Label, Table
 
 START = re.compile(r'\s*\{\s*"rocprofiler-sdk-tool"\s*:')
 _GPU = 2  # An agent's type.
@@ -148,7 +147,7 @@ class _Process:
             else:
                 named["copies" if part.endswith("copy") else "api_calls", name].append(total)
         for (kind, name), totals in named.items():
-            found.tallies.append(Tally(kind, DATABASE, name, *np.sum(totals, axis=0).tolist()))
+            found.tallies.append(ActivityRow(kind, DATABASE, name, *np.sum(totals, axis=0).tolist()))
 
     def table(self, found: Contents, launches: _Launches) -> Table:
         labels, resources = [], []

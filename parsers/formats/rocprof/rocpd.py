@@ -1,19 +1,18 @@
-"""rocprofv3's rocpd database, through its views. The environment that it stores is never read."""
+"""rocprofv3's rocpd database, through its views. It also stores the environment, which is never read."""
 
 import json
 
 import numpy as np
 
-from profcollect.parsers.contents import DATABASE, ActivityKind, Contents, Tally
-from profcollect.parsers.counters.kinds import kind_of
+from profcollect.parsers.catalogue import kind_of
 from profcollect.parsers.formats.database import Database
 from profcollect.parsers.formats.rocprof.dispatches import blocks, require_kernels
 from profcollect.parsers.formats.rocprof_agents import Agent, describe_devices
 from profcollect.parsers.names import clean_name
-from profcollect.parsers.table import Label, Table
+from profcollect.parsers.table import DATABASE, ActivityKind, ActivityRow, Contents, Label, Table
 
 _TIME = '("end" - start)'
-# As `summarise` does: counts by their mean, ratios weighted by duration, resources by their maximum.
+# `combine.Reduction` in SQL, so that a summary never holds all the launches in memory.
 _REDUCED = {
     "count": "AVG({0})",
     "ratio": f"COALESCE(SUM({{0}} * 1.0 * {_TIME}) / SUM({_TIME}), AVG({{0}}))",
@@ -31,12 +30,13 @@ def read(database: Database, found: Contents, summary: bool) -> None:
     described = database.column_or_null(
         "kernels", "name", "agent_abs_index", *shape, "vgpr_count", "lds_size"
     )
+    described = f"{'NULL' if summary else 'pid'}, {described}"
     source = f"kernels LEFT JOIN temp.counted USING ({_launch_key(database)})" if counters else "kernels"
     if summary:
         figures = [f"AVG({_TIME})", "COUNT(*)", f"MIN({_TIME})", f"MAX({_TIME})"]
         figures += [_REDUCED[kind_of(name)].format(column) for column, name in counters.items()]
         # Launches with other counters stay apart, so that a ratio's two sides cover the same launches,
-        # and so do those with no true time.
+        # and so do those with no valid time.
         groups = ", ".join([described, f"{_TIME} > 0", *(f"{column} IS NULL" for column in counters)])
         order = f"GROUP BY {groups} ORDER BY MIN((pid << 40) + dispatch_id)"
     else:
@@ -47,9 +47,10 @@ def read(database: Database, found: Contents, summary: bool) -> None:
     sql = f"SELECT {', '.join(figures)}, {described} FROM {source} {order}"
     values, codes, distinct = database.launches(sql, len(figures))
     labels = []
-    for name, agent, *sizes, _, _ in distinct:
+    for pid, name, agent, *sizes, _, _ in distinct:
         x, y, z, i, j, k = (int(size or 1) for size in sizes)
-        labels.append(Label(clean_name(str(name)), blocks((x, y, z), (i, j, k)), (i, j, k), str(agent)))
+        grid, process = blocks((x, y, z), (i, j, k)), pid and int(pid)
+        labels.append(Label(clean_name(str(name)), grid, (i, j, k), str(agent), process=process))
     table = Table(labels, codes, DATABASE)
     table.put("duration_ns", values[0], "end - start")
     registers, shared = np.array([row[-2:] for row in distinct], dtype=float).reshape(-1, 2).T
@@ -57,14 +58,15 @@ def read(database: Database, found: Contents, summary: bool) -> None:
     table.put("shared_memory_bytes", shared[codes], "lds_size")
     if summary:
         table.put("calls", values[1], "launches counted")
-        table.extras = {"min_ns": values[2], "max_ns": values[3]}
+        table.min_ns, table.max_ns = values[2:4]
+    elif counters:
+        table.dispatch, table.counted_at_ns, table.stream = values[1:4]
     else:
-        table.extras = {"dispatch": values[1], "stream": values[3]}
-        table.extras["counted_at_ns" if counters else "start_ns"] = values[2]
+        table.dispatch, table.start_ns, table.stream = values[1:4]
     table.raw = dict(zip(counters.values(), values[len(figures) - len(counters) :], strict=True))
     describe_devices(table, _agents(database))
     found.add(table)
-    _tally(database, found)
+    _read_activities(database, found)
     require_kernels(found)
 
 
@@ -106,10 +108,12 @@ def _agents(database: Database) -> dict[str, Agent]:
     return agents
 
 
-def _tally(database: Database, found: Contents) -> None:
+def _read_activities(database: Database, found: Contents) -> None:
     if "memory_copies" in database.tables:
         sql = "SELECT name, COUNT(*), TOTAL(duration), TOTAL(size) FROM memory_copies GROUP BY 1"
-        found.tallies += [Tally("copies", DATABASE, str(name), *row) for name, *row in database.query(sql)]
+        found.activities += [
+            ActivityRow("copies", DATABASE, str(name), *row) for name, *row in database.query(sql)
+        ]
     if "regions" in database.tables:
         # A ROCTx range is named after its API call, with the user's text in its extra data.
         text = "json_extract(extdata, '$.message')"
@@ -118,4 +122,4 @@ def _tally(database: Database, found: Contents) -> None:
         sql = f"SELECT category LIKE 'MARKER%', {name}, COUNT(*), TOTAL(duration) FROM regions GROUP BY 1, 2"
         for marker, name, *row in database.query(sql):
             kind: ActivityKind = "nvtx_ranges" if marker else "api_calls"
-            found.tallies.append(Tally(kind, DATABASE, str(name), *row))
+            found.activities.append(ActivityRow(kind, DATABASE, str(name), *row))

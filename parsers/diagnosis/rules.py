@@ -1,9 +1,9 @@
-"""The rules of diagnosis. A rule is silent unless every signal that its functions name has a value."""
+"""The rules of diagnosis. A rule applies only where all the signals that it needs have a value."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-# From this share of a unit's peak on, that unit sets the pace. Nsight Compute draws the same line.
+# From this share of a unit's peak on, that unit is the bottleneck. Nsight Compute uses the same value.
 BUSY = 0.6
 # Misaligned but contiguous accesses waste up to a quarter; twice the traffic takes a stride.
 WASTEFUL = 2.0
@@ -13,7 +13,7 @@ LOW_OCCUPANCY = 0.5
 WEAK_FP64 = 8
 # FP64 is at fault where it is the busiest unit and this busy. Adds reach only half of the peak in FLOPs.
 FP64_BUSY = 0.4
-# Every program copies its data in and out; it is a loss where that takes half as long as the kernels.
+# Every program copies its data in and out; that is reported once it takes half as long as the kernels.
 COPY_SHARE = 1 / 3
 # A fault that can cost less of the time than this is not worth a reader's attention.
 WORTH_SAYING = 0.1
@@ -157,7 +157,7 @@ FAULTS = (
     ),
 )  # fmt: skip
 
-# A bound describes a kernel, and a fault is something to mend, so faults come first.
+# A bound describes a kernel, and a fault is something to fix, so faults come first.
 BOUNDS = (
     Rule(
         "memory_bound", "bound by memory",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from profcollect.parsers.catalogue import Number
 from profcollect.parsers.counters.ncu import SOURCE_COUNTERS
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 
 
 class Source(NamedTuple):
@@ -141,7 +141,7 @@ DIAGNOSIS_METRICS = frozenset({
     *("global_loads", "global_stores", "global_load_transactions", "global_store_transactions"),
     *("dram_read_bytes", "dram_write_bytes"),
 })  # fmt: skip
-# Every chip that ncu supports has these. rocprof fails on a counter that a chip lacks, so none is its own.
+# Every chip that ncu supports has these. rocprof gets none, as it fails on one that a chip lacks.
 DIAGNOSIS_COUNTERS = frozenset({
     *(f"{unit}{_ELAPSED}" for unit in ("sm__throughput", "gpu__compute_memory_throughput")),
     *(f"launch__occupancy_limit_{limit}" for limit in ("registers", "shared_mem", "blocks", "warps")),

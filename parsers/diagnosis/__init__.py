@@ -1,7 +1,6 @@
 """What limits a kernel: the rules applied to its counters, and their findings ranked."""
 
 import inspect
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,16 +8,15 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from profcollect.parsers.catalogue import Number
-from profcollect.parsers.record import Record
-from profcollect.parsers.rules import BOUNDS, FAULTS, PROCESS, WORTH_SAYING, Rule
-from profcollect.parsers.signals import Signals
+from profcollect.parsers.diagnosis.rules import BOUNDS, FAULTS, PROCESS, WORTH_SAYING, Rule
+from profcollect.parsers.diagnosis.signals import Signals
+from profcollect.parsers.model import ANY_LAUNCH_CALL, GRAPH_LAUNCH_CALL, Record
 
 if TYPE_CHECKING:
     from profcollect.parsers.profile import Profile
 
-# With the bound, four findings; a longer list is no longer a diagnosis.
+# With the bound, that makes at most four findings, which a reader can still act on.
 MOST_FAULTS = 3
-_LAUNCH_CALL = re.compile(r"(cu|cuda|hip)\w*Launch(?!HostFunc)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +42,7 @@ def diagnose(record: Record, facts: Mapping[str, Number] = MappingProxyType({}))
 
     `facts` are what the record cannot tell: the device's peaks, and the shares of them reached.
     """
-    signals, kernel = Signals(record, facts), record.short_name or record.kernel
+    signals, kernel = Signals(record, facts), record.name
     return [*_apply(FAULTS, signals, kernel)[:MOST_FAULTS], *_apply(BOUNDS, signals, kernel)]
 
 
@@ -55,22 +53,21 @@ def diagnose_process(totals: Mapping[str, Number]) -> list[Finding]:
 
 def explain(profile: "Profile") -> tuple[list[tuple[Record, list[Finding]]], list[Finding]]:
     """Each kernel's summary with its findings, the most time-consuming first; and those of the process."""
-    kernels = sorted(profile.summary(), key=lambda record: -(total_time(record) or 0))
+    kernels = sorted(profile.summary(), key=lambda record: -(record.total_ns or 0))
     times = {
-        "kernel_ns": [total_time(record) for record in kernels],
+        "kernel_ns": [record.total_ns for record in kernels],
         "copy_ns": [copy.total_ns for copy in profile.copies],
-        "launch_ns": [call.total_ns for call in profile.api_calls if _LAUNCH_CALL.match(call.name)],
+        "launch_ns": [call.total_ns for call in profile.api_calls if ANY_LAUNCH_CALL.match(call.name)],
     }
     totals = {name: sum(filter(None, parts)) for name, parts in times.items() if parts and None not in parts}
-    totals["calls"] = sum(record.metrics.get("calls", 1) for record in kernels)
+    totals["calls"] = sum(record.calls for record in kernels)
     # A trace may leave out the kernels of a graph, and the rest would then seem to matter more.
-    is_whole = not any("GraphLaunch" in call.name for call in profile.api_calls)
+    is_whole = not any(GRAPH_LAUNCH_CALL.match(call.name) for call in profile.api_calls)
     return [(record, diagnose(record)) for record in kernels], diagnose_process(totals if is_whole else {})
 
 
-def total_time(record: Record) -> float | None:
-    mean = record.metrics.get("duration_ns")
-    return None if mean is None else mean * record.metrics.get("calls", 1)
+def total_time(record: Record) -> float | None:  # TEMPORARY
+    return record.total_ns
 
 
 def _apply(rules: Sequence[Rule], signals: Signals, kernel: str) -> list[Finding]:
@@ -96,5 +93,6 @@ def _apply(rules: Sequence[Rule], signals: Signals, kernel: str) -> list[Finding
 
 @cache
 def _inputs(rule: Rule) -> list[tuple[str, bool]]:
+    """The signals that a rule reads, and whether it needs each."""
     parameters = inspect.signature(rule.weight).parameters.values()
     return [(parameter.name, parameter.default is parameter.empty) for parameter in parameters]
