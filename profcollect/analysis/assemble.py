@@ -16,7 +16,7 @@ from profcollect.profilers.counting import PROCESS_TOTALS, TRACED_METRICS
 from profcollect.results.folder import Manifest
 from profcollect.results.journal import CaseState, RunState
 from profcollect.spec.formulas import BuiltIns, Scope
-from profcollect.spec.keys import NANOSECONDS, Target
+from profcollect.spec.keys import TIME_UNITS, Target
 from profcollect.spec.load import Spec
 from profcollect.spec.problems import LineError
 from profcollect.text import counted
@@ -185,7 +185,7 @@ def _custom_metrics(targets: Mapping[str, Target]) -> dict[str, Metric]:
     for target in targets.values():
         for name, quantity in target.capture.quantities.items() if target.capture else ():
             if name not in CATALOGUE:
-                is_time = quantity.unit in NANOSECONDS
+                is_time = quantity.unit in TIME_UNITS
                 better = quantity.better or ("lower" if is_time else "none")
                 described[name] = Metric(
                     name, quantity.label or name, "ns" if is_time else quantity.unit or "", better

@@ -12,7 +12,7 @@ from profcollect.parsers.catalogue import Number
 from profcollect.parsers.derived import Derived, derive, with_dependents
 from profcollect.spec.formulas import Expression, Scope
 from profcollect.spec.keys import Target
-from profcollect.spec.limits import STEPS_PER_CASE, in_force
+from profcollect.spec.limits import STEPS_PER_CASE, budget
 from profcollect.spec.problems import LineError, UnknownValueError
 from profcollect.spec.selection import Baselines, Point
 from profcollect.spec.values import show_params
@@ -38,7 +38,7 @@ def _number(case: CaseData, name: str, formula: Expression, scope: Scope) -> Num
 
 
 def add_derived(case: CaseData, target: Target, scope: Scope, uncounted_tensor_work: bool) -> None:
-    in_force.steps += STEPS_PER_CASE
+    budget.steps += STEPS_PER_CASE
     work = {
         name: value
         for name, formula in (vars(target.work).items() if target.work else ())

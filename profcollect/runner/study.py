@@ -19,8 +19,8 @@ from profcollect.spec.checks import (
     check_unquoted_text,
 )
 from profcollect.spec.formulas import OUT_DIR, BuiltIns, Expression, Scope
-from profcollect.spec.grid import MAX_CASES
 from profcollect.spec.keys import Repeats, Target
+from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
 from profcollect.spec.plan import case_id, expand
 from profcollect.spec.problems import LineError, UnknownValueError

@@ -1,15 +1,14 @@
-"""Checks that look across keys: do the names exist, and do the keys agree."""
+"""Checks that look across a spec's keys, and across its planned cases. Each adds problems to the spec."""
 
 import glob
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 from profcollect.model import Case
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.spec.document import NO_BREAK_SPACE, SPACE_HINT, YamlScalar
+from profcollect.spec.document import NO_BREAK_SPACE, SPACE_HINT, KeyPath, YamlScalar
 from profcollect.spec.fields import Template, names_in, pattern_placeholders, walk
 from profcollect.spec.formulas import (
     ARRAY_CONSTANTS,
@@ -23,16 +22,17 @@ from profcollect.spec.formulas import (
     with_dependencies,
 )
 from profcollect.spec.grid import parameters, parameters_of
-from profcollect.spec.keys import LAUNCHES, NANOSECONDS, PROGRAM_KEYS, Target, metric_name
+from profcollect.spec.keys import LAUNCHES, PROGRAM_KEYS, Target, metric_name
 from profcollect.spec.load import Spec
 from profcollect.spec.problems import nearest, suggest
 from profcollect.spec.recipe import Recipe
+from profcollect.spec.report import ReportSettings
 from profcollect.spec.selection import Baselines, Point
 from profcollect.spec.values import show, show_params
 
 
 def check_spec(spec: Spec, *, to_run: bool) -> None:
-    """Add problems to the spec. One that is only read for its formulas needs no program."""
+    """Without `to_run`, the spec is only read for its formulas, and needs no program."""
     every = [TargetChecks(spec, name) for name in spec.targets]
     for checks in every:
         checks.formulas()
@@ -43,17 +43,26 @@ def check_spec(spec: Spec, *, to_run: bool) -> None:
 
 
 class TargetChecks:
+    """One target's checks: that the names it uses exist, and that its keys agree."""
+
     def __init__(self, spec: Spec, name: str) -> None:
         self.spec, self.name, self.target = spec, name, spec.targets[name]
         self.broken = spec.broken[name]
-        self.params = [*self.target.axes, *self.target.let, *self._written("grid"), *self._written("let")]
+        self.params = [
+            *self.target.axes,
+            *self.target.let,
+            *self._names_in_broken("grid"),
+            *self._names_in_broken("let"),
+        ]
         self.params += [name for name in spec.known_params if name not in self.target.row_params]
         self.known = [*self.params, *DEVICE_NAMES, *FIXED_NAMES]
         # A mistyped `grid` would make every placeholder unknown too.
         valid = {field.alias or key for key, field in Target.model_fields.items()}
-        self.sure = not any(key not in valid and nearest(key, ["grid", "let"]) for key in self.broken)
+        self.knows_every_name = not any(
+            key not in valid and nearest(key, ["grid", "let"]) for key in self.broken
+        )
 
-    def _written(self, key: str) -> list[str]:
+    def _names_in_broken(self, key: str) -> list[str]:
         """The names under a key that was left out for a mistake."""
         if key not in self.broken:
             return []
@@ -66,6 +75,7 @@ class TargetChecks:
         self.spec.report(self.spec.line(self.name, key, *rest), f"{key}: {message}")
 
     def names(self, key: str, value: object, known: Collection[str], *, counters: bool = False) -> None:
+        """Report each name that the formulas and templates in `value` read, and that is not `known`."""
         for formula in walk(value, Expression):
             for name in formula.names.difference(known, formula.counters if counters else ()):
                 self._unknown(key, formula, name, known)
@@ -81,7 +91,7 @@ class TargetChecks:
         hint = suggest(name, known)
         if name in self.known or name in FOLDER_NAMES:
             message = f"'{name}' has no value yet where `{key}` is worked out"
-        elif not self.sure:
+        elif not self.knows_every_name:
             return
         elif isinstance(source, Template):
             literal = "" if nearest(name, known) else " (write {{ and }} for literal braces)"
@@ -107,11 +117,11 @@ class TargetChecks:
     @property
     def captured(self) -> list[str]:
         quantities = self.target.capture.quantities if self.target.capture else {}
-        return [*quantities, *map(metric_name, self._written("capture"))]
+        return [*quantities, *map(metric_name, self._names_in_broken("capture"))]
 
     @property
     def metrics(self) -> list[str]:
-        return [*CATALOGUE, *self.captured, *self.target.metrics, *self._written("metrics")]
+        return [*CATALOGUE, *self.captured, *self.target.metrics, *self._names_in_broken("metrics")]
 
     def _grids(self) -> None:
         target = self.target
@@ -153,7 +163,7 @@ class TargetChecks:
             unit = CATALOGUE[name].unit if name in CATALOGUE else None
             if name in ("wall_ns", "speedup", "baseline_duration_ns"):
                 self.report("capture", f"profcollect measures '{name}' itself; choose another name", name)
-            elif unit == "ns" and quantity.unit not in NANOSECONDS:
+            elif unit == "ns" and not quantity.is_time:
                 given = f", not '{quantity.unit}'" if quantity.unit else ""
                 message = f"{place} needs the `unit` that it is printed in: ns, us, ms or s{given}"
                 self.report("capture", message, place)
@@ -197,7 +207,7 @@ class TargetChecks:
         self.names("setup", target.setup, self.known)
         for key in ("function", "repeats", "warmup"):
             self.names(key, getattr(target, key), self.known)
-        self.names("iterations", target.iterations, [*self.known, *[LAUNCHES] * target.per_launch])
+        self.names("iterations", target.iterations, [*self.known, *[LAUNCHES] * target.is_per_launch()])
         if target.kernel:
             self.names(
                 "kernel",
@@ -212,7 +222,7 @@ class TargetChecks:
                     "env", f"no shell reads it, so ${name} would stay as written; spell the value out", name
                 )
         self._patterns()
-        self._preparation()
+        self._setup()
         self._measurement()
         self._fallback()
 
@@ -222,7 +232,7 @@ class TargetChecks:
         self.names(key, value, [*known, "build_dir"])
 
     def _patterns(self) -> None:
-        """Braces around any other word are the regex's own, and match braces."""
+        """Only a near miss of a parameter is an error, since a regex may look for real braces."""
         usable = [*self.params, *DEVICE_NAMES, "target"]
         for key, parts in self.target.patterns.items():
             for name in set().union(*map(pattern_placeholders, parts)).difference(usable):
@@ -232,10 +242,9 @@ class TargetChecks:
                     hint = f"did you mean '{near}'? Write \\{{ for a literal brace"
                     self.report(key, f"unknown placeholder {{{name}}}; {hint}")
 
-    def _preparation(self) -> None:
-        if varying := with_dependencies(names_in(self.target.setup), self.target.let).intersection(
-            self.target.axes
-        ):
+    def _setup(self) -> None:
+        read = with_dependencies(names_in(self.target.setup), self.target.let)
+        if varying := read.intersection(self.target.axes):
             self.report(
                 "setup", f"it runs once, so it cannot depend on {', '.join(sorted(varying))}; use `build`"
             )
@@ -248,9 +257,8 @@ class TargetChecks:
             self.report("timing", "`program` needs the program's own timer under `capture.duration`")
         if target.timing in ("trace", "counters") and not chosen.auto and not chosen.uses:
             self.report("timing", f"`{target.timing}` needs a profiler")
-        if target.row_params and (
-            target.timing not in ("auto", "program") or (chosen.uses and not chosen.auto)
-        ):
+        needs_other_timer = target.timing not in ("auto", "program") or (chosen.uses and not chosen.auto)
+        if target.row_params and needs_other_timer:
             self.report(
                 "capture", "profilers and the wall clock cannot tell one row's work from another's", "rows"
             )
@@ -265,12 +273,9 @@ class TargetChecks:
                 self.report(
                     "validate", f"`max` names no capture '{name}'{suggest(name, self.captured)}", "max", name
                 )
+        has_count = (target.iterations and not target.is_per_launch()) or "iterations" in self.broken
         for name, capture in target.capture.values.items() if target.capture else ():
-            if (
-                capture.total
-                and (target.per_launch or not target.iterations)
-                and "iterations" not in self.broken
-            ):
+            if capture.total and not has_count:
                 self.report("capture", "`total` needs `iterations` as a number", name.removesuffix("_ns"))
 
     def _fallback(self) -> None:
@@ -292,14 +297,12 @@ def _check_report(spec: Spec, checks: list[TargetChecks]) -> None:
     }
     # A function may return metrics of its own, and a spec that only imports files has no grid.
     open_ended = {
-        "parameter": not all(check.sure for check in checks) or not known["parameter"],
+        "parameter": not all(check.knows_every_name for check in checks) or not known["parameter"],
         "metric": any(check.target.function for check in checks),
     }
-    reports: Iterable[tuple[tuple[str, ...], Any]] = [
-        (("report",), spec.top.report),
-        *((("targets", name, "report"), target.report) for name, target in spec.targets.items()),
-    ]
-    for path, report in reports:
+    reports: dict[KeyPath, ReportSettings | None] = {("report",): spec.top.report}
+    reports |= {("targets", name, "report"): target.report for name, target in spec.targets.items()}
+    for path, report in reports.items():
         for place, kind, name in report.references() if report else ():
             is_counter = kind == "metric" and looks_like_a_counter(name)
             if name not in known[kind] and not is_counter and not open_ended[kind]:
@@ -393,7 +396,7 @@ def check_baselines(
 
 _REACH_THE_PROGRAM = ("command", "build", "setup", "validate", "grid", "env")
 # A program would read the first number of these and drop the rest.
-_AXIS_VALUES = (
+_MISTYPED_AXIS_VALUES = (
     (re.compile(r"\d+ *\.{2,3} *\d+"), "{from: FIRST, to: LAST}"),
     (re.compile(r"[-\d.]+( +[-\d.]+)+"), "commas between the values"),
     (re.compile(r"\d+( *(\*\*?|\^|<<) *\d+)+"), "the number, or {expr: '[2**10, 2**12]'}"),
@@ -401,12 +404,12 @@ _AXIS_VALUES = (
 
 
 def check_unquoted_text(spec: Spec) -> None:
-    """Add a problem for each line that has such text."""
-    for line, message in dict(_found(spec)).items():
+    """Report unquoted text that is valid YAML, but was most likely meant as something else."""
+    for line, message in dict(_suspect_text(spec)).items():
         spec.report(line, message)
 
 
-def _found(spec: Spec) -> Iterator[tuple[int, str]]:
+def _suspect_text(spec: Spec) -> Iterator[tuple[int, str]]:
     data = spec.document.data
     every = [keys for keys in (data, *(data.get("targets") or {}).values()) if keys]
     for value in _unquoted([keys.get(key) for keys in every for key in _REACH_THE_PROGRAM]):
@@ -414,7 +417,7 @@ def _found(spec: Spec) -> Iterator[tuple[int, str]]:
             yield value.line, f"{SPACE_HINT}, or quote the value"
     listed = {value for target in spec.targets.values() for value in walk(target.grid, str)}
     for value in _unquoted([keys.get("grid") for keys in every]):
-        for pattern, meant in _AXIS_VALUES if value.typed in listed else ():
+        for pattern, meant in _MISTYPED_AXIS_VALUES if value.typed in listed else ():
             if pattern.fullmatch(value.typed):
                 yield value.line, f"{value} is one value of text; write {meant}, or quote it if that is meant"
 

@@ -1,4 +1,4 @@
-"""YAML text to plain data in which every value remembers its line."""
+"""From YAML text to validated models. Each value remembers its line, for the messages about mistakes."""
 
 import math
 import re
@@ -12,21 +12,53 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError, create_model
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEvent
+from ruamel.yaml.events import CollectionStartEvent, Event
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from profcollect.spec.limits import in_force, is_stored
+from profcollect.spec.limits import budget, is_stored
 from profcollect.spec.problems import LineError, Problem, suggest
 from profcollect.spec.values import UNUSABLE_CHARACTER, read_scalar
 
-_LEAST_SIZE = 4  # what the shortest value counts for, since each costs memory
+_LEAST_SIZE = 4  # the characters that even the shortest value counts as, since each takes memory
 QUOTE_HINT = "YAML reads an unquoted {name} as a mapping: put the whole value in quotes"
 
 NO_BREAK_SPACE = "\xa0"
-SPACE_HINT = "a no-break space, as in text copied from a web page, is no space to YAML: type it again"
+SPACE_HINT = "a no-break space, as in text copied from a web page, is not a space to YAML: type it again"
 
 KeyPath = tuple[str | int, ...]
+M = TypeVar("M", bound=BaseModel)
+
+# Words that people bring from other tools, too far from ours for a spelling match.
+_SYNONYMS = {
+    "pattern": ("regex", "include"),
+    "patterns": ("include",),
+    "cmd": ("command",),
+    "run": ("command",),
+    "params": ("grid",),
+    "parameters": ("grid",),
+    "matrix": ("grid",),
+    "runs": ("repeats",),
+    "start": ("from",),
+    "stop": ("to",),
+    "end": ("to",),
+    "environment": ("env",),
+}
+_EXPECTED = {
+    "dict_type": "a mapping",
+    "model_type": "a mapping",
+    "list_type": "a list",
+    "tuple_type": "a list",
+    "string_type": "text",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
+    "float_type": "a number",
+    "float_parsing": "a number",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+}
 
 
 class YamlScalar:
@@ -37,7 +69,7 @@ class YamlScalar:
     is_quoted = False
 
 
-class _Text(YamlScalar, str): ...
+class YamlText(YamlScalar, str): ...
 
 
 class _Int(YamlScalar, int): ...
@@ -55,7 +87,7 @@ class Document:
     """The top-level keys of a stored spec that are too large to read."""
 
     def existing(self, path: KeyPath) -> KeyPath:
-        """The parts of `path` that the file has: shorthands and defaults add others."""
+        """The parts of `path` that are in the file. Expanding a shorthand adds parts that are not."""
         found: KeyPath = ()
         for part in path:
             if (*found, part) in self.lines:
@@ -68,21 +100,22 @@ class Document:
 
 def read_document(text: str) -> Document:
     """Raises LineError where the text is not YAML or is over a limit."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = _LimitedComposer
     try:
-        _check_events(text)
         with warnings.catch_warnings(action="ignore"):  # YAML allows an anchor's name to be used again
-            root = YAML(typ="safe", pure=True).compose(text)
+            root = yaml.compose(text)
     except MarkedYAMLError as error:
         raise _explain(error, text) from None
+    except LineError:
+        raise
     except (YAMLError, ValueError, AssertionError, OverflowError) as error:
-        if isinstance(error, LineError):
-            raise
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise LineError(line, f"not valid YAML: {str(error).partition(chr(10))[0]}") from None
     document = Document()
     if root is not None:
         if is_stored() and isinstance(root, MappingNode):
-            _drop_vast_keys(root, document)
+            _drop_oversized_keys(root, document)
         _size(root, {}, 0)
         try:
             document.data = _build(root, (), document)
@@ -91,22 +124,27 @@ def read_document(text: str) -> Document:
     return document
 
 
-def _check_events(text: str) -> None:
-    # The composer recurses and keeps every node, so the flat event stream is checked first.
-    depth, nodes, limits = 0, 0, in_force.limits
-    for event in YAML(typ="safe", pure=True).parse(text):
-        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
-        nodes += isinstance(event, NodeEvent)
-        if depth > limits.depth:
-            raise LineError(event.start_mark.line + 1, f"nested more than {limits.depth} levels deep")
-        if nodes > (most := limits.expanded // _LEAST_SIZE):
-            raise LineError(event.start_mark.line + 1, f"more than {most:,} values")
+class _LimitedComposer(Composer):
+    """Stops at the limits while it reads, before it recurses too deeply or fills the memory."""
+
+    _level = _nodes = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event, limits = self.parser.peek_event(), budget.limits
+        self._level, self._nodes = self._level + 1, self._nodes + 1
+        if self._level > limits.depth and isinstance(event, CollectionStartEvent):
+            raise LineError(_line(event), f"nested more than {limits.depth} levels deep")
+        if self._nodes > (most := limits.expanded // _LEAST_SIZE):
+            raise LineError(_line(event), f"more than {most:,} values")
+        node = super().compose_node(parent, index)
+        self._level -= 1
+        return node
 
 
-def _drop_vast_keys(root: MappingNode, document: Document) -> None:
-    """Keep the smallest keys that fit within the limits together."""
+def _drop_oversized_keys(root: MappingNode, document: Document) -> None:
+    """Keep the smallest top-level keys that fit the limits together, so that a stored run still opens."""
     sizes: dict[int, int] = {}
-    room = in_force.limits.expanded - _LEAST_SIZE
+    room = budget.limits.expanded - _LEAST_SIZE
 
     def size(pair: tuple[Node, Node]) -> float:
         try:
@@ -129,7 +167,7 @@ def _drop_vast_keys(root: MappingNode, document: Document) -> None:
 
 def _size(node: Node, sizes: dict[int, int], depth: int) -> int:
     """The characters with aliases expanded, counted without expanding them."""
-    deepest, most = in_force.limits.depth, in_force.limits.expanded
+    deepest, most = budget.limits.depth, budget.limits.expanded
     if depth > deepest or sizes.get(id(node)) == 0:
         raise LineError(_line(node), f"aliases nest more than {deepest} levels deep, or contain themselves")
     if isinstance(node, ScalarNode):
@@ -138,7 +176,7 @@ def _size(node: Node, sizes: dict[int, int], depth: int) -> int:
         children = (
             [part for pair in node.value for part in pair] if isinstance(node, MappingNode) else node.value
         )
-        sizes[id(node)] = 0  # until all that it holds is counted
+        sizes[id(node)] = 0  # marks a node that is being counted, to notice one that holds itself
         sizes[id(node)] = _LEAST_SIZE + sum(_size(child, sizes, depth + 1) for child in children)
     if sizes[id(node)] > most:
         raise LineError(_line(node), f"more than {most:,} characters once aliases are expanded")
@@ -165,12 +203,12 @@ def _explain(error: MarkedYAMLError, text: str) -> LineError:
     return LineError(number + 1, message)
 
 
-def _line(node: Node) -> int:
+def _line(node: Node | Event) -> int:
     return int(node.start_mark.line) + 1
 
 
 def _build(node: Node, path: KeyPath, document: Document) -> Any:
-    if len(path) > (deepest := in_force.limits.depth):
+    if len(path) > (deepest := budget.limits.depth):
         raise LineError(_line(node), f"aliases nest more than {deepest} levels deep")
     document.lines.setdefault(path, _line(node))
     if not str(node.tag).startswith("tag:yaml.org,2002:") or "python" in str(node.tag):
@@ -218,44 +256,9 @@ def _scalar(node: ScalarNode) -> Any:
     value = node.value if node.style is not None or tag.endswith(":str") else read_scalar(node.value)
     if isinstance(value, bool):
         return value
-    sourced: YamlScalar = {str: _Text, int: _Int, float: _Float}[type(value)](value)
-    sourced.line, sourced.typed = _line(node), node.value
-    if node.style:
-        sourced.is_quoted = True
-    return sourced
-
-
-M = TypeVar("M", bound=BaseModel)
-
-# Words that people bring from other tools, too far from ours for a spelling match.
-_SYNONYMS = {
-    "pattern": ("regex", "include"),
-    "patterns": ("include",),
-    "cmd": ("command",),
-    "run": ("command",),
-    "params": ("grid",),
-    "parameters": ("grid",),
-    "matrix": ("grid",),
-    "runs": ("repeats",),
-    "start": ("from",),
-    "stop": ("to",),
-    "end": ("to",),
-    "environment": ("env",),
-}
-_EXPECTED = {
-    "dict_type": "a mapping",
-    "model_type": "a mapping",
-    "list_type": "a list",
-    "tuple_type": "a list",
-    "string_type": "text",
-    "int_type": "a whole number",
-    "int_parsing": "a whole number",
-    "int_from_float": "a whole number",
-    "float_type": "a number",
-    "float_parsing": "a number",
-    "bool_type": "true or false",
-    "bool_parsing": "true or false",
-}
+    scalar: YamlScalar = {str: YamlText, int: _Int, float: _Float}[type(value)](value)
+    scalar.line, scalar.typed, scalar.is_quoted = _line(node), node.value, bool(node.style)
+    return scalar
 
 
 def is_unquoted_placeholder(value: object) -> bool:
@@ -270,7 +273,7 @@ def validate(
     document: Document,
     whole: type[BaseModel] | None = None,
 ) -> tuple[M, set[str]]:
-    """The model made of the keys that are right, and the keys that are not.
+    """A model of the valid keys, and the names of the invalid ones.
 
     Problems go to the document. Keeping the good keys lets later checks report their mistakes too.
     """
@@ -290,7 +293,7 @@ def validate(
 def validate_written(
     model: type[M], data: dict[str, Any], path: KeyPath, document: Document
 ) -> tuple[M, set[str]]:
-    """The same, for a model of independent keys. Preparing only those written shortens start-up."""
+    """`validate` for a model whose keys are independent. It starts faster, as unused keys are not built."""
     written = tuple(name for name, field in model.model_fields.items() if (field.alias or name) in data)
     part, broken = validate(_part_of(model, written), data, path, document, whole=model)
     values = {name: getattr(part, name) for name in part.model_fields_set}
@@ -346,7 +349,7 @@ def _unknown_key(key: str, model: type[BaseModel], location: KeyPath) -> str:
 
 
 def _models_at(model: type[BaseModel], location: KeyPath) -> list[type[BaseModel]]:
-    """The models that may stand at `location`; parts that are no field are indexes, names or tags."""
+    """The models that may stand at `location`; its parts are fields, indexes, names and union tags."""
     models = [model]
     for part in location:
         inner = [

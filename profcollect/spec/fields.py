@@ -1,4 +1,4 @@
-"""Text with `{name}` placeholders, and commands made of it."""
+"""The types of value that a spec's keys take: text, formulas, templates, commands and search patterns."""
 
 import re
 import shlex
@@ -18,8 +18,8 @@ from pydantic import (
 )
 
 from profcollect.model import Value
-from profcollect.spec.document import QUOTE_HINT, YamlScalar, is_unquoted_placeholder
-from profcollect.spec.formulas import Expression, read_formula
+from profcollect.spec.document import QUOTE_HINT, YamlScalar, YamlText, is_unquoted_placeholder
+from profcollect.spec.formulas import Constant, Expression, read_formula
 from profcollect.spec.limits import refuse_if_new
 from profcollect.spec.problems import UnknownValueError
 from profcollect.spec.values import NumberAsTyped, as_typed, has_leading_zero, parse_value, plain, show
@@ -29,7 +29,7 @@ _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|[012&]?>>?(&[12]|[\w./{].*)?|<")
 
 
 class Template:
-    __slots__ = ("_parts", "line", "names", "text")
+    """Text with `{name}` placeholders."""
 
     def __init__(self, text: str, line: int = 1) -> None:
         self.text, self.line = text, line
@@ -76,6 +76,7 @@ def split_command(text: str) -> list[str]:
 
 
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 SCALAR_SCHEMA = WithJsonSchema({"type": ["string", "number", "boolean"]})
 AS_TYPED = PlainSerializer(lambda source: source.text)
 
@@ -96,6 +97,13 @@ def typed_text(value: object) -> str:
 
 def line_of(value: object) -> int:
     return value.line if isinstance(value, YamlScalar) else 1
+
+
+def located_text(value: object, line: int | None = None) -> str:
+    """The value as typed, as a string that remembers the value's line or the one given."""
+    text = YamlText(typed_text(value))
+    text.line, text.typed = line or line_of(value), str(text)
+    return text
 
 
 def to_template(value: object) -> Template:
@@ -128,19 +136,6 @@ def to_parameter(value: object) -> Value:
     )
 
 
-class Constant(Expression):
-    """A `let` that is one value, in the spelling that it was given."""
-
-    __slots__ = ("given",)
-
-    def __init__(self, given: Value, line: int = 1) -> None:
-        super().__init__(repr(given), line)
-        self.given = given
-
-    def value(self, values: Mapping[str, Any]) -> Value:
-        return self.given
-
-
 def _to_let(value: object) -> Expression:
     formula = to_expression(value)
     return (
@@ -153,7 +148,7 @@ def _to_regex(value: object) -> re.Pattern[str]:
         return re.compile(typed_text(value), re.MULTILINE)
     except (re.error, OverflowError, RecursionError) as error:
         refuse_if_new(f"'{value}' is not a regular expression: {error}")
-        return re.compile("")  # reading a run searches nothing
+        return re.compile("")  # a stored run's patterns are never used
 
 
 def _check_name(name: str) -> str:
@@ -165,11 +160,7 @@ def _check_name(name: str) -> str:
 def _split(value: object) -> object:
     if not isinstance(value, str):
         return [value] if isinstance(value, Value) else value
-    words = [type(value)(word) for word in split_command(value)]
-    for word in words:
-        if isinstance(word, YamlScalar):
-            word.line, word.typed = line_of(value), str(word)
-    return words
+    return [located_text(word, line_of(value)) for word in split_command(value)]
 
 
 def one_or_more(input_type: Any) -> BeforeValidator:
@@ -184,14 +175,15 @@ def shorthand(key: str, input_type: Any) -> BeforeValidator:
     """Let anything but a mapping stand for the mapping `{key: it}`."""
 
     def expand(value: object) -> object:
-        return value if isinstance(value, dict) and not is_unquoted_placeholder(value) else {key: value}
+        is_mapping = isinstance(value, dict | BaseModel) and not is_unquoted_placeholder(value)
+        return value if is_mapping else {key: value}
 
     return BeforeValidator(expand, json_schema_input_type=input_type)
 
 
-def doc(description: str, default: Any = None) -> Any:
+def doc(description: str, default: Any = None, **options: Any) -> Any:
     """A field with the description that editors show. A default of `...` makes it required."""
-    return Field(default, description=description)
+    return Field(default, description=description, **options)
 
 
 def walk(value: object, kind: type[T]) -> Iterator[T]:
@@ -241,31 +233,30 @@ def _to_steps(value: object) -> object:
 Steps = Annotated[StepList, BeforeValidator(_to_steps, json_schema_input_type=str | list[Text] | StepList)]
 
 
-M = TypeVar("M", bound=BaseModel)
-
+# In a search pattern, `{name}` is a parameter and `{1,3}` is a repeat count.
 # Escapes are matched too, so that `\{name}` and `\N{name}` keep their meaning.
-_PLACEHOLDER = re.compile(r"\\N\{[^{}]*\}|\\.|\{([^\W\d]\w*)\}", re.DOTALL)
+_IN_PATTERN = re.compile(r"\\N\{[^{}]*\}|\\.|\{([^\W\d]\w*)\}", re.DOTALL)
 _QUANTIFIER = re.compile(r"[*+?]|\{[\d,]+\}")
-_FIELDS = ("regex", "key", "include", "exclude", "nvtx")
+_PATTERN_KEYS = ("regex", "key", "include", "exclude", "nvtx")
 
 
 def pattern_placeholders(model: BaseModel) -> set[str]:
-    """The names in braces, whether or not they are parameters: a regex may look for real braces."""
-    terms: list[Any] = [getattr(model, field, None) for field in _FIELDS]
+    """The names in braces in a model's search patterns, whether or not they are parameters."""
+    terms: list[Any] = [getattr(model, field, None) for field in _PATTERN_KEYS]
     terms = [term for each in terms for term in (each if isinstance(each, list) else [each]) if term]
     texts = (getattr(term, "pattern", term) for term in terms)
-    return {name for text in texts for name in _PLACEHOLDER.findall(text) if name}
+    return {name for text in texts for name in _IN_PATTERN.findall(text) if name}
 
 
 def fill_patterns(model: M, names: Collection[str], scope: Mapping[str, Any]) -> M:
-    """The model with the values of `names` in its search terms. Raises ValueError."""
+    """The model with the values of `names` in its search patterns. Raises ValueError."""
     if not (used := pattern_placeholders(model).intersection(names)):
         return model
     try:
         values = {name: as_typed(scope[name]) for name in used}
     except KeyError as error:
         raise ValueError(f"a pattern needs {error}, which has no value here") from None
-    fields = {field: getattr(model, field) for field in _FIELDS if getattr(model, field, None)}
+    fields = {field: getattr(model, field) for field in _PATTERN_KEYS if getattr(model, field, None)}
     return model.model_copy(update={field: _fill(term, values) for field, term in fields.items()})
 
 
@@ -273,7 +264,7 @@ def _fill(term: Any, values: Mapping[str, str]) -> Any:
     if isinstance(term, list):
         return [_fill(each, values) for each in term]
     if isinstance(term, str):
-        return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), term)
+        return _IN_PATTERN.sub(lambda match: values.get(match[1], match[0]), term)
 
     def escaped(match: re.Match[str]) -> str:
         if match[1] not in values:
@@ -281,7 +272,7 @@ def _fill(term: Any, values: Mapping[str, str]) -> Any:
         text = re.escape(values[match[1]])
         return f"(?:{text})" if _QUANTIFIER.match(match.string, match.end()) else text
 
-    pattern = _PLACEHOLDER.sub(escaped, term.pattern)
+    pattern = _IN_PATTERN.sub(escaped, term.pattern)
     try:
         return re.compile(pattern, term.flags)
     except (re.error, OverflowError) as error:

@@ -1,56 +1,58 @@
-"""The operators and functions of formulas, each bounded in what it may make."""
+"""A spec's formulas: their functions, their evaluator, and the names that they can read.
+
+Formulas are evaluated by simpleeval, never by `eval`. Each operator and function is bounded by limits.py.
+"""
 
 import ast
 import math
 import operator
 import re
 import sys
-import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import simpleeval
 
 from profcollect.model import Value
-from profcollect.spec.limits import in_force, is_stored
+from profcollect.spec.limits import budget, is_stored
 from profcollect.spec.problems import LineError, UnknownValueError, suggest
 from profcollect.spec.values import UNUSABLE_CHARACTER, plain, read_value, show
 
-_ITEMS_PER_STEP = 20  # about as many as take the time of one step
+DTYPES = (
+    *("float16", "float32", "float64", "complex64", "complex128"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+)
+
+# The built-in names. Those of the device are detected, unless a parameter or --set has the name.
+DEVICE_NAMES = ("gpu", "vendor", "cuda_arch", "cuda_cc", "hip_arch")
+FIXED_NAMES = ("spec_dir", "python", "target")
+FOLDER_NAMES = ("build_dir", "out_dir")
+ARRAY_CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan, "newaxis": None}  # for a `reference`
+_EXAMPLES = {"cuda_arch": ("NVIDIA", "sm_90"), "cuda_cc": ("NVIDIA", "90"), "hip_arch": ("AMD", "gfx90a")}
+
+# Commands hold these markers in place of folders until a process starts, so that a moved run or checkout
+# still counts as unchanged. A user's text cannot hold a NUL, so it is never mistaken for one.
+BUILD_DIR, OUT_DIR, SPEC_DIR = "\0build_dir\0", "\0out_dir\0", "\0spec_dir\0"
+_FOLDER_MARKERS = {"build_dir": BUILD_DIR, "out_dir": OUT_DIR, "spec_dir": SPEC_DIR}
+
 _MOST_DIGITS = 1000  # rounding to more changes nothing, and takes long
-
-
-def take_steps(steps: int) -> None:
-    if in_force.steps < steps:
-        raise ValueError("the run's formulas take too long to compute")
-    in_force.steps -= steps
-
-
-def spend(items: int) -> None:
-    in_force.items += items
-    if in_force.items > in_force.limits.items:
-        raise ValueError(f"the result has more than {in_force.limits.items:,} items")
-    take_steps(items // _ITEMS_PER_STEP)
-
-
-def spend_all(value: object) -> None:
-    """Count a list with all that it holds: a few lists that each repeat the last would be vast."""
-    if isinstance(value, list | tuple | dict | range | str):
-        spend(len(value))
-    if isinstance(value, list | tuple | dict):
-        take_steps(len(value))
-        for item in value.items() if isinstance(value, dict) else value:
-            spend_all(item)
+_SYNTAX = (
+    *(ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Call, ast.Name, ast.Constant),
+    *(ast.List, ast.Tuple, ast.Dict, ast.Subscript, ast.Slice, ast.ListComp, ast.comprehension),
+    *(ast.operator, ast.boolop, ast.unaryop, ast.cmpop, ast.expr_context),
+)
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], bits: Callable[[Any, Any], float] | None = None) -> Any:
+    """The operator, for numbers only. `bits` estimates the size of its result before that is computed."""
+
     def apply(left: Any, right: Any) -> Any:
         # Python would repeat '128' * 2 and format '%d' % 2.
         if not (isinstance(left, int | float) and isinstance(right, int | float)):
             raise ValueError(f"arithmetic needs numbers, not {str(left)[:40]!r} and {str(right)[:40]!r}")
-        if bits and left and right and bits(left, right) > in_force.limits.bits:
-            raise ValueError(f"the result is larger than 2**{in_force.limits.bits}")
+        if bits and left and right and bits(left, right) > budget.limits.bits:
+            raise ValueError(f"the result is larger than 2**{budget.limits.bits}")
         result = function(left, right)
         if isinstance(result, complex):
             raise ValueError("the result is not a real number")
@@ -62,13 +64,13 @@ def _arithmetic(function: Callable[[Any, Any], Any], bits: Callable[[Any, Any], 
 def _add(left: Any, right: Any) -> Any:
     if isinstance(left, int | float):
         return left + right
-    spend(len(left) + len(right))
+    budget.use_items(len(left) + len(right))
     return left + right if isinstance(left, str) else [*left, *right]
 
 
 def _range(*limits: float) -> range:
     values = range(*(operator.index(plain(limit)) for limit in limits))  # type: ignore[arg-type]
-    spend(len(values))
+    budget.use_items(len(values))
     return values
 
 
@@ -77,15 +79,15 @@ def _powers(low: float, high: float, factor: float = 2) -> list[Value]:
         raise ValueError("needs a start above 0 and a factor above 1")
     high = float(high)  # so that no power is longer than a float's range
     count = math.floor((math.log(high) - math.log(low)) / math.log(factor) + 1e-9) + 1 if high > 0 else 0
-    spend(max(count, 0))
-    take_steps(max(count, 0))
+    budget.use_items(max(count, 0))
+    budget.use_steps(max(count, 0))
     values = (low * factor**index for index in range(count))
     return [plain(value if isinstance(value, int) else float(f"{value:.15g}")) for value in values]
 
 
-def _over_items(function: Callable[..., Any]) -> Callable[..., Any]:
+def _counting_items(function: Callable[..., Any]) -> Callable[..., Any]:
     def apply(*values: Any) -> Any:
-        spend(sum(len(value) for value in values if isinstance(value, list | range)))
+        budget.use_items(sum(len(value) for value in values if isinstance(value, list | range)))
         return function(*values)
 
     return apply
@@ -107,7 +109,7 @@ def _sum(*values: Any) -> Any:
 def _product(values: Any) -> Any:
     result = 1
     for value in values:
-        take_steps(1)
+        budget.use_steps(1)
         result = _multiply(result, value)
     return result
 
@@ -119,26 +121,20 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor": math.floor,
     "int": int,
     "len": len,
-    "list": _over_items(list),
+    "list": _counting_items(list),
     "log": math.log,
     "log2": math.log2,
     "log10": math.log10,
-    "max": _over_items(max),
-    "min": _over_items(min),
+    "max": _counting_items(max),
+    "min": _counting_items(min),
     "powers": _powers,
-    "prod": _over_items(_product),
+    "prod": _counting_items(_product),
     "range": _range,
     "round": _round,
     "sqrt": math.sqrt,
     "str": lambda value: show(plain(value)),
-    "sum": _over_items(_sum),
+    "sum": _counting_items(_sum),
 }
-DTYPES = (
-    *("float16", "float32", "float64", "complex64", "complex128"),
-    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-)
-ARRAY_CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan, "newaxis": None}
-"""What a kernel's `reference` may read, unless a parameter or a buffer has the name."""
 OPERATORS = {
     **simpleeval.DEFAULT_OPERATORS,
     ast.Add: _add,
@@ -149,37 +145,39 @@ OPERATORS = {
 }
 
 
-class _Idle(threading.local):
-    evaluator: Any = None
+class _Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
+    """simpleeval's evaluator, which charges each step to the budget."""
 
-
-_idle = _Idle()
-_SYNTAX = (
-    *(ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Call, ast.Name, ast.Constant),
-    *(ast.List, ast.Tuple, ast.Dict, ast.Subscript, ast.Slice, ast.ListComp, ast.comprehension),
-    *(ast.operator, ast.boolop, ast.unaryop, ast.cmpop, ast.expr_context),
-)
-
-
-class Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
     def _check_disallowed_items(self, item: object) -> None:
-        """Nothing to look for: with no attribute access, no module or function is in reach."""
+        """Skips a slow search for modules and functions, which no formula can reach without attributes."""
 
-
-class _Bounded(Evaluator):
     def _eval(self, node: ast.AST) -> Any:
-        take_steps(1)
+        budget.use_steps(1)
         result = super()._eval(node)
         if type(node) is ast.Name and not isinstance(result, Value):
-            spend_all(result)  # a comprehension's variable, which may be used any number of times
+            budget.use_nested_items(result)  # a comprehension's variable may be read any number of times
         return result
 
 
-class _CounterNames(ast.NodeTransformer):
-    """Turns `dram__bytes.sum` and `raw('any name')` into plain names."""
+# Making an evaluator is slow, and one cannot serve all: a `let` is evaluated in the middle of its reader.
+_idle_evaluators: list[_Evaluator] = []
 
-    def __init__(self) -> None:
-        self.counters: set[str] = set()
+EVALUATION_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, simpleeval.InvalidExpression)
+
+
+class Rewriter(ast.NodeTransformer):
+    """Adapts a parsed formula for the evaluator. This base class reads YAML's `true` and `false`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.raw_counters: set[str] = set()
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(node.id == "true") if node.id in ("true", "false") else node
+
+
+class _CounterNames(Rewriter):
+    """Turns `dram__bytes.sum` and `raw('any name')` into plain names."""
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         name = ast.unparse(node)
@@ -188,12 +186,9 @@ class _CounterNames(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match node:
             case ast.Call(ast.Name("raw"), [ast.Constant(str(name))], []):
-                self.counters.add(name)
+                self.raw_counters.add(name)
                 return ast.Name(name, ast.Load())
         return self.generic_visit(node)
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        return ast.Constant(node.id == "true") if node.id in ("true", "false") else node
 
 
 def looks_like_a_counter(name: str) -> bool:
@@ -202,13 +197,14 @@ def looks_like_a_counter(name: str) -> bool:
 
 
 class Expression:
-    """A checked formula. `names` are the values that it reads."""
+    """A checked formula. `names` are the values that it reads, and `counters` the raw counters among them."""
 
-    __slots__ = ("_size", "_tree", "counters", "is_stored", "line", "names", "text")
+    _rewriter: type[Rewriter] = _CounterNames
 
-    def __init__(self, text: str, line: int = 1, functions: Mapping[str, Any] = FUNCTIONS) -> None:
+    def __init__(self, text: str, line: int = 1, functions: Collection[str] = FUNCTIONS) -> None:
         self.text, self.line = " ".join(text.strip().splitlines()), line
-        self._tree, counters = self._rewritten(_parse(self.text))
+        rewriter = self._rewriter(self.text)
+        self._tree: ast.expr = rewriter.visit(_parse(self.text))
         nodes = list(ast.walk(self._tree))
         self._size, self.is_stored = len(nodes), is_stored()
         for node in nodes:
@@ -217,20 +213,28 @@ class Expression:
         names = [node for node in nodes if isinstance(node, ast.Name) and id(node) not in called]
         bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
         self.names = frozenset(node.id for node in names) - bound
-        self.counters = frozenset(
-            name for name in self.names if name in counters or looks_like_a_counter(name)
-        )
+        self.counters = self.names & {*rewriter.raw_counters, *filter(looks_like_a_counter, self.names)}
 
-    def _rewritten(self, tree: ast.expr) -> tuple[ast.expr, set[str]]:
-        """The tree without attributes, and the names that it marks as counters."""
-        renamer = _CounterNames()
-        return renamer.visit(tree), renamer.counters
-
-    def _check(self, node: ast.AST, functions: Mapping[str, Any]) -> None:
-        check_node(node, self.text, functions)
+    def _check(self, node: ast.AST, functions: Collection[str]) -> None:
+        text = self.text
+        match node:
+            case ast.BitXor():
+                raise ValueError(f"'{text}': ^ is not a power; write **")
+            case ast.Set():
+                raise ValueError(f"'{text}': a formula names parameters without braces")
+            case ast.Call(function) if (name := ast.unparse(function)) not in functions:
+                raise ValueError(f"'{text}': unknown function '{name}'{suggest(name, functions)}")
+            case ast.Subscript(ctx=ast.Store()):
+                raise ValueError(f"'{text}': a name must follow `for`")
+            case ast.Constant(str(string)) if found := UNUSABLE_CHARACTER.search(string):
+                raise ValueError(f"{text!a}: text cannot hold the character {found[0]!a}")
+            case ast.Constant(value) if not isinstance(value, Value):
+                raise ValueError(f"'{text}': {value!r} is not a number or text")
+            case _ if not isinstance(node, _SYNTAX):
+                raise ValueError(f"'{text}': {type(node).__name__} syntax is not allowed in a formula")
 
     def gives_text(self, lets: Mapping[str, "Expression"]) -> bool:
-        """Whether text can be its result, as against a key that it looks up or compares with."""
+        """Whether its result can be text. Text that it only looks up or compares with does not count."""
         pending, seen = [self._tree], set()
         while pending:
             match pending.pop():
@@ -250,13 +254,32 @@ class Expression:
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"
 
-    def __call__(self, values: Mapping[str, Any]) -> Any:
-        """Evaluate, or raise LineError saying for which values it failed."""
-        tree = self._tree
+    def evaluate(
+        self,
+        values: Mapping[str, Any],
+        functions: Mapping[str, Any] = FUNCTIONS,
+        operators: Mapping[type, Any] = OPERATORS,
+    ) -> Any:
+        """Its result with these tables of functions and operators. Raises one of EVALUATION_ERRORS."""
         try:
-            if isinstance(tree, ast.Constant):
-                return tree.value
-            return self._evaluate(values)
+            evaluator = _idle_evaluators.pop()
+        except IndexError:
+            evaluator = _Evaluator()
+        evaluator.names, evaluator.functions, evaluator.operators = values, functions, operators
+        outer, budget.items = budget.items, 0
+        budget.steps += self._size  # one pass over a formula is free, so only loops use up the steps
+        try:
+            return evaluator.eval(self.text, self._tree)
+        finally:
+            budget.items, evaluator.names = outer, None  # an idle evaluator must not keep arrays alive
+            _idle_evaluators.append(evaluator)
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        """Its result, or a LineError that says for which values it failed."""
+        if isinstance(self._tree, ast.Constant):
+            return self._tree.value
+        try:
+            return self.evaluate(values)
         except LineError:
             raise
         except simpleeval.NameNotDefined as error:
@@ -270,20 +293,8 @@ class Expression:
             raise LineError(self.line, "formulas build on each other too deeply") from None
         except KeyError as error:
             raise self.error(f"no entry {error}", values) from None
-        except (ArithmeticError, ValueError, TypeError, IndexError, simpleeval.InvalidExpression) as error:
+        except EVALUATION_ERRORS as error:
             raise self.error(str(error), values) from None
-
-    def _evaluate(self, values: Mapping[str, Any]) -> Any:
-        # A `let` may be evaluated in the middle of another formula, so the evaluator is borrowed.
-        evaluator = _idle.evaluator or _Bounded(OPERATORS, dict(FUNCTIONS))
-        outer, in_force.items, _idle.evaluator = in_force.items, 0, None
-        in_force.steps += self._size  # so that only loops use steps up, and plain formulas always have theirs
-        try:
-            evaluator.functions = FUNCTIONS
-            evaluator.names = values
-            return evaluator.eval(self.text, self._tree)
-        finally:
-            in_force.items, _idle.evaluator = outer, evaluator
 
     def value(self, values: Mapping[str, Any]) -> Value:
         result = self(values)
@@ -296,7 +307,7 @@ class Expression:
         result = self.value(values)
         if isinstance(result, str):
             raise self.error(f"expected a number, not '{_cut(result)}'", values)
-        if abs(result) > sys.float_info.max:  # typed out, since no operator makes one
+        if abs(result) > sys.float_info.max:  # a long literal; the operators refuse to make one
             raise self.error("the number is too large", values)
         return result
 
@@ -317,10 +328,19 @@ class Expression:
         return LineError(self.line, f"'{_cut(self.text)}': {cause}" + f" (with {_cut(given)})" * bool(given))
 
 
-class UnreadableFormula(Expression):
-    """A stored formula that cannot be read. It says why when its value is asked for."""
+class Constant(Expression):
+    """A `let` that is one value, which keeps the spelling that it was given in."""
 
-    __slots__ = ("_cause",)
+    def __init__(self, given: Value, line: int = 1) -> None:
+        super().__init__(repr(given), line)
+        self.given = given
+
+    def value(self, values: Mapping[str, Any]) -> Value:
+        return self.given
+
+
+class UnreadableFormula(Expression):
+    """A stored run's formula that cannot be read. Evaluating it raises the reason."""
 
     def __init__(self, text: str, cause: str) -> None:
         super().__init__("0")
@@ -331,7 +351,7 @@ class UnreadableFormula(Expression):
 
 
 def read_formula(text: str, line: int, kind: Callable[[str, int], Expression] = Expression) -> Expression:
-    """Raises ValueError only for a new spec."""
+    """A bad formula raises ValueError in a new spec, and becomes an UnreadableFormula in a stored one."""
     try:
         return kind(text, line)
     except (ValueError, RecursionError) as error:
@@ -341,12 +361,12 @@ def read_formula(text: str, line: int, kind: Callable[[str, int], Expression] = 
 
 
 def _cut(text: str) -> str:
-    """Short enough to repeat for every case."""
+    """Shortened for a message, which may be repeated for every case."""
     return text if len(text) <= 300 else f"{text[:300]}..."
 
 
 def _parse(text: str) -> ast.expr:
-    if len(text) > (most := in_force.limits.formula_length):
+    if len(text) > (most := budget.limits.formula_length):
         raise ValueError(f"a formula may have {most} characters, and this has {len(text)}")
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -362,56 +382,22 @@ def _parse(text: str) -> ast.expr:
         raise ValueError(f"'{text}' is not a formula: {getattr(error, 'msg', error)}{hint}") from None
     except (RecursionError, MemoryError):
         raise ValueError("the formula is nested too deeply") from None
-    if _depth(tree) > in_force.limits.formula_depth:
-        raise ValueError("the formula is nested too deeply")
-    return tree
-
-
-def _depth(tree: ast.AST) -> int:
-    depth, level = 0, [tree]
-    while level:
-        depth, level = depth + 1, [child for node in level for child in ast.iter_child_nodes(node)]
-    return depth
-
-
-def check_node(node: ast.AST, text: str, functions: Mapping[str, Any]) -> None:
-    if isinstance(node, ast.BitXor):
-        raise ValueError(f"'{text}': ^ is not a power; write **")
-    if isinstance(node, ast.Set):
-        raise ValueError(f"'{text}': a formula names parameters without braces")
-    if not isinstance(node, _SYNTAX):
-        raise ValueError(f"'{text}': {type(node).__name__} syntax is not allowed in a formula")
-    if isinstance(node, ast.Call):
-        name = ast.unparse(node.func)
-        if name not in functions:
-            raise ValueError(f"'{text}': unknown function '{name}'{suggest(name, functions)}")
-    match node:
-        case ast.Subscript(ctx=ast.Store()):
-            raise ValueError(f"'{text}': a name must follow `for`")
-        case ast.Constant(str(string)) if found := UNUSABLE_CHARACTER.search(string):
-            raise ValueError(f"{text!a}: text cannot hold the character {found[0]!a}")
-        case ast.Constant(value) if not isinstance(value, Value):
-            raise ValueError(f"'{text}': {value!r} is not a number or text")
-
-
-# Found on the machine that measures, unless a parameter or --set has the name.
-DEVICE_NAMES = ("gpu", "vendor", "cuda_arch", "cuda_cc", "hip_arch")
-FIXED_NAMES = ("spec_dir", "python", "target")
-FOLDER_NAMES = ("build_dir", "out_dir")
-
-# Folders stay symbolic until a process starts, so a moved run or checkout still counts as unchanged.
-# No text of a user's can hold a NUL.
-BUILD_DIR, OUT_DIR, SPEC_DIR = "\0build_dir\0", "\0out_dir\0", "\0spec_dir\0"
-SYMBOLS = {"build_dir": BUILD_DIR, "out_dir": OUT_DIR, "spec_dir": SPEC_DIR}
-
-Lookup = Callable[[str], Value]
+    level: list[ast.AST] = [tree]
+    for _ in range(budget.limits.formula_depth):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not level:
+            return tree
+    raise ValueError("the formula is nested too deeply")
 
 
 def with_placeholders(text: str) -> str:
-    """Symbolic folders as the spec writes them."""
-    for name, symbol in SYMBOLS.items():
-        text = text.replace(symbol, f"{{{name}}}")
+    """The text with its folder markers written as in a spec, such as {build_dir}."""
+    for name, marker in _FOLDER_MARKERS.items():
+        text = text.replace(marker, f"{{{name}}}")
     return text
+
+
+Lookup = Callable[[str], Value]
 
 
 class Scope(dict[str, Any]):
@@ -446,11 +432,11 @@ def with_dependencies(names: Iterable[str], formulas: Mapping[str, Expression]) 
     return found
 
 
-_EXAMPLES = {"cuda_arch": ("NVIDIA", "sm_90"), "cuda_cc": ("NVIDIA", "90"), "hip_arch": ("AMD", "gfx90a")}
-
-
 class BuiltIns:
-    """What was detected, under what `--set` gave. `line_of` finds where a spec first uses a name."""
+    """One target's built-in names, such as `gpu` and {cuda_arch}. Values `given` by --set come first.
+
+    `line_of` finds where the spec first uses a name, for the message that it has no value.
+    """
 
     def __init__(
         self,
@@ -459,8 +445,8 @@ class BuiltIns:
         given: Mapping[str, Value],
         line_of: Callable[[str], int],
     ) -> None:
-        self.known = _both_spellings(detected) | _both_spellings(given)
-        self._all: dict[str, Value] = {**SYMBOLS, "target": target, **self.known}
+        self.known = _with_cuda_arch_and_cc(detected) | _with_cuda_arch_and_cc(given)
+        self._all: dict[str, Value] = {**_FOLDER_MARKERS, "target": target, **self.known}
         self._line_of = line_of
 
     def __call__(self, name: str) -> Value:
@@ -473,7 +459,8 @@ class BuiltIns:
         return self._all[name]
 
 
-def _both_spellings(values: Mapping[str, Value]) -> dict[str, Value]:
+def _with_cuda_arch_and_cc(values: Mapping[str, Value]) -> dict[str, Value]:
+    """Either of `cuda_arch` and `cuda_cc` implies the other."""
     implied: dict[str, Value] = {}
     if "cuda_cc" in values:
         implied["cuda_arch"] = f"sm_{values['cuda_cc']}"

@@ -20,12 +20,12 @@ from profcollect.spec.fields import (
     one_or_more,
     to_parameter,
 )
-from profcollect.spec.formulas import FUNCTIONS, Scope, with_dependencies
-from profcollect.spec.limits import is_stored, refuse_if_new
+from profcollect.spec.formulas import Expression, Scope, with_dependencies
+from profcollect.spec.limits import MAX_CASES, is_stored, refuse_if_new
 from profcollect.spec.problems import LineError
 from profcollect.spec.values import names_as_text, plain
 
-MAX_CASES = 1_000_000
+_POWERS = Expression("powers(start, to, factor)")
 
 Row = dict[str, Value]
 
@@ -48,7 +48,9 @@ class Span(Model):
         start, to = self.start.number(scope), self.to.number(scope)
         try:
             if self.factor:
-                values: Sequence[Value] = FUNCTIONS["powers"](start, to, self.factor.number(scope))
+                values: Sequence[Value] = _POWERS.evaluate(
+                    {"start": start, "to": to, "factor": self.factor.number(scope)}
+                )
             else:
                 values = _stepped(start, to, self.step.number(scope) if self.step else 1)
         except LineError:
@@ -136,11 +138,11 @@ def parameters(grid: Grid) -> list[str]:
     return [parameter for name, axis in grid.items() for parameter in parameters_of(name, axis)]
 
 
-def settled_axis(name: str, axis: Axis, in_formulas: Collection[str]) -> Axis:
+def axis_with_names_as_text(name: str, axis: Axis, in_formulas: Collection[str]) -> Axis:
     """The axis, with the values that only look like numbers as text."""
     if not isinstance(axis, list):
         return axis
-    rows, names = [_row(name, item) for item in axis], parameters_of(name, axis)
+    rows, names = [row_of(name, item) for item in axis], parameters_of(name, axis)
     columns = [names_as_text([row[key] for row in rows], in_formulas=key in in_formulas) for key in names]
     if not isinstance(axis[0], dict):
         return columns[0]
@@ -151,7 +153,8 @@ def _items(axis: Axis, scope: Scope) -> Sequence[Value | Row]:
     return axis if isinstance(axis, list) else axis.values(scope)
 
 
-def _row(name: str, item: Value | Row) -> Row:
+def row_of(name: str, item: Value | Row) -> Row:
+    """The parameters that one item of an axis sets."""
     return item if isinstance(item, dict) else {name: item}
 
 
@@ -165,7 +168,7 @@ def points(grid: Grid, scope: Scope) -> Iterator[Scope]:
             return
         name, axis = axes[level]
         for item in _items(axis, point):
-            yield from extend(level + 1, point.including(_row(name, item)))
+            yield from extend(level + 1, point.including(row_of(name, item)))
 
     return extend(0, scope)
 
@@ -195,7 +198,7 @@ def count(grid: Grid, scope: Scope) -> int:
             for item in items:
                 if total > MAX_CASES or empty > MAX_CASES:
                     return
-                add(level + 1, point.including(_row(name, item)), alike)
+                add(level + 1, point.including(row_of(name, item)), alike)
 
     add(0, scope, 1)
     # Points under which a later axis has no values take time to expand too.

@@ -1,15 +1,14 @@
-"""The `kernel` key, and the harness_input that it gives the harness for one case."""
+"""The `kernel` key, and what it tells the harness to run for one case."""
 
 import ast
-import math
 import warnings
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, PlainSerializer, PlainValidator, Tag, model_validator
-from simpleeval import NameNotDefined
 
 from profcollect.spec import grid
 from profcollect.spec.fields import (
@@ -23,6 +22,7 @@ from profcollect.spec.fields import (
     TemplateText,
     doc,
     line_of,
+    located_text,
     typed_text,
 )
 from profcollect.spec.formulas import (
@@ -34,12 +34,11 @@ from profcollect.spec.formulas import (
     UnreadableFormula,
     read_formula,
 )
-from profcollect.spec.limits import refuse_if_new
-from profcollect.spec.problems import LineError, UnknownValueError, suggest
+from profcollect.spec.limits import MAX_LAUNCHES, refuse_if_new
+from profcollect.spec.problems import LineError, suggest
 from profcollect.spec.values import show
 
 FILLS = ("random", "zeros", "ones", "arange", "poison")
-MAX_LAUNCHES = 10_000
 
 
 def _whole_numbers(dtype: str) -> range:
@@ -53,7 +52,7 @@ class Argument:
     def __init__(self, source: object) -> None:
         self.text = typed_text(source)
         self.dtype: str | None = None
-        with_types = partial(Expression, functions=dict.fromkeys(DTYPES) | FUNCTIONS)
+        with_types = partial(Expression, functions=(*DTYPES, *FUNCTIONS))
         call = read_formula(self.text, line_of(source), with_types)
         inner = call.text
         match None if isinstance(call, UnreadableFormula) else ast.parse(inner, mode="eval").body:
@@ -64,25 +63,13 @@ class Argument:
     def resolve(self, scope: Scope, buffers: Mapping[str, object]) -> dict[str, Any]:
         if self.text in buffers:
             return {"buffer": self.text}
-        result = self.value(scope)  # not normalised: 2.0 stays a float
+        result = self.value(scope)  # not `value`, which would turn 2.0 into an integer
         if not isinstance(result, int | float):
             raise self.value.error("an argument is a buffer's name or a number", scope)
         dtype = self.dtype or ("float32" if isinstance(result, float) else "int32")
         if "int" in dtype and not (result % 1 == 0 and int(result) in _whole_numbers(dtype)):
             raise self.value.error(f"{result} does not fit {dtype}; name the type, as in int64(n)", scope)
         return {"value": result, "dtype": dtype}
-
-
-class PythonReference(str):
-    """A `file.py:name`, with its line."""
-
-    line: int
-
-
-def _to_python_reference(source: object) -> PythonReference:
-    reference = PythonReference(typed_text(source))
-    reference.line = line_of(source)
-    return reference
 
 
 def _to_array_formula(source: object) -> Expression:
@@ -93,12 +80,12 @@ def _to_array_formula(source: object) -> Expression:
 
 Arguments = list[Annotated[Argument, PlainValidator(Argument), SCALAR_SCHEMA, AS_TYPED]]
 _Expected = Annotated[
-    Expression,
+    Any,  # an ArrayFormula
     PlainValidator(_to_array_formula),
     SCALAR_SCHEMA,
     PlainSerializer(lambda formula: formula.typed),
 ]
-_File = Annotated[PythonReference, PlainValidator(_to_python_reference), SCALAR_SCHEMA, PlainSerializer(str)]
+_File = Annotated[str, PlainValidator(located_text), SCALAR_SCHEMA, PlainSerializer(str)]
 _Reference = Annotated[
     Annotated[dict[Name, _Expected], Field(min_length=1), Tag("<formulas>")]
     | Annotated[_File, Tag("<file>")],
@@ -192,11 +179,11 @@ class Kernel(Launch):
     def _checked_reference(
         self, scope: Scope, folder: Path, buffers: Mapping[str, Any]
     ) -> dict[str, str] | str | None:
-        if isinstance(reference := self.reference, PythonReference):
-            return python_function(reference, folder, reference.line, [*scope, *buffers])
-        for name, formula in (reference or {}).items():
-            _check_formula(formula, name, scope, buffers)
-        return {name: formula.typed for name, formula in reference.items()} if reference else None
+        if isinstance(self.reference, str):
+            return python_function(self.reference, folder, line_of(self.reference), [*scope, *buffers])
+        for name, formula in (self.reference or {}).items():
+            formula.check_fits(name, scope, buffers)
+        return self.reference and {name: formula.typed for name, formula in self.reference.items()}
 
     def _launches(self, launch: RepeatedLaunch, scope: Scope) -> list[dict[str, Any]]:
         name, blocks, threads = (
@@ -215,45 +202,12 @@ class Kernel(Launch):
                 "args": [{"buffer": buffer} for buffer in self.buffers]
                 if arguments is None
                 else [argument.resolve(point, self.buffers) for argument in arguments],
-                "blocks": _three(blocks, point),
-                "threads": _three(threads, point),
+                "blocks": _three_sizes(blocks, point),
+                "threads": _three_sizes(threads, point),
                 **({"dynamic_shared_bytes": shared.count(point, least=0)} if shared else {}),
             }
             for point in grid.points(launch.each, scope)
         ]
-
-
-def _check_formula(formula: Any, name: str, scope: Scope, buffers: Mapping[str, Any]) -> None:
-    from profcollect.spec.array_formulas import MISTAKES, result_shape  # it loads NumPy
-
-    params = {key: scope[key] for key in formula.names if key in scope}
-    read = {key: buffers[key] for key in formula.names if key in buffers}
-    wanted = tuple(buffers[name]["shape"])
-    if (trial := ascii([params, read, wanted])) in formula.passed:
-        return
-    try:
-        shape = result_shape(formula, params, read)
-    except NameNotDefined as error:  # only where it is read, since another branch may serve this case
-        cause = f"a reference reads only buffers and parameters, and '{error.name}' is neither"
-        raise UnknownValueError(formula.line, f"'{formula.text}': {cause}") from None
-    except MISTAKES as error:
-        raise formula.error(str(error), params) from None
-    if shape is not None and (shape or read):  # a constant stands for every element
-        is_reordered = len(shape) == len(wanted) and shape != wanted
-        if is_reordered or math.prod(shape) != math.prod(wanted):
-            raise formula.error(f"it has shape {shape}, and the buffer {name} has {wanted}", params)
-    formula.passed.add(trial)
-
-
-def python_function(reference: str, folder: Path, line: int, given: Collection[str]) -> str:
-    """A `file.py:name` that can be called with those of `given` that it names. Raises LineError."""
-    file, colon, name = reference.rpartition(":")
-    if not (colon and name.isidentifier()):
-        raise LineError(line, f"'{reference}' should be written as file.py:name")
-    file = existing_file(file, folder, line)
-    if fault := fault_in_function(folder / file, name, given):
-        raise LineError(line, fault)
-    return f"{file}:{name}"
 
 
 def existing_file(name: str, folder: Path, line: int) -> str:
@@ -267,7 +221,7 @@ def existing_file(name: str, folder: Path, line: int) -> str:
     raise LineError(line, f"no file '{name}' in {folder}{suggest(name, siblings)}")
 
 
-def _three(sizes: list[Expression], scope: Scope) -> list[int]:
+def _three_sizes(sizes: list[Expression], scope: Scope) -> list[int]:
     return [size.count(scope) for size in sizes] + [1] * (3 - len(sizes))
 
 
@@ -285,7 +239,7 @@ def _choice(template: Template, scope: Scope, kind: str, choices: tuple[str, ...
 def _buffer(buffer: Buffer, scope: Scope) -> dict[str, Any]:
     dtype, fill = _choice(buffer.dtype, scope, "dtype", DTYPES), _choice(buffer.fill, scope, "fill", FILLS)
     ends = [end.number(scope) for end in buffer.range] if buffer.range else None
-    if buffer.range and ends and fill == "random" and not _can_be_drawn(ends[0], ends[1], dtype):
+    if buffer.range and ends and fill == "random" and not _is_valid_range(ends[0], ends[1], dtype):
         raise buffer.range[1].error(f"[{show(ends[0])}, {show(ends[1])}) is no range of {dtype}", scope)
     return {
         "shape": [size.count(scope) for size in buffer.shape],
@@ -295,51 +249,70 @@ def _buffer(buffer: Buffer, scope: Scope) -> dict[str, Any]:
     }
 
 
-def _can_be_drawn(low: float, high: float, dtype: str) -> bool:
+def _is_valid_range(low: float, high: float, dtype: str) -> bool:
     if "int" not in dtype:
         return low <= high
     numbers = _whole_numbers(dtype)
     return numbers.start <= low and high <= numbers.stop and int(low) < int(high)
 
 
-def fault_in_function(path: Path, name: str, given: Collection[str]) -> str | None:
-    """Why the function could not be called with those of `given` that it names, if that is certain."""
-    try:
-        return _fault(path.read_bytes(), path.name, name, tuple(given))
-    except OSError:
-        return None
+def python_function(reference: str, folder: Path, line: int, given: Collection[str] | None = None) -> str:
+    """A checked `file.py:name`. With `given`, it must need no arguments but those. Raises LineError."""
+    file, colon, name = reference.rpartition(":")
+    if not (colon and name.isidentifier()):
+        raise LineError(line, f"'{reference}' should be written as file.py:name")
+    file = existing_file(file, folder, line)
+    with suppress(OSError):
+        if given is not None and (
+            problem := _why_not_callable((folder / file).read_bytes(), Path(file).name, name, tuple(given))
+        ):
+            raise LineError(line, problem)
+    return f"{file}:{name}"
 
 
-@lru_cache(maxsize=64)  # it is asked once for each case
-def _fault(source: bytes, file: str, name: str, given: tuple[str, ...]) -> str | None:
+def python_arguments(reference: str, folder: Path) -> frozenset[str] | None:
+    """The names that `file.py:name` takes, read without running it; None where it may take any."""
+    file, _, name = reference.rpartition(":")
+    with suppress(OSError, SyntaxError, ValueError, RecursionError):
+        match _bindings(_parse_python((folder / file.replace("{spec_dir}", ".")).read_bytes()), name):
+            case [ast.FunctionDef(args=ast.arguments(kwarg=None) as arguments, decorator_list=[])]:
+                return frozenset(argument.arg for argument in (*arguments.args, *arguments.kwonlyargs))
+    return None
+
+
+@lru_cache(maxsize=64)  # every case asks
+def _why_not_callable(source: bytes, file: str, name: str, given: tuple[str, ...]) -> str | None:
+    """A reason only where the source makes it certain, since the file is not run."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(source)
+        module = _parse_python(source)
     except SyntaxError as error:
         return f"{file}, line {error.lineno}: {error.msg}"
     except (ValueError, RecursionError):
         return None
-    nodes = list(ast.walk(module))
-    bindings = [node for node in nodes if binds(node, name)]
-    is_dynamic = any(
-        isinstance(node, ast.Name) and node.id in ("globals", "exec", "setattr") for node in nodes
-    )
-    match bindings:
-        case [] if not (is_dynamic or any(binds(node, "__getattr__") for node in nodes)):
+    used = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}
+    match _bindings(module, name):
+        case [] if used.isdisjoint(("globals", "exec", "setattr")) and not _bindings(module, "__getattr__"):
             functions = [node.name for node in module.body if isinstance(node, ast.FunctionDef)]
             return f"{file} has no function '{name}'{suggest(name, functions)}"
         case [ast.FunctionDef(args=arguments, decorator_list=[])]:
-            required = arguments.args[: -len(arguments.defaults) or None]
+            required = [one.arg for one in arguments.args[: -len(arguments.defaults) or None]]
             pairs = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
-            for argument in (*required, *(one for one, default in pairs if default is None)):
-                if argument.arg not in given:
-                    return (
-                        f"{name} takes '{argument.arg}', which the case lacks{suggest(argument.arg, given)}"
-                    )
+            for argument in (*required, *(one.arg for one, default in pairs if default is None)):
+                if argument not in given:
+                    return f"{name} takes '{argument}', which the case lacks{suggest(argument, given)}"
     return None
 
 
-def binds(node: ast.AST, name: str) -> bool:
-    if isinstance(node, ast.Name):
-        return node.id == name and isinstance(node.ctx, ast.Store)
-    return (getattr(node, "asname", None) or getattr(node, "name", None)) in (name, "*")
+def _parse_python(source: bytes) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+
+
+def _bindings(module: ast.Module, name: str) -> list[ast.AST]:
+    """The assignments, definitions and imports that may give `name` a value."""
+    return [
+        node
+        for node in ast.walk(module)
+        if (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
+        or (getattr(node, "asname", None) or getattr(node, "name", None)) in (name, "*")
+    ]

@@ -1,6 +1,6 @@
-"""The keys that say what a program's output means: `capture`, `validate` and `unsupported`."""
+"""The keys of a spec as pydantic models, how a target inherits the top-level keys, and the JSON Schema."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,9 +14,9 @@ from pydantic import (
 )
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaWarningKind, models_json_schema
 
+from profcollect.parsers.units import NANOSECONDS
 from profcollect.spec.fields import (
     SCALAR_SCHEMA,
-    Constant,
     Formula,
     Formulas,
     Let,
@@ -38,8 +38,8 @@ from profcollect.spec.fields import (
     shorthand,
     walk,
 )
-from profcollect.spec.formulas import DEVICE_NAMES, Expression
-from profcollect.spec.grid import Grid, Grids, parameters, settled_axis
+from profcollect.spec.formulas import DEVICE_NAMES, Constant, Expression
+from profcollect.spec.grid import Grid, Grids, axis_with_names_as_text, parameters
 from profcollect.spec.kernel import Kernel
 from profcollect.spec.limits import refuse_if_new
 from profcollect.spec.profiling import (
@@ -52,7 +52,12 @@ from profcollect.spec.profiling import (
 from profcollect.spec.report import ReportSettings
 from profcollect.spec.values import NumberAsTyped, names_as_text
 
-NANOSECONDS = {"ns": 1.0, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9}
+DEFAULT_REPEATS = 5
+DEFAULT_TIMEOUT = 3600.0
+LAUNCHES = "launches"
+PROGRAM_KEYS = ("command", "kernel", "function")
+# A capture with any other `unit` is stored as it was printed.
+TIME_UNITS = ("ns", "us", "µs", "μs", "ms", "s")
 _TIMES = {"duration": "duration_ns", "host_duration": "host_duration_ns"}
 
 ExitCodes = Annotated[list[Annotated[int, Field(ge=1, le=255)]], one_or_more(int)]
@@ -68,8 +73,13 @@ class Quantity(Model):
     better: Literal["lower", "higher"] | None = doc("Which end is marked as best.")
 
     @property
+    def is_time(self) -> bool:
+        return self.unit in TIME_UNITS
+
+    @property
     def scale(self) -> float:
-        return NANOSECONDS.get(self.unit or "", 1.0)
+        """The factor from its `unit` to the unit that it is stored in."""
+        return NANOSECONDS[self.unit] if self.unit in TIME_UNITS else 1.0
 
 
 class Capture(Quantity):
@@ -151,8 +161,8 @@ class Validation(Model):
 class Unsupported(Model):
     """How a program declines a variant. Either sign is enough."""
 
-    exit_code: ExitCodes = doc("Exit codes that mean so.", [])
-    regex: Regex | None = doc("Output that means so.")
+    exit_code: ExitCodes = doc("Exit codes that mean the variant is unsupported.", [])
+    regex: Regex | None = doc("Output that means the variant is unsupported.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -209,11 +219,6 @@ class SlurmSettings(Model):
     args: Words = doc("More options for sbatch, such as --exclusive.", [])
 
 
-DEFAULT_REPEATS = 5
-DEFAULT_TIMEOUT = 3600.0
-LAUNCHES = "launches"
-PROGRAM_KEYS = ("command", "kernel", "function")
-
 DeviceName = Literal["cpu", "gpu", "cuda", "hip", "opencl", "webgpu"]
 
 
@@ -235,7 +240,7 @@ class Repeats(Model):
     precision: Annotated[float, PlainValidator(_fraction), SCALAR_SCHEMA] | None = doc(
         "The half-width of the 95% interval to aim for, such as 2%."
     )
-    min: Annotated[int, Field(ge=3)] = doc("The pilot's processes, whose spread fixes the count.", 6)
+    min: Annotated[int, Field(ge=3)] = doc("The first processes, whose spread decides how many follow.", 6)
     max: Annotated[int, Field(ge=3)] = doc("The most processes for a precision.", 100)
     max_time: Seconds = doc("The most seconds per case for a precision.", 120)
 
@@ -350,15 +355,14 @@ class Target(Model):
     def in_harness(self) -> bool:
         return self.kernel is not None or self.function is not None
 
-    @property
-    def per_launch(self) -> bool:
-        """Whether it says `iterations: launches`, and has no parameter of that name."""
-        is_parameter = LAUNCHES in (*self.axes, *self.let)
-        return self.iterations is not None and self.iterations.text == LAUNCHES and not is_parameter
+    def is_per_launch(self, params: Container[str] = ()) -> bool:
+        """Whether it says `iterations: launches`, and no parameter, here or in `params`, has that name."""
+        says_so = self.iterations is not None and self.iterations.text == LAUNCHES
+        return says_so and LAUNCHES not in params and LAUNCHES not in (*self.axes, *self.let)
 
     def iteration_count(self, scope: Mapping[str, Any]) -> int | None:
         """The number that `iterations` gives, if it gives one. Raises LineError."""
-        return self.iterations.count(scope) if self.iterations and not self.per_launch else None
+        return self.iterations.count(scope) if self.iterations and not self.is_per_launch(scope) else None
 
     @property
     def build_dir_uses(self) -> tuple[bool, bool]:
@@ -376,7 +380,7 @@ class Target(Model):
 
     @property
     def patterns(self) -> dict[str, list[Model]]:
-        """By key, the parts of it that search for text, and in which parameters are filled in."""
+        """For each key that searches for text, its models whose patterns may name parameters."""
         parts: dict[str, list[Model | None]] = {
             "capture": [*self.capture.values.values()] if self.capture else [],
             "validate": [self.validation],
@@ -402,7 +406,7 @@ class Target(Model):
         in_python = self.function or (self.kernel and isinstance(self.kernel.reference, str))
         return names_in([*walk(parts, Expression)]).union([*self.axes, *self.let] if in_python else [])
 
-    def settled(self) -> "Target":
+    def with_names_as_text(self) -> "Target":
         """These keys, with the parameter values that only look like numbers as text."""
         constants = {name: let for name, let in self.let.items() if isinstance(let, Constant)}
         if not (constants or any(True for _ in walk(self.grid, NumberAsTyped))):
@@ -412,11 +416,14 @@ class Target(Model):
             name: Constant(names_as_text([let.given], in_formulas=name in read)[0], let.line)
             for name, let in constants.items()
         }
-        grids = [{name: settled_axis(name, axis, read) for name, axis in grid.items()} for grid in self.grid]
+        grids = [
+            {name: axis_with_names_as_text(name, axis, read) for name, axis in grid.items()}
+            for grid in self.grid
+        ]
         return self.model_copy(update={"grid": grids, "let": self.let | lets})
 
-    def over(self, top: "Target") -> "Target":
-        """These keys over the top-level ones: `env`, `let` and axes merge by name, the rest replace."""
+    def inheriting(self, top: "Target") -> "Target":
+        """These keys with the top-level ones: `env`, `let` and axes merge by name, and others replace."""
         own: dict[str, Any] = {key: getattr(self, key) for key in self.model_fields_set}
         keys = {key: getattr(top, key) for key in top.model_fields_set if key in Target.model_fields}
         keys.pop("report", None)

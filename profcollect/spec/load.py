@@ -1,4 +1,4 @@
-"""From a spec's text to its checked targets."""
+"""Reading a spec's targets from a file, or from the text that a stored run keeps."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -11,17 +11,16 @@ from profcollect.errors import ProfcollectError
 from profcollect.spec.document import Document, KeyPath, read_document, validate, validate_written
 from profcollect.spec.formulas import UnreadableFormula
 from profcollect.spec.keys import Capture, Captures, CustomMetric, SpecFile, Target
-from profcollect.spec.limits import STORED, in_force, is_stored, using_limits
+from profcollect.spec.limits import MAX_INHERITED, STORED, budget, is_stored, using_limits
 from profcollect.spec.problems import LineError, Problem, SpecError, suggest
 from profcollect.spec.profiling import ProfilerSettings
 
-_MOST_INHERITED = 5_000_000  # a stored spec has no count of cases to bound the work of merging
 _SPEC_ONLY = SpecFile.model_fields.keys() - Target.model_fields.keys()
 
 
 @dataclass
 class Spec:
-    """A spec as read. Its targets are whole only if `check` passes."""
+    """A spec as read. Keys with mistakes are left out of its targets, and `check` reports them."""
 
     file: Path
     text: str
@@ -42,7 +41,7 @@ class Spec:
         return self.file.parent
 
     def copy(self) -> "Spec":
-        """One whose targets and problems can be changed."""
+        """A copy whose targets and problems can be changed."""
         document = replace(self.document, problems=list(self.document.problems))
         broken = {name: set(keys) for name, keys in self.broken.items()}
         return replace(self, document=document, targets=dict(self.targets), broken=broken)
@@ -96,7 +95,7 @@ class Spec:
 
 
 def read_spec(file: Path) -> Spec:
-    most = in_force.limits.size
+    most = budget.limits.size
     try:
         with file.open("rb") as stream:
             data = stream.read(most + 1)
@@ -132,15 +131,13 @@ def parse_spec(text: str, file: Path) -> Spec:
     spec = Spec(file, text, document, top)
     if spec.name in ("", ".", "..") or any(mark in spec.name for mark in "/\\\0") or len(spec.name) > 100:
         spec.report(document.line(("name",)), f"name: '{spec.name}' cannot be the name of a folder")
-    limits, grids = in_force.limits, 0
+    limits, grids = budget.limits, 0
     if len(entries) > limits.targets:
         message = f"targets: {len(entries):,} targets, and the limit is {limits.targets:,}"
         raise SpecError(str(file), [*document.problems, Problem(document.line(("targets",)), message)])
-    if (
-        is_stored()
-        and len(entries) * sum(path[:1] != ("targets",) for path in document.lines) > _MOST_INHERITED
-    ):
-        raise SpecError(str(file), [Problem(1, f"the targets inherit more than {_MOST_INHERITED:,} values")])
+    inherited = len(entries) * sum(path[:1] != ("targets",) for path in document.lines)
+    if is_stored() and inherited > MAX_INHERITED:
+        raise SpecError(str(file), [Problem(1, f"the targets inherit more than {MAX_INHERITED:,} values")])
     for name, entry in (entries or {spec.name: None}).items():
         own, own_broken = _target(name, entry, spec)
         spec.broken[name] = own_broken | (broken - own.model_fields_set) | (broken & {"grid", "let"})
@@ -149,18 +146,18 @@ def parse_spec(text: str, file: Path) -> Spec:
         if _is_over(spec, name, "grid", grids, limits.grids, "grids") or _is_over(
             spec, name, "grid", axes, limits.axes, "axes"
         ):
-            target = own.model_copy(update={"grid": [{}]}).over(top.model_copy(update={"grid": [{}]}))
+            target = own.model_copy(update={"grid": [{}]}).inheriting(top.model_copy(update={"grid": [{}]}))
         else:
-            target = own.over(top)
+            target = own.inheriting(top)
         for key in ("let", "metrics"):
             if _is_over(spec, name, key, len(getattr(target, key)), limits.formulas, "formulas"):
                 target = target.model_copy(update={key: {}})
-        spec.targets[name] = target.settled()
+        spec.targets[name] = target.with_names_as_text()
     return spec
 
 
 def _is_over(spec: Spec, target: str, key: str, count: int, most: int, what: str) -> bool:
-    """A new spec is refused for it. A stored one is read without that key."""
+    """Whether a key is over its limit. A new spec then raises SpecError, and a stored one loses that key."""
     if count > most:
         spec.report(spec.line(target, key), f"{key}: {count:,} {what}, and the limit is {most:,}")
         spec.broken[target].add(key)
@@ -184,7 +181,7 @@ def _target(name: str, entry: Any, spec: Spec) -> tuple[Target, set[str]]:
     )
 
 
-# The other keys only said how to measure, and the run holds what came of that.
+# The keys that affect a stored run's figures. The others only say how to measure.
 _USED_ON_READING = {
     *("grid", "let", "device", "timing", "kernel", "function", "iterations", "capture"),
     *("work", "peaks", "metrics", "baseline", "report"),
@@ -192,6 +189,7 @@ _USED_ON_READING = {
 
 
 def stored_spec(text: str, file: Path) -> Spec:
+    """A stored run's spec. Checks for new specs are skipped, and an unreadable key spoils no other."""
     with using_limits(STORED):
         try:
             if len(text) > STORED.size:
@@ -204,7 +202,7 @@ def stored_spec(text: str, file: Path) -> Spec:
             ) from None
         for name, target in spec.targets.items():
             update: dict[str, Any] = {"metrics": _without_cycles(target)}
-            # Left out, these two would pass a total off as the figure of one iteration.
+            # Without these two keys, a total over all iterations would be shown as the figure of one.
             if "iterations" in spec.broken[name]:
                 update["iterations"] = UnreadableFormula("iterations", "the key cannot be read")
             if "capture" in spec.broken[name] and isinstance(written := spec.written(name, "capture"), dict):
@@ -216,7 +214,7 @@ def stored_spec(text: str, file: Path) -> Spec:
 
 
 def unread_key_warnings(spec: Spec) -> list[str]:
-    """A warning, if keys that matter could not be read."""
+    """A warning if keys that affect the figures could not be read."""
     keys = sorted(_USED_ON_READING.intersection(set().union(*spec.broken.values())))
     if not keys:
         return []
@@ -226,6 +224,7 @@ def unread_key_warnings(spec: Spec) -> list[str]:
 
 
 def _without_cycles(target: Target) -> dict[str, CustomMetric]:
+    """The target's metrics, with those that depend on a cycle made unreadable."""
     metrics = target.metrics
     sorter = TopologicalSorter({name: metric.expr.names & metrics.keys() for name, metric in metrics.items()})
     with suppress(CycleError):

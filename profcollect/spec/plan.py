@@ -1,8 +1,6 @@
 """Expanding a target into its cases."""
 
-import ast
 import hashlib
-import warnings
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
@@ -13,14 +11,15 @@ from pydantic import BaseModel
 from profcollect.model import Case, Value
 from profcollect.spec import grid
 from profcollect.spec.formulas import Lookup, Scope, with_dependencies
-from profcollect.spec.kernel import binds
+from profcollect.spec.kernel import python_arguments
 from profcollect.spec.keys import Target
+from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
 from profcollect.spec.problems import LineError
 
 
 def digest(*parts: object) -> str:
-    """A short, stable name for plain data."""
+    """A short, stable hash of plain data. Stored runs hold these, so it must never change."""
     return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
 
 
@@ -28,12 +27,12 @@ def case_id(target: str, axes: Mapping[str, Value]) -> str:
     return digest(target, sorted(axes.items()))[:12]
 
 
-def expand(spec: Spec, name: str, built_in: Lookup, room: int = grid.MAX_CASES) -> list[Case]:
+def expand(spec: Spec, name: str, built_in: Lookup, room: int = MAX_CASES) -> list[Case]:
     """A target's cases in grid order. Raises LineError, before expanding, if there are more than `room`."""
     target = spec.targets[name]
     root = Scope({}, target.let, built_in)
     if any(total > room for total in accumulate(grid.count(axes, root) for axes in target.grid)):
-        raise LineError(spec.line(name, "grid"), f"grid: more than {grid.MAX_CASES:,} cases; split the study")
+        raise LineError(spec.line(name, "grid"), f"grid: more than {MAX_CASES:,} cases; split the study")
     read = _names_read(target, spec.folder)
     deciding = None if read is None else _deciding_names(target, read)
     program = _program_digest(target)
@@ -60,7 +59,11 @@ def _points(target: Target, root: Scope) -> Iterator[tuple[dict[str, Any], Scope
 
 
 def written_keys(data: object) -> object:
-    """The keys that were written, so that a later version's new ones change no digest, less mere labels."""
+    """A model as plain data for a digest.
+
+    Defaults are left out, so that a key added by a later version changes no digest. So are `label` and
+    `better`, which affect only reports.
+    """
     if isinstance(data, BaseModel):
         data = data.model_dump(exclude_unset=True)
     if not isinstance(data, dict):
@@ -86,7 +89,7 @@ def _names_read(target: Target, folder: Path) -> frozenset[str] | None:
     """The parameters that reach the program; None where Python code may read any."""
     kernel = target.kernel
     code = target.function.text if target.function else kernel and kernel.reference
-    taken = _arguments(code, folder) if isinstance(code, str) else frozenset()
+    taken = python_arguments(code, folder) if isinstance(code, str) else frozenset()
     if taken is None:
         return None
     return target.program_names | taken
@@ -102,18 +105,3 @@ def _deciding_names(target: Target, direct: frozenset[str]) -> list[str] | None:
     if not indirect:
         return None
     return [name for name in target.axes if name not in indirect] + sorted(direct.intersection(target.let))
-
-
-def _arguments(reference: str, folder: Path) -> frozenset[str] | None:
-    """The names that `file.py:name` takes, read without running it; None where it may take any."""
-    file, _, name = reference.rpartition(":")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse((folder / file.replace("{spec_dir}", ".")).read_bytes())
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return None
-    bindings = [node for node in ast.walk(module) if binds(node, name)]
-    match bindings:
-        case [ast.FunctionDef(args=ast.arguments(kwarg=None) as arguments, decorator_list=[])]:
-            return frozenset(argument.arg for argument in (*arguments.args, *arguments.kwonlyargs))
-    return None

@@ -21,7 +21,7 @@ class SpecError(ProfcollectError):
 
 
 class LineError(ValueError):
-    """A mistake that knows its line; whoever knows the file makes a `Problem` of it."""
+    """A mistake on a known line. Its `problem` is later added to the spec, which knows the file."""
 
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
@@ -29,7 +29,7 @@ class LineError(ValueError):
 
 
 class UnknownValueError(LineError):
-    """A name had no value: a mistake in a grid, but only a hole in a formula over metrics."""
+    """A name has no value. That is a mistake while planning, but under `metrics` only a missing figure."""
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

@@ -1,32 +1,23 @@
-"""The `report` key of a spec: which tables and charts to draw."""
+"""The `report` key of a spec: which tables and charts to draw, and how each target's own is merged in."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from profcollect.errors import ReportError
 from profcollect.model import Value
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.quantities import choose_unit
-from profcollect.spec.document import YamlScalar
+from profcollect.spec.document import KeyPath, YamlScalar
+from profcollect.spec.fields import Model, doc, one_or_more, shorthand
 
 if TYPE_CHECKING:
     from profcollect.spec.keys import Target
     from profcollect.spec.load import Spec
 
 Scale = Literal["linear", "log2", "log10"]
-Place = tuple[str | int, ...]
-Reference = tuple[Place, Literal["parameter", "metric"], str]
-Scalar = bool | int | float | str
+Reference = tuple[KeyPath, Literal["parameter", "metric"], str]
 
 # Axes of every report, which no grid declares.
 BUILT_IN_AXES = ("target", "run")
@@ -36,11 +27,16 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _values(value: Any) -> list[Scalar]:
+def _values(value: Any) -> list[Value]:
     values = list(_listed(value))
-    if not values or not all(isinstance(item, bool | int | float | str) for item in values):
+    if not values or not all(isinstance(item, Value) for item in values):
         raise ValueError("give a value or a list of values")
     return values
+
+
+def _check_log_range(bounds: tuple[float, float] | None, scale: Scale | None) -> None:
+    if bounds and scale in ("log2", "log10") and bounds[0] <= 0:
+        raise ValueError("the range of a log axis starts above zero")
 
 
 def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -49,36 +45,27 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-def _named(value: Any) -> Any:
-    return {"name": value} if isinstance(value, str) else value
-
-
-Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Names = Annotated[list[str], one_or_more(str)]
 Filter = dict[
-    str, Annotated[list[Scalar], PlainValidator(_values, json_schema_input_type=Scalar | list[Scalar])]
+    str, Annotated[list[Value], PlainValidator(_values, json_schema_input_type=Value | list[Value])]
 ]
 Range = Annotated[tuple[float, float], AfterValidator(_ascending)]
 Color = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-
-class MetricSettings(_Settings):
+class MetricSettings(Model):
     """A metric and how to show it. A bare name is short for `{name: ...}`."""
 
-    name: str = Field(description="A catalogue metric, one of the spec's own, or a raw counter.")
-    label: str | None = Field(None, description="Its name in headers and on axes.")
-    unit: str | None = Field(
-        None,
-        description="The unit to convert to, such as ms, MiB, TFLOP/s, millions or %. "
-        "By default, one that suits the values.",
+    name: str = doc("A catalogue metric, one of the spec's own, or a raw counter.", ...)
+    label: str | None = doc("Its name in headers and on axes.")
+    unit: str | None = doc(
+        "The unit to convert to, such as ms, MiB, TFLOP/s, millions or %. "
+        "By default, one that suits the values."
     )
-    scale: Scale | None = Field(None, description="The scale of its axis; linear, from zero, by default.")
-    range: Range | None = Field(None, description="A fixed [low, high] for its axis, in the unit shown.")
-    better: Literal["lower", "higher", "none"] | None = Field(
-        None, description="Which end is marked as best; by default, the metric's own direction."
+    scale: Scale | None = doc("The scale of its axis; linear, from zero, by default.")
+    range: Range | None = doc("A fixed [low, high] for its axis, in the unit shown.")
+    better: Literal["lower", "higher", "none"] | None = doc(
+        "Which end is marked as best; by default, the metric's own direction."
     )
 
     @model_validator(mode="after")
@@ -88,30 +75,24 @@ class MetricSettings(_Settings):
                 choose_unit(CATALOGUE[self.name], [], self.unit)
             except ReportError as error:
                 raise ValueError(str(error)) from None
-        if self.range and self.scale in ("log2", "log10") and self.range[0] <= 0:
-            raise ValueError("the range of a log axis starts above zero")
+        _check_log_range(self.range, self.scale)
         return self
 
 
-_Metric = Annotated[MetricSettings, BeforeValidator(_named, json_schema_input_type=str | MetricSettings)]
-Metrics = Annotated[
-    list[_Metric],
-    BeforeValidator(_listed, json_schema_input_type=str | MetricSettings | list[str | MetricSettings]),
-]
+_Metric = Annotated[MetricSettings, shorthand("name", str | MetricSettings)]
+Metrics = Annotated[list[_Metric], one_or_more(str | MetricSettings)]
 
 
-class ViewSettings(_Settings):
-    """What the report, its tables and its charts all can set."""
+class ViewSettings(Model):
+    """The keys that the report, its tables and its charts have in common."""
 
-    title: str | None = Field(None, description="A heading.")
-    caption: str | None = Field(None, description="A sentence under the heading.")
-    group: Names | None = Field(
-        None, description="Parameters whose every value gets tables and charts of its own; [] for none."
-    )
-    x: str | None = Field(None, description="The parameter along the x axis, usually a size.")
-    series: Names | None = Field(None, description="Parameters that tell lines, bars and rows apart.")
-    where: Filter = Field({}, description="Keep only the cases whose parameters have these values.")
-    exclude: Filter = Field({}, description="Leave out the cases that match all of these.")
+    title: str | None = doc("A heading.")
+    caption: str | None = doc("A sentence under the heading.")
+    group: Names | None = doc("Parameters whose every value gets tables and charts of its own; [] for none.")
+    x: str | None = doc("The parameter along the x axis, usually a size.")
+    series: Names | None = doc("Parameters that tell lines, bars and rows apart.")
+    where: Filter = doc("Keep only the cases whose parameters have these values.", {})
+    exclude: Filter = doc("Leave out the cases that match all of these.", {})
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
@@ -145,7 +126,7 @@ class ViewSettings(_Settings):
                     yield (key, index, *place), kind, name
 
 
-def _places(key: str, value: Any) -> Iterator[tuple[Place, Any]]:
+def _places(key: str, value: Any) -> Iterator[tuple[KeyPath, Any]]:
     items = [] if value is None else _listed(value)
     for index, item in enumerate(items):
         # A list of one may have been written bare, and then its index is not in the file.
@@ -155,65 +136,61 @@ def _places(key: str, value: Any) -> Iterator[tuple[Place, Any]]:
 class TableSettings(ViewSettings):
     """Several metrics side by side, a row per case. Axes left unset are the report's."""
 
-    metrics: Metrics = Field(min_length=1, description="The columns.")
+    metrics: Metrics = doc("The columns.", ..., min_length=1)
 
 
 class BarSettings(ViewSettings):
     """Bars that compare the groups at the largest x that they share, coloured by series."""
 
-    metrics: Metrics | None = Field(None, description="A chart for each; by default, the summary's metrics.")
+    metrics: Metrics | None = doc("A chart for each; by default, the summary's metrics.")
 
 
 class ChartSettings(ViewSettings):
     """One chart. Its x and series default to the report's; it has groups only if it names them."""
 
-    y: Metrics = Field(min_length=1, description="The metric drawn, or several that have one unit.")
-    kind: Literal["line", "bar", "heatmap"] = Field(
-        "line", description="A heat map has x across, series down, and y as its colour."
+    y: Metrics = doc("The metric drawn, or several that have one unit.", ..., min_length=1)
+    kind: Literal["line", "bar", "heatmap"] = doc(
+        "A heat map has x across, series down, and y as its colour.", "line"
     )
-    row: str | None = Field(None, description="A parameter with a row of panels per value.")
-    column: str | None = Field(None, description="A parameter with a column of panels per value.")
-    x_scale: Scale | None = Field(None, description="The scale of the x axis.")
-    y_scale: Scale | None = Field(None, description="The scale of the y axis.")
-    range: Range | None = Field(None, description="A fixed [low, high] for the y axis, in the unit shown.")
-    labels: bool | None = Field(None, description="Name each line at its end, in place of a legend.")
-    tooltip: Names = Field([], description="More parameters to show in tooltips.")
+    row: str | None = doc("A parameter with a row of panels per value.")
+    column: str | None = doc("A parameter with a column of panels per value.")
+    x_scale: Scale | None = doc("The scale of the x axis.")
+    y_scale: Scale | None = doc("The scale of the y axis.")
+    range: Range | None = doc("A fixed [low, high] for the y axis, in the unit shown.")
+    labels: bool | None = doc("Name each line at its end, in place of a legend.")
+    tooltip: Names = doc("More parameters to show in tooltips.", [])
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.kind != "line" and len(self.y) > 1:
             raise ValueError(f"a {self.kind} chart draws one metric")
-        if self.range and self.y_scale in ("log2", "log10") and self.range[0] <= 0:
-            raise ValueError("the range of a log axis starts above zero")
+        _check_log_range(self.range, self.y_scale)
         return self
 
 
 class ReportSettings(ViewSettings):
     """Which tables and charts to draw. The grid suggests whatever is left out."""
 
-    metrics: Metrics | None = Field(
-        None, description="Each gets a table and a line chart per group; [] for none."
+    metrics: Metrics | None = doc("Each gets a table and a line chart per group; [] for none.")
+    summary: Metrics | None = doc(
+        "The metrics of `--summary`; the first ranks the cases. By default, time and a rate."
     )
-    summary: Metrics | None = Field(
-        None,
-        description="The metrics of `--summary`; the first ranks the cases. By default, time and a rate.",
+    diagnosis: bool | None = doc(
+        "Also count what findings need; by default, only where `metrics` is left out."
     )
-    diagnosis: bool | None = Field(
-        None, description="Also count what findings need; by default, only where `metrics` is left out."
+    rank_within: Names = doc(
+        "Parameters whose values do different jobs: the summary names a best case for each.", []
     )
-    rank_within: Names = Field(
-        [], description="Parameters whose values do different jobs: the summary names a best case for each."
+    x_scale: Scale | None = doc("The scale of x axes; by default, what fits the values.")
+    y_scale: Scale | None = doc("The scale of y axes; linear, from zero, by default.")
+    labels: bool = doc("Name each line at its end, in place of a legend.", False)
+    family: str | None = doc("Series that share this parameter's value share a hue.")
+    colors: dict[str, Color] = doc("A fixed '#rrggbb' for a series or a family, by name.", {})
+    tables: list[TableSettings] = doc("Tables of several metrics side by side.", [])
+    bars: list[BarSettings] | None = doc(
+        "Summary bars, one entry per subset of the cases; by default, one of them all."
     )
-    x_scale: Scale | None = Field(None, description="The scale of x axes; by default, what fits the values.")
-    y_scale: Scale | None = Field(None, description="The scale of y axes; linear, from zero, by default.")
-    labels: bool = Field(False, description="Name each line at its end, in place of a legend.")
-    family: str | None = Field(None, description="Series that share this parameter's value share a hue.")
-    colors: dict[str, Color] = Field({}, description="A fixed '#rrggbb' for a series or a family, by name.")
-    tables: list[TableSettings] = Field([], description="Tables of several metrics side by side.")
-    bars: list[BarSettings] | None = Field(
-        None, description="Summary bars, one entry per subset of the cases; by default, one of them all."
-    )
-    charts: list[ChartSettings] = Field([], description="More charts: lines, bars and heat maps.")
+    charts: list[ChartSettings] = doc("More charts: lines, bars and heat maps.", [])
 
 
 View = TypeVar("View", bound=ViewSettings)
@@ -240,14 +217,14 @@ def report_settings(spec: "Spec", points: Iterable[Mapping[str, Value]] = ()) ->
         merged = merged.model_copy(update=update | {"summary": update["summary"] or None})
     texts = {(name, value) for point in points for name, value in point.items() if isinstance(value, str)}
     views = {
-        key: [_with_texts(view, texts) for view in listed]
+        key: [_with_text_filters(view, texts) for view in listed]
         for key in ("tables", "charts", "bars")
         if (listed := getattr(merged, key))
     }
-    return _with_texts(merged, texts).model_copy(update=views)
+    return _with_text_filters(merged, texts).model_copy(update=views)
 
 
-def _with_texts(view: View, texts: Collection[tuple[str, str]]) -> View:
+def _with_text_filters(view: View, texts: Collection[tuple[str, str]]) -> View:
     """In a filter, `3.10` is the text where some case has that, and otherwise the number."""
 
     def meant(name: str, value: Value) -> Value:
@@ -262,7 +239,7 @@ def _with_texts(view: View, texts: Collection[tuple[str, str]]) -> View:
 
 
 def _views(own: ReportSettings, top: ReportSettings) -> tuple[list[TableSettings], list[ChartSettings]]:
-    """Those declared, and those that its `metrics` stand for. Axes alone redraw the top level's metrics."""
+    """A target's tables and charts. If its `report` names only axes, they show the top level's metrics."""
     metrics = own.metrics
     if metrics is None and not (own.tables or own.charts or own.bars):
         metrics = top.metrics or top.summary or [MetricSettings(name="duration_ns")]

@@ -1,4 +1,4 @@
-"""`--set` and `--only`: changing a spec's parameters, and keeping some of its cases."""
+"""Choosing cases by their parameters' values: `--set`, `--only` and a spec's `baseline`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from profcollect.errors import ProfcollectError
 from profcollect.model import Value
-from profcollect.spec.fields import Constant, names_in
-from profcollect.spec.formulas import DEVICE_NAMES, FOLDER_NAMES, Expression, with_dependencies
-from profcollect.spec.grid import Grid, Span, parameters_of
+from profcollect.spec.fields import names_in
+from profcollect.spec.formulas import DEVICE_NAMES, FOLDER_NAMES, Constant, Expression, with_dependencies
+from profcollect.spec.grid import Grid, Span, parameters_of, row_of
 from profcollect.spec.keys import Target
 from profcollect.spec.load import Spec
 from profcollect.spec.problems import suggest
@@ -96,12 +96,12 @@ def _set(target: Target, name: str, text: str) -> Target:
 
 
 def _as_formula(target: Target, name: str, text: str) -> Expression | None:
-    """`2**20` or `4 * n`, in place of a `let` that is a number. A program would read such text as 2 or 4."""
+    """The text as a formula, where it replaces a numeric `let`: a program would read `2**20` as 2."""
     replaced = target.let.get(name)
     if replaced is None or _is_quoted(text) or not _is_text(text):
         return None
-    is_a_figure = isinstance(replaced, Constant) and not _is_text(as_typed(replaced.given))  # such as 1.20
-    if replaced.gives_text(target.let) and not is_a_figure:
+    looks_numeric = isinstance(replaced, Constant) and not _is_text(as_typed(replaced.given))  # such as 1.20
+    if replaced.gives_text(target.let) and not looks_numeric:
         return None
     try:
         formula = Expression(text, replaced.line)
@@ -120,11 +120,7 @@ def _replace(grid: Grid, name: str, parts: list[str], *, in_formulas: bool) -> G
         if name not in parameters_of(key, axis):
             replaced[key] = axis
             continue
-        rows = (
-            [item if isinstance(item, dict) else {name: item} for item in axis]
-            if isinstance(axis, list)
-            else []
-        )
+        rows = [row_of(name, item) for item in axis] if isinstance(axis, list) else []
         # A value that the spec has, such as the text "1.10", stays what it is there.
         written = {
             as_typed(row[name]): row[name] for row in rows if isinstance(row[name], str | NumberAsTyped)
@@ -141,7 +137,7 @@ def _replace(grid: Grid, name: str, parts: list[str], *, in_formulas: bool) -> G
                 f"--set {name}: '{odd[0]}' is text and the axis has none; quote it if meant"
             )
         if rows and len(rows[0]) > 1:
-            # Zipped partners follow a value that the spec has; a new value crosses them.
+            # In a zipped axis, a value of the spec's keeps its rows. A new one is paired with every row.
             kept = [row for value in values for row in rows if row[name] == value]
             if not all(any(row[name] == value for row in rows) for value in values):
                 kept = [row | {name: value} for row in rows for value in values]
@@ -217,6 +213,8 @@ def _matches(part: str, values: dict[str, Value]) -> list[str]:
 
 
 class Point(NamedTuple):
+    """What `Baselines` needs to know of a case."""
+
     id: str
     target: str
     params: Mapping[str, Value]
@@ -225,6 +223,7 @@ class Point(NamedTuple):
 
 
 _Index = dict[tuple[str, ...], dict[tuple[str, ...], list[Point]]]
+"""Candidates by the names of the parameters that must agree, then by those parameters' values."""
 
 
 class Baselines:
@@ -315,7 +314,7 @@ class Baselines:
         return index
 
     def _fixed(self, name: str) -> set[str]:
-        """What the baseline names or is computed from, and what goes with that in a zipped axis."""
+        """The parameters that `baseline` pins: those it names, their inputs, and those zipped with them."""
         wanted = self._wanted(name)
         fixed = with_dependencies(wanted, self._targets[name].let)
         for grid in self._targets[name].grid:

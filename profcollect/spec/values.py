@@ -1,4 +1,8 @@
-"""Parameter values: how they are read from text, compared and printed."""
+"""Parameter values: how they are read from text, compared and printed.
+
+Commit hashes, versions and tile shapes can look like numbers; docs/spec.md has the table of which stay text.
+A program gets a value as it was typed, unless the notation can only be a number, as 1e3, 2.0 and 3_000 are.
+"""
 
 import math
 import re
@@ -18,9 +22,20 @@ _LONGEST_NUMBER = 300
 # Above this a whole float no longer stands for one integer, and 1e30 would print as digits nobody typed.
 _LARGEST_EXACT_FLOAT = 2**53
 
+# Git shortens a hash to seven characters, and nobody writes a number as 01e3 or 12e45.
+_HASH = re.compile(r"(?=.{7})\d+e\d+|0\d+e\d+|\d{2,}e[2-9]\d+")
+_LONG_NUMBER = re.compile(r"[1-9]\d*e(\d|1[0-5])")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(_\d{3})+")
+# 1.50 and 0.10 are quantities far more often than they are versions.
+_VERSION = re.compile(r"[1-9]\d*\.[1-4]0")
+_PADDED = re.compile(r"[-+]?(\d*\.\d+0|\d\.0\d+)")
+
 
 def read_scalar(text: str) -> Value:
-    """Read unquoted text as YAML 1.2 does: `1e3` is a number and `no` is text."""
+    """A truth value, a number or text, as in YAML 1.2: `1e3` is a number and `no` is text.
+
+    It also serves --set and a program's rows. Unlike ruamel.yaml, it leaves `0b11`, `.inf` and dates as text.
+    """
     if text in _BOOLEANS:
         return _BOOLEANS[text]
     if len(text) > _LONGEST_NUMBER:
@@ -64,17 +79,8 @@ def show_case(target: str, params: Mapping[str, Value]) -> str:
     return f"{target} {show_params(params)}".rstrip()
 
 
-# Git shortens a hash to seven characters, and nobody writes a number as 01e3 or 12e45.
-_HASH = re.compile(r"(?=.{7})\d+e\d+|0\d+e\d+|\d{2,}e[2-9]\d+")
-_LONG_NUMBER = re.compile(r"[1-9]\d*e(\d|1[0-5])")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(_\d{3})+")
-# 1.50 and 0.10 are quantities far more often than they are versions.
-_VERSION = re.compile(r"[1-9]\d*\.[1-4]0")
-_PADDED = re.compile(r"[-+]?(\d*\.\d+0|\d\.0\d+)")
-
-
 class NumberAsTyped:
-    """A number that was typed otherwise than it prints. Formulas get the number, and programs the text."""
+    """A number such as 0.50, which prints differently. Formulas get the number, and programs the text."""
 
     typed: str
 
@@ -102,7 +108,7 @@ def _is_shape(text: str) -> bool:
 
 
 def parse_value(text: str) -> Value:
-    """A value on its own, before `names_as_text` has set it beside its parameter's others."""
+    """One value. Whether a NumberAsTyped is really a name depends on the others: see `names_as_text`."""
     scalar = text if has_leading_zero(text) else read_scalar(text)
     value = plain(scalar)
     if isinstance(value, bool | str) or show(value) == text:
@@ -117,7 +123,7 @@ def parse_value(text: str) -> Value:
 
 
 def names_as_text(values: Sequence[Value], *, in_formulas: bool = False) -> list[Value]:
-    """One parameter's values, with those that are names as text. `in_formulas` if any formula reads it."""
+    """One parameter's values, with hashes, versions and shapes as text. `in_formulas`: a formula reads it."""
     if not any(isinstance(value, NumberAsTyped) for value in values):
         return list(values)
     spellings = {as_typed(value): value for value in values}
@@ -129,10 +135,10 @@ def names_as_text(values: Sequence[Value], *, in_formulas: bool = False) -> list
     has_sizes = any(
         not isinstance(value, NumberAsTyped | str) and (value < 1e6 or value % 1000 == 0) for value in values
     )
-    # A program or a person that pads quantities pads them all: 1.05, 1.10, 1.50.
+    # Beside a padded quantity such as 1.05 or 1.50, the value 1.10 is a quantity too, and not a version.
     is_padded = any(_PADDED.fullmatch(text) and not _VERSION.fullmatch(text) for text in spellings)
 
-    def settled(value: Value) -> Value:
+    def decided(value: Value) -> Value:
         if not isinstance(value, NumberAsTyped):
             return value
         text = value.typed
@@ -147,7 +153,7 @@ def names_as_text(values: Sequence[Value], *, in_formulas: bool = False) -> list
         is_version = _VERSION.fullmatch(text) and not (in_formulas or is_padded)
         return text if is_version or alike[value] > 1 else value
 
-    return [settled(value) for value in values]
+    return [decided(value) for value in values]
 
 
 def read_values(texts: Iterable[str], *, in_formulas: bool = False) -> list[Value]:

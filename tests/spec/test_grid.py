@@ -1,5 +1,7 @@
 import pytest
 
+from profcollect.spec import limits
+
 
 @pytest.mark.parametrize(
     ("axis", "values"),
@@ -19,6 +21,7 @@ import pytest
             "[1e3, 2.0, 0x10, no, on, 2024-01-02, '010', 3_000]",
             [1000, 2, 16, "no", "on", "2024-01-02", "010", 3000],
         ),
+        ("[0b11, -0x10, 1_0.5, .inf]", ["0b11", "-0x10", "1_0.5", ".inf"]),
         ("[1, true, '1', 1.0]", [1, True, "1"]),
     ],
 )
@@ -36,6 +39,12 @@ def test_an_axis_can_depend_on_earlier_ones_and_on_let(params):
           mask: {from: 1, to: top}
     """
     assert [(point["dims"], point["mask"]) for point in params(spec)] == [(1, 1), (2, 1), (2, 2), (2, 3)]
+
+
+def test_an_axis_with_a_factor_is_not_charged_for_earlier_specs(params, monkeypatch):
+    monkeypatch.setattr(limits.NEW, "items", 10)
+    for _ in range(3):
+        assert len(params("command: echo\ngrid: {n: {from: 1, to: 128, factor: 2}}")) == 8
 
 
 def test_a_list_of_mappings_zips_parameters(params):
