@@ -85,7 +85,7 @@ def project(tmp_path):
 
 @cache
 def _why_no_opencl():
-    from profcollect.devices.choosing import Devices, NoDevice
+    from profcollect.devices.discovery import Devices, NoDevice
 
     try:
         Devices().for_kernels(["opencl"])

@@ -35,6 +35,6 @@ def spec_names(incomplete: str) -> list[str]:
 
 
 def profiler_names() -> list[str]:
-    from profcollect.profilers.registry import PROFILERS
+    from profcollect.profilers import PROFILERS
 
     return [*PROFILERS, "auto", "none"]

@@ -9,7 +9,7 @@ def schema() -> None:
     """
     import json
 
-    from profcollect.profilers.registry import PROFILERS
+    from profcollect.profilers import PROFILERS
     from profcollect.spec.keys import spec_schema
 
     print(

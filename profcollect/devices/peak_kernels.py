@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from profcollect.kernels.clocks import timer_fault
 from profcollect.kernels.protocol import print_result
 from profcollect.kernels.runtime import KernelError, Launch, Program, Runtime, Unsupported, load_runtime
+from profcollect.kernels.timing import timer_fault
 
 # Several waves of blocks on the largest GPUs; many groups for each core of a CPU.
 _THREADS = {"gpu": 2**20, "cpu": 2**14}
@@ -25,16 +25,16 @@ _BLOCK = {"gpu": 256, "cpu": 64}
 # A buffer starts at this size, and is doubled once where the last-level cache is large beside it.
 _BYTES = {"gpu": 2**29, "cpu": 2**28}
 _CACHES_WANTED, _CACHES_NEEDED = 4, 2
-_LEAST_BYTES = 2**26
+_MIN_BYTES = 2**26
 _VECTOR_BYTES = 64  # the widest CPU registers
 _CHAINS, _ROUNDS, _READS = 8, 8, 16  # as in the kernels
 # Long enough that a launch's overhead is under 1%, and short enough to fit between other work.
 _LAUNCH_NS = 5e6
 _FIRST_STEPS, _GROWTH = 1, 4
 _JITTER = 0.01  # times closer than this, for four times the work or more, are the same time
-_MOST_STEPS = 2**14  # beyond this, FP32 no longer holds the sums exactly
+_MAX_STEPS = 2**14  # beyond this, FP32 no longer holds the sums exactly
 # The best of the launches in this time, which also lets an idle GPU raise its clocks.
-_SECONDS, _LEAST_LAUNCHES = 0.3, 3
+_SECONDS, _MIN_LAUNCHES = 0.3, 3
 
 _WGSL = """
 @group(0) @binding(0) var<storage, read_write> out: array<LANES_T>;
@@ -65,10 +65,10 @@ fn peak_read(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_
     out[group.x * THREADS_X + member] = sum;
 }
 """.replace("ROUNDS", "".join(f"{name} = fma({name}, m, m); " for name in "abcdefgh") * _ROUNDS)
-_WGSL_MOST_BLOCKS = 2**15
+_WGSL_MAX_BLOCKS = 2**15
 
 
-class Bench:
+class _PeakKernels:
     def __init__(self, runtime: str, selector: str, kind: str) -> None:
         self._runtime, self._selector, self._kind = runtime, selector, kind
         self._has_vectors = runtime == "opencl" and kind == "cpu"
@@ -80,7 +80,7 @@ class Bench:
     def _open(self, kernel: str, buffers: list[str], threads: int, defines: dict[str, str]) -> Runtime:
         block, is_wgsl = _BLOCK[self._kind], self._runtime == "webgpu"
         blocks = threads // block
-        across = min(blocks, _WGSL_MOST_BLOCKS) if is_wgsl else blocks
+        across = min(blocks, _WGSL_MAX_BLOCKS) if is_wgsl else blocks
         launch: Launch = {
             "name": kernel,
             "args": [{"buffer": name} for name in buffers],
@@ -104,7 +104,7 @@ class Bench:
         while True:
             device.write("steps", np.array([steps], np.int32))
             times.append(self._shortest(device, 0))
-            if (len(times) > 1 and times[-1] >= _LAUNCH_NS) or steps >= _MOST_STEPS:
+            if (len(times) > 1 and times[-1] >= _LAUNCH_NS) or steps >= _MAX_STEPS:
                 break
             steps *= _GROWTH
         if math.isclose(times[-1], times[0], rel_tol=_JITTER):
@@ -123,7 +123,7 @@ class Bench:
             try:
                 return max(self._bandwidths(size))
             except Unsupported:
-                if (size := size // 2) < _LEAST_BYTES:
+                if (size := size // 2) < _MIN_BYTES:
                     raise
 
     def _bandwidths(self, size: int) -> Iterator[float]:
@@ -143,7 +143,7 @@ class Bench:
             yield (given.nbytes + out.nbytes) / best
 
     def _shortest(self, device: Runtime, seconds: float) -> float:
-        launches = [device.launch() for _ in range(_LEAST_LAUNCHES)]
+        launches = [device.launch() for _ in range(_MIN_LAUNCHES)]
         self.timer_fault = self.timer_fault or timer_fault(launches, device.launch)
         held = device.times_include_latency and not self.timer_fault
         start = time.monotonic()
@@ -160,13 +160,13 @@ class Bench:
 
 def measure(runtime: str, selector: str, kind: str) -> dict[str, Any]:
     """The rates, and under `estimate` why they are only approximate, if they are."""
-    bench = Bench(runtime, selector, kind)
-    rates: dict[str, Any] = {"fp32_gflops": bench.gflops("float32"), "bandwidth_gbs": bench.bandwidth()}
+    kernels = _PeakKernels(runtime, selector, kind)
+    rates: dict[str, Any] = {"fp32_gflops": kernels.gflops("float32"), "bandwidth_gbs": kernels.bandwidth()}
     if runtime != "webgpu":  # WGSL has no FP64, and neither have some OpenCL devices
         with suppress(KernelError, Unsupported):
-            rates["fp64_gflops"] = bench.gflops("float64")
-    reasons = [f"timed by the host's clock, since {bench.timer_fault}"] if bench.timer_fault else []
-    if bench.is_cached:
+            rates["fp64_gflops"] = kernels.gflops("float64")
+    reasons = [f"timed by the host's clock, since {kernels.timer_fault}"] if kernels.timer_fault else []
+    if kernels.is_cached:
         reasons.append("the device's cache is so large that it may have served part of the bandwidth")
     return rates | {"estimate": "; ".join(reasons)} if reasons else rates
 

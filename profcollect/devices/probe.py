@@ -1,4 +1,4 @@
-"""A child process that lists a runtime's devices, or proves one by launching a kernel on it.
+"""A child process that lists a runtime's devices, or tests one by launching a kernel on it.
 
     python -m profcollect.devices.probe RUNTIME [SELECTOR]
 
@@ -15,7 +15,7 @@ from profcollect.kernels.runtime import KernelError, Program, Unsupported, load_
 _THREADS = 8
 
 
-def _prove(runtime_name: str, selector: str) -> None:
+def _test_device(runtime_name: str, selector: str) -> None:
     runtime = load_runtime(runtime_name)(selector)
     launch = {"name": "probe", "args": [{"buffer": "out"}], "blocks": [1, 1, 1], "threads": [_THREADS, 1, 1]}
     runtime.compile(Program(runtime.PROBE, [launch]))
@@ -31,7 +31,7 @@ def main(runtime_name: str, selector: str | None = None) -> None:
     if selector is None:
         print_result(load_runtime(runtime_name).devices())
     else:
-        _prove(runtime_name, selector)
+        _test_device(runtime_name, selector)
         print_result([])
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
-from profcollect.devices.gpus import OPENCL_VARIABLE, visibility_entries
+from profcollect.devices.discovery import OPENCL_VARIABLE, visibility_entries
 from profcollect.model import Device
 
-# NVML's reasons for a low clock, less idleness and clocks that somebody set on purpose.
+# NVML's throttle reasons, except for an idle GPU and for clocks that were set on purpose.
 _NVML_REASONS = {
     0x04: "its power limit",
     0x08: "a hardware slowdown",
@@ -33,7 +33,7 @@ _AMD_RESIDENCIES = {
 
 
 class Reading(NamedTuple):
-    """None is what this GPU does not report."""
+    """One reading of a GPU's sensors. A value is None if this GPU does not report it."""
 
     gpu_clock_mhz: float | None
     memory_clock_mhz: float | None
@@ -51,13 +51,13 @@ class Sensors(Protocol):
     def read(self) -> Reading: ...
 
     def joules(self) -> float | None:
-        """Since the driver was loaded."""
+        """The energy used since the driver was loaded."""
 
     def processes(self) -> set[int]: ...
 
 
 def open_sensors(device: Device, env: Mapping[str, str]) -> Sensors | None:
-    """Those of the GPU that a process with `env` uses; None without the library, or if in doubt which."""
+    """The sensors of the GPU that a process with `env` uses; None without the library, or if ambiguous."""
     try:
         if device.vendor == "nvidia":
             return Nvml(import_module("pynvml"), device, env)
@@ -74,8 +74,8 @@ def _number(function: Callable[[], Any], scale: float = 1) -> float | None:
     return value * scale if isinstance(value, int | float) else None
 
 
-def _place(device: Device, count: int) -> int:
-    """Where the device stands among the visible GPUs."""
+def _visible_index(device: Device, count: int) -> int:
+    """The device's index among the visible GPUs."""
     if device.runtime == "webgpu" and count > 1:
         raise LookupError("Vulkan has an order of its own")
     return int(device.selector.rpartition("|")[2]) if device.runtime == "opencl" else 0
@@ -92,9 +92,9 @@ class Nvml:
         self._nvml = nvml
         nvml.nvmlInit()
         gpus = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
-        place = _place(device, len(gpus))
+        position = _visible_index(device, len(gpus))
         visible = env.get("CUDA_VISIBLE_DEVICES")
-        token = str(place) if visible is None else visibility_entries(visible)[place]
+        token = str(position) if visible is None else visibility_entries(visible)[position]
         if token.startswith("MIG-"):
             raise LookupError("a slice shares its sensors with the others")
         if token.isdecimal():
@@ -149,7 +149,7 @@ class AmdSmi:
         self.estimates: Mapping[str, str] = {}
         smi.amdsmi_init()
         gpus = list(smi.amdsmi_get_processor_handles())
-        place = _place(device, len(gpus))
+        position = _visible_index(device, len(gpus))
         if len(gpus) > 1:
             # The library lists GPUs by bus address, and ROCm numbers them by their node in the driver.
             gpus.sort(key=lambda gpu: int(smi.amdsmi_get_gpu_kfd_info(gpu)["node_id"]))
@@ -159,7 +159,7 @@ class AmdSmi:
             for visible in (env.get("ROCR_VISIBLE_DEVICES"), inner):
                 if visible is not None:
                     gpus = [self._named(token, gpus) for token in visibility_entries(visible)]
-        self._gpu = gpus[place]
+        self._gpu = gpus[position]
         self._residencies: dict[str, Any] = {}
 
     def _named(self, token: str, gpus: list[Any]) -> Any:

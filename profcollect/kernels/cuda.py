@@ -11,13 +11,12 @@ from typing import Any
 
 from cupy.cuda import driver, nvrtc, runtime
 
-from profcollect.kernels import cxx
+from profcollect.kernels.cuda_hip import Limits, StreamRuntime, compile_error, kernel_names, translation_unit
 from profcollect.kernels.runtime import KernelError, Program, Unsupported
-from profcollect.kernels.stream import Limits, StreamRuntime
 
 _OUT_OF_MEMORY = 2
 _DEFAULT_STREAM = 0
-_LEAST_FLUSH_BYTES = 2**26
+_MIN_FLUSH_BYTES = 2**26
 _ADVICE = {
     "cudaErrorInsufficientDriver": "there is no NVIDIA driver, or it is older than this CuPy's CUDA",
     "cudaErrorNoDevice": "check CUDA_VISIBLE_DEVICES, and that a container or job was given a GPU",
@@ -49,15 +48,15 @@ def build(program: Program, capability: int) -> tuple[bytes, dict[str, str]]:
     )
     given = [option for option in program.options if option.startswith(("-arch", "--gpu-architecture"))]
     options = [*([] if given else [f"--gpu-architecture={target}"]), *program.options, *_include_options()]
-    names = cxx.kernel_names(program)
-    handle = _call(nvrtc.createProgram, cxx.translation_unit(program), "kernel.cu", [], [])
+    names = kernel_names(program)
+    handle = _call(nvrtc.createProgram, translation_unit(program), "kernel.cu", [], [])
     for name in names:
         _call(nvrtc.addNameExpression, handle, name)
     try:
         nvrtc.compileProgram(handle, options)
     except nvrtc.NVRTCError as error:
-        raise cxx.compile_error(nvrtc.getProgramLog(handle) or str(error), program) from None
-    # CuPy drops the last byte of either, which the terminator of a bytes object restores.
+        raise compile_error(nvrtc.getProgramLog(handle) or str(error), program) from None
+    # CuPy drops the last byte of PTX and of a cubin. The NUL that ends every bytes object restores it.
     is_ptx = "compute_" in (given[-1] if given else target)
     code = _call(nvrtc.getPTX if is_ptx else nvrtc.getCUBIN, handle)
     return code, {name: _call(nvrtc.getLoweredName, handle, name) for name in names}
@@ -79,24 +78,24 @@ def _include_options() -> list[str]:
 class Cuda(StreamRuntime):
     def __init__(self, selector: str) -> None:
         _call(runtime.setDevice, int(selector))
-        facts = _call(runtime.getDeviceProperties, int(selector))
-        self._capability = 10 * facts["major"] + facts["minor"]
-        flush_bytes = max(2 * facts["l2CacheSize"], _LEAST_FLUSH_BYTES)
-        shared_bytes = max(facts["sharedMemPerBlock"], facts["sharedMemPerBlockOptin"])
-        limits = Limits(facts["maxGridSize"], facts["maxThreadsDim"], shared_bytes, flush_bytes)
+        properties = _call(runtime.getDeviceProperties, int(selector))
+        self._capability = 10 * properties["major"] + properties["minor"]
+        flush_bytes = max(2 * properties["l2CacheSize"], _MIN_FLUSH_BYTES)
+        shared_bytes = max(properties["sharedMemPerBlock"], properties["sharedMemPerBlockOptin"])
+        limits = Limits(properties["maxGridSize"], properties["maxThreadsDim"], shared_bytes, flush_bytes)
         super().__init__(limits, {f"sm_{number}" for number in range(30, self._capability + 1)})
 
     @staticmethod
     def devices() -> list[dict[str, Any]]:
         """Only the first visible GPU, which is the one that the profilers are set up for."""
         _call(runtime.getDeviceCount)
-        facts, version = _call(runtime.getDeviceProperties, 0), _call(runtime.driverGetVersion)
+        properties, version = _call(runtime.getDeviceProperties, 0), _call(runtime.driverGetVersion)
         return [
             {
-                "name": facts["name"].decode(errors="replace"),
+                "name": properties["name"].decode(errors="replace"),
                 "kind": "gpu",
                 "vendor": "nvidia",
-                "arch": f"sm_{facts['major']}{facts['minor']}",
+                "arch": f"sm_{properties['major']}{properties['minor']}",
                 "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
                 "selector": "0",
             }
@@ -118,14 +117,14 @@ class Cuda(StreamRuntime):
         module = _call(driver.moduleLoadData, code)
         return {name: _call(driver.moduleGetFunction, module, symbol) for name, symbol in symbols.items()}
 
-    def _most_threads(self, function: Any) -> int:
+    def _max_threads(self, function: Any) -> int:
         return int(_call(driver.funcGetAttribute, driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function))
 
     def _static_shared_bytes(self, function: Any) -> int:
         return int(_call(driver.funcGetAttribute, driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
 
     def _allow_shared_bytes(self, function: Any, size: int) -> None:
-        # Only beyond the default, which older GPUs cannot raise.
+        # Set only when the default is too small, since older GPUs refuse to set it at all.
         attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         if size > _call(driver.funcGetAttribute, attribute, function):
             _call(driver.funcSetAttribute, function, attribute, size)

@@ -1,10 +1,9 @@
 """The program that runs a `kernel` or `function` case, as an ordinary child that any profiler can wrap.
 
-    python -m profcollect.kernels.harness BRIEF.json validate|time|trace|counters|simulation [FLAG...]
+    python -m profcollect.kernels.harness INPUT.json validate|time|trace|counters|simulation [FLAG...]
 
---warm-up runs one more iteration of a kernel first, for a profiler that counts with warm caches.
-The flags of a profiled function are in `protocol`.
-It prints one line that starts with RESULT_MARK. A wrong answer or a declined case still exits 0.
+INPUT.json describes the case, and `protocol` lists the flags. The harness prints its result as JSON, on one
+line that starts with RESULT_MARK. A wrong answer or an unsupported case still exits 0.
 """
 
 import gc
@@ -12,54 +11,61 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from profcollect.kernels.protocol import CALLS_FILE, print_result, profiled_iterations
+from profcollect.kernels.protocol import CALLS_FILE, WARM_UP, print_result, profiled_iterations
 from profcollect.kernels.runtime import SIMULATOR, KernelError, Unsupported, WrongAnswer
-from profcollect.kernels.timing import time_workload
-
-if TYPE_CHECKING:
-    from profcollect.kernels.workloads import Workload
+from profcollect.kernels.timing import time_function, time_kernels
 
 
-def _measure(
+def _run_kernel(harness_input: dict[str, Any], mode: str, flags: tuple[str, ...]) -> dict[str, Any]:
+    # Most of a short process is imports: the garbage collector would only slow them, and interrupt timing.
+    gc.disable()
+    if mode != "validate":
+        # OpenBLAS's idle threads spin on the cores that a CPU device needs. Set before NumPy is loaded.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from profcollect.kernels.kernel_target import KernelWorkload
+
+    selector = SIMULATOR if mode == "simulation" else harness_input["selector"]
+    workload = KernelWorkload(
+        harness_input, Path(harness_input["folder"]), harness_input["runtime"], selector
+    )
+    if mode == "validate":
+        workload.iterate()
+        workload.check()
+        return {"metrics": {}, "timed": True}
+    if mode == "time":
+        return time_kernels(workload, harness_input["launches"], harness_input["iterations"])
+    warm_up, measured = profiled_iterations(mode, harness_input["iterations"])
+    for _ in range((WARM_UP in flags) + warm_up + measured):
+        workload.iterate()
+    return {}
+
+
+def _run_function(
     harness_input: dict[str, Any], mode: str, flags: tuple[str, ...], calls_file: Path
 ) -> dict[str, Any]:
-    if "function" not in harness_input:
-        # Most of a short process is imports: the collector would only slow them, and interrupt timing.
-        gc.disable()
-        if mode != "validate":
-            # Its idle threads spin on a CPU device's cores.
-            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from profcollect.kernels.functions import FunctionWorkload
-    from profcollect.kernels.workloads import KernelWorkload
+    from profcollect.kernels.function_target import FunctionWorkload
 
-    folder = Path(harness_input["folder"])
-    workload: Workload
-    if "function" in harness_input:
-        workload = FunctionWorkload(harness_input, folder)
-    else:
-        selector = SIMULATOR if mode == "simulation" else harness_input["selector"]
-        workload = KernelWorkload(harness_input, folder, harness_input["runtime"], selector)
+    workload = FunctionWorkload(harness_input, Path(harness_input["folder"]))
     if mode == "validate":
         if workload.timed:
             workload.iterate()
         return {"metrics": workload.check(), "timed": workload.timed}
     if mode == "time":
-        return time_workload(workload, harness_input)
-    warm_up, measured = profiled_iterations(mode, harness_input["iterations"])
-    if isinstance(workload, FunctionWorkload):
-        workload.profile(measured, flags).append_to(calls_file)
-    else:
-        for _ in range(("--warm-up" in flags) + warm_up + measured):
-            workload.iterate()
+        return time_function(workload.iterate, harness_input["iterations"])
+    _, measured = profiled_iterations(mode, harness_input["iterations"])
+    workload.profile(measured, flags).append_to(calls_file)
     return {}
 
 
 def main(input_file: str, mode: str, *flags: str) -> int:
     harness_input = json.loads(Path(input_file).read_bytes())
     try:
-        result = _measure(harness_input, mode, flags, Path(input_file).with_name(CALLS_FILE))
+        if "function" in harness_input:
+            result = _run_function(harness_input, mode, flags, Path(input_file).with_name(CALLS_FILE))
+        else:
+            result = _run_kernel(harness_input, mode, flags)
     except WrongAnswer as error:
         result = {"status": "invalid", "cause": str(error)}
     except (Unsupported, NotImplementedError) as error:
@@ -72,7 +78,7 @@ def main(input_file: str, mode: str, *flags: str) -> int:
     print_result(result)
     status = int(result.get("status") == "failed")
     if "function" not in harness_input and mode in ("validate", "time"):
-        os._exit(status)  # a tidy exit is slow, and only a profiler or a user's code needs one
+        os._exit(status)  # Python's normal shutdown is slow, and only a profiler or a user's code needs it
     return status
 
 

@@ -6,9 +6,8 @@ from typing import Any
 
 from hip import hip, hiprtc
 
-from profcollect.kernels import cxx
+from profcollect.kernels.cuda_hip import Limits, StreamRuntime, compile_error, kernel_names, translation_unit
 from profcollect.kernels.runtime import KernelError, Program, Unsupported
-from profcollect.kernels.stream import Limits, StreamRuntime
 
 _OUT_OF_MEMORY = 2
 _DEFAULT_STREAM = None
@@ -44,9 +43,9 @@ def properties(index: int) -> Any:
         return _call(hip.hipGetDeviceProperties, index)
     except TypeError:  # before version 10, it fills in a struct of ours
         struct: Any = hip.hipDeviceProp_t
-        facts = struct()
-        _call(hip.hipGetDeviceProperties, facts, index)
-        return facts
+        device = struct()
+        _call(hip.hipGetDeviceProperties, device, index)
+        return device
 
 
 def _text(value: Any) -> str:
@@ -58,8 +57,8 @@ def _text(value: Any) -> str:
 def build(program: Program, arch: str) -> tuple[bytearray, dict[str, bytes]]:
     """Code for an architecture such as gfx90a:xnack-, and each kernel's symbol. It needs no GPU."""
     # Held in variables throughout, since hip-python keeps only pointers into them.
-    source, file_name = cxx.translation_unit(program).encode(), b"kernel.hip"
-    names = {name: name.encode() for name in cxx.kernel_names(program)}
+    source, file_name = translation_unit(program).encode(), b"kernel.hip"
+    names = {name: name.encode() for name in kernel_names(program)}
     options = [option.encode() for option in (f"--offload-arch={arch}", *program.options)]
     handle = _call(hiprtc.hiprtcCreateProgram, source, file_name, 0, [], [])
     for name in names.values():
@@ -69,7 +68,7 @@ def build(program: Program, arch: str) -> tuple[bytearray, dict[str, bytes]]:
     except KernelError as error:
         log = bytearray(_call(hiprtc.hiprtcGetProgramLogSize, handle) + 1)
         _call(hiprtc.hiprtcGetProgramLog, handle, log)
-        raise cxx.compile_error(_text(log) or str(error), program) from None
+        raise compile_error(_text(log) or str(error), program) from None
     code = bytearray(_call(hiprtc.hiprtcGetCodeSize, handle))
     _call(hiprtc.hiprtcGetCode, handle, code)
     return code, {
@@ -82,8 +81,8 @@ class Hip(StreamRuntime):
     def __init__(self, selector: str) -> None:
         index = int(selector)
         _call(hip.hipSetDevice, index)
-        facts = properties(index)
-        self._arch = _text(facts.gcnArchName)
+        device = properties(index)
+        self._arch = _text(device.gcnArchName)
 
         def limit(name: str) -> list[int]:
             attributes = (
@@ -91,21 +90,21 @@ class Hip(StreamRuntime):
             )
             return [_call(hip.hipDeviceGetAttribute, attribute, index) for attribute in attributes]
 
-        flush_bytes = min(_FLUSH_BYTES, facts.totalGlobalMem // _FLUSH_SHARE_OF_MEMORY)
-        features = {self._arch.partition(":")[0], f"wave{facts.warpSize}"}
+        flush_bytes = min(_FLUSH_BYTES, device.totalGlobalMem // _FLUSH_SHARE_OF_MEMORY)
+        features = {self._arch.partition(":")[0], f"wave{device.warpSize}"}
         super().__init__(
-            Limits(limit("Grid"), limit("Block"), facts.sharedMemPerBlock, flush_bytes), features
+            Limits(limit("Grid"), limit("Block"), device.sharedMemPerBlock, flush_bytes), features
         )
 
     @staticmethod
     def devices() -> list[dict[str, Any]]:
         """Only the first visible GPU, which is the one that the profilers are set up for."""
         _call(hip.hipGetDeviceCount)
-        facts, version = properties(0), _call(hip.hipRuntimeGetVersion)
-        arch = _text(facts.gcnArchName).partition(":")[0]
+        device, version = properties(0), _call(hip.hipRuntimeGetVersion)
+        arch = _text(device.gcnArchName).partition(":")[0]
         return [
             {
-                "name": _text(facts.name).strip() or arch,
+                "name": _text(device.name).strip() or arch,
                 "kind": "gpu",
                 "vendor": "amd",
                 "arch": arch,
@@ -130,7 +129,7 @@ class Hip(StreamRuntime):
         module = _call(hip.hipModuleLoadData, self._code)
         return {name: _call(hip.hipModuleGetFunction, module, symbol) for name, symbol in symbols.items()}
 
-    def _most_threads(self, function: Any) -> int:
+    def _max_threads(self, function: Any) -> int:
         attribute = hip.hipFunction_attribute.HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
         return int(_call(hip.hipFuncGetAttribute, attribute, function))
 
@@ -139,7 +138,7 @@ class Hip(StreamRuntime):
         return int(_call(hip.hipFuncGetAttribute, attribute, function))
 
     def _allow_shared_bytes(self, function: Any, size: int) -> None:
-        """An AMD GPU gives all that it has unasked."""
+        """AMD GPUs allow all their shared memory by default."""
 
     def _enqueue(self, function: Any, sizes: tuple[int, ...], parameters: int) -> None:
         _call(hip.hipModuleLaunchKernel, function, *sizes, _DEFAULT_STREAM, parameters, None)

@@ -1,8 +1,10 @@
 """Kernels on OpenCL, through pyopencl."""
 
 import math
+import re
 import time
 import warnings
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -10,16 +12,16 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from profcollect.kernels import opencl_types
-from profcollect.kernels.clocks import Stamps
-from profcollect.kernels.elements import buffer_fault
 from profcollect.kernels.runtime import (
     PCI_VENDORS,
     SIMULATOR,
+    Element,
     KernelError,
     Launch,
     Program,
+    Stamps,
     Unsupported,
+    buffer_fault,
     check_shared_memory,
     dynamic_shared_bytes,
     mismatched_arguments,
@@ -28,11 +30,18 @@ from profcollect.kernels.sources import C_TYPES, prelude
 
 _OCLGRIND = "Oclgrind"
 _TYPES = {"int8": "char", "int64": "long", "uint64": "ulong"}
-_LEAST_FLUSH_BYTES = 2**27  # drivers often report the first-level cache's size
+_MIN_FLUSH_BYTES = 2**27  # drivers often report the first-level cache's size
+
+_NUMBERS = {
+    "char": "int8", "short": "int16", "int": "int32", "long": "int64",
+    "half": "float16", "float": "float32", "double": "float64",
+}  # fmt: skip
+_BUILT_IN = re.compile(rf"(?:u|unsigned )?({'|'.join(_NUMBERS)})(2|3|4|8|16)?")
+_EXTENSIONS = {"half": "cl_khr_fp16", "double": "cl_khr_fp64"}
 
 
 def _all_devices() -> dict[str, Any]:
-    """By selector. Two installs of one platform can share a name, so the version is part of it."""
+    """Every device, by a selector that includes its platform's version: two installs can share a name."""
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -55,7 +64,7 @@ def _parameters(kernel: Any) -> list[tuple[bool, str]]:
         declared = kernel.get_arg_info(index, cl.kernel_arg_info.TYPE_NAME)
         space = kernel.get_arg_info(index, cl.kernel_arg_info.ADDRESS_QUALIFIER)
         is_pointer = "*" in declared or space != cl.kernel_arg_address_qualifier.PRIVATE
-        found.append((is_pointer, opencl_types.pointee(declared) if is_pointer else declared))
+        found.append((is_pointer, _pointee(declared) if is_pointer else declared))
     return found
 
 
@@ -134,20 +143,20 @@ class OpenCL:
             check_shared_memory(static + dynamic_shared_bytes(launch), self._device.local_mem_size)
 
     def _check_types(self, program: Program) -> None:
-        """A driver compares only sizes, so it would take a float's bits for an int."""
+        """Check `args` against the parameters. A driver compares only sizes, and takes a float for an int."""
         names = dict.fromkeys(launch["name"] for launch in program.launches)
         try:
             parameters = {name: _parameters(self._kernels[name]) for name in names}
-        except cl.Error:  # before OpenCL 1.2, a driver does not tell
+        except cl.Error:  # drivers before OpenCL 1.2 do not report parameter types
             return
-        types = (held for each in parameters.values() for _, held in each)
-        elements = opencl_types.resolve(types, self._device, lambda more: self._build(program, more))
+        types = (declared for each in parameters.values() for _, declared in each)
+        elements = _element_types(types, self._device, lambda more: self._build(program, more))
         for launch in program.launches:
             for index, argument in enumerate(launch["args"]):
-                is_pointer, held = parameters[launch["name"]][index]
+                is_pointer, declared = parameters[launch["name"]][index]
                 if is_pointer != ("buffer" in argument):
                     raise KernelError(mismatched_arguments(launch))
-                if (element := elements.get(held)) is None:
+                if (element := elements.get(declared)) is None:
                     continue
                 if not (is_pointer or element.is_vector) and element.number != argument["dtype"].lstrip("u"):
                     raise KernelError(mismatched_arguments(launch))
@@ -214,6 +223,64 @@ class OpenCL:
         return np.dtype(argument["dtype"]).type(argument["value"])
 
     def flush_cache(self) -> None:
-        size = min(max(2 * self.cache_bytes, _LEAST_FLUSH_BYTES), self._device.max_mem_alloc_size)
+        size = min(max(2 * self.cache_bytes, _MIN_FLUSH_BYTES), self._device.max_mem_alloc_size)
         self._scratch = self._scratch or cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
         cl.enqueue_fill_buffer(self._queue, self._scratch, np.zeros(1, np.uint8), 0, size).wait()
+
+
+def _pointee(declared: str) -> str:
+    """What a pointer of this type points to, as a type that the compiler understands."""
+    if "*" not in declared:
+        return f"__typeof__(*({declared})0)"
+    return re.sub(r"\[\d+\]|\(\*\)|\*|\b(__(global|constant|local)|const)\b", "", declared).strip()
+
+
+def _element_types(types: Iterable[str], device: Any, build: Callable[[str], Any]) -> dict[str, Element]:
+    """Resolve the type names that are numbers or vectors. `build` compiles the source with text appended."""
+    found, unknown = {}, []
+    for name in dict.fromkeys(types):
+        if match := _BUILT_IN.fullmatch(name):
+            found[name] = Element(_NUMBERS[match[1]], bool(match[2]))
+        elif name != "void" and not name.startswith(("struct ", "union ")):
+            unknown.append(name)
+    return found | _ask_compiler(unknown, device, build) if unknown else found
+
+
+def _ask_compiler(types: list[str], device: Any, build: Callable[[str], Any]) -> dict[str, Element]:
+    """Resolve typedefs, of which a driver reports only the name.
+
+    The compiler encodes each answer as the required work-group size of an extra kernel. That kernel is never
+    launched, so no profiler sees it.
+    """
+    extensions = device.extensions.split()
+    codes: dict[str, int] = {}
+    for index, name in enumerate(_NUMBERS):
+        for sign in ("", "u") if _NUMBERS[name].startswith("int") else ("",):
+            widths = ["", "2", "3", "4", "8", "16"]
+            if name in _EXTENSIONS and _EXTENSIONS[name] not in extensions:
+                widths = [""] if name == "half" else []  # a pointer to half needs no extension
+            codes |= {f"{sign}{name}{width}": 2 * index + bool(width) + 1 for width in widths}
+    text = "".join(
+        f"\n#pragma OPENCL EXTENSION {name} : enable\n" for name in _EXTENSIONS.values() if name in extensions
+    )
+    for index, name in enumerate(types):
+        code = " + ".join(
+            f"{code} * __builtin_types_compatible_p({name}, {one})" for one, code in codes.items()
+        )
+        size = f"__attribute__((reqd_work_group_size(1 + {code}, 1, 1)))"
+        text += f"\n__kernel {size} void profcollect_type_{index}(void) {{}}\n"
+    try:
+        kernels = {kernel.function_name: kernel for kernel in build(text).all_kernels()}
+        query = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+        answers = [
+            kernels[f"profcollect_type_{index}"].get_work_group_info(query, device)[0] - 2
+            for index in range(len(types))
+        ]
+    except cl.Error:  # a compiler that is not Clang
+        return {}
+    numbers = list(_NUMBERS.values())
+    return {
+        name: Element(numbers[answer // 2], bool(answer % 2))
+        for name, answer in zip(types, answers, strict=True)
+        if answer >= 0
+    }

@@ -1,4 +1,4 @@
-"""What the runner and the harness agree on."""
+"""How the runner starts the harness, and how the harness reports back."""
 
 import json
 import sys
@@ -10,24 +10,26 @@ TRACED_ITERATIONS = 10
 NVTX_RANGE = "profcollect"
 """Surrounds each measured call of a function under a profiler."""
 CALLS_FILE = "calls.jsonl"
-"""Beside the harness_input. Each profiled process of a function adds a `Calls` to it."""
-# Flags of a profiled function.
+"""Lies beside the harness's input file. Each profiled process of a function appends a `Calls` to it."""
+
+WARM_UP = "--warm-up"
+"""Flag for a kernel: run one more iteration first, for a profiler that counts with warm caches."""
 BY_CLOCK, UNMARKED = "--by-clock", "--unmarked"
-"""In place of the NVTX range: pause around the measured calls and note their times, or do neither."""
+"""Flags for a function, in place of the NVTX range: record the measured calls' times, or leave no mark."""
 STOP_AFTER_WARM_UP, STOP_AFTER_RESET = "--stop-after-warm-up", "--stop-after-reset"
-"""End before the first measured call, so that a profiler shows the launches that are not to count."""
+"""Flags for a function: exit before the first measured call, to show which launches must be left out."""
 PAUSE_NS = 2_000_000
-"""The GPU's and the host's timestamps agree to well within half of this."""
+"""The pause around calls marked BY_CLOCK. GPU and host timestamps agree to well within half of it."""
 
 
 class Calls(NamedTuple):
-    """What tells a process's measured calls from the rest."""
+    """How to tell the launches of a process's measured calls from those of its set-up and `reset`."""
 
     has_reset: bool
     in_range: bool
     """The NVTX range holds all their launches."""
     spans: list[tuple[int, int]]
-    """By CLOCK_BOOTTIME, from the middle of the pause before them to the middle of the one after."""
+    """The calls' times by CLOCK_BOOTTIME, from the middle of one pause to the middle of the next."""
 
     def append_to(self, path: Path) -> None:
         with path.open("a") as file:
@@ -50,7 +52,7 @@ def read_result(output: str) -> Any:
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
-    # -P: a file in the working folder must not stand in for one of our imports.
+    # -P: a file in the working folder must not shadow one of our imports.
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
@@ -59,5 +61,5 @@ def harness_command(input_file: str, mode: str) -> list[str]:
 
 
 def profiled_iterations(mode: str, iterations: int | None) -> tuple[int, int]:
-    """A kernel's warm-up iterations under a profiler, and the measured ones. Counts need no repeating."""
+    """How many warm-up and measured iterations run under a profiler. Counters need only one."""
     return (1, iterations or TRACED_ITERATIONS) if mode == "trace" else (0, 1)

@@ -1,10 +1,16 @@
-"""Source files and the local headers that they include."""
+"""Loading the user's source files: kernels with their local headers, and Python's `file.py:name`."""
 
+import importlib.util
+import inspect
 import os
 import re
+import sys
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+from profcollect.kernels.runtime import KernelError
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"\n]+)".*$', re.MULTILINE)
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
@@ -20,16 +26,13 @@ C_TYPES = {
 
 
 def prelude(defines: Mapping[str, str], types: Mapping[str, str]) -> str:
+    """A #define for each of `defines`. A value that names a dtype becomes its type in `types`."""
     return "".join(f"#define {name} {types.get(value, value)}\n" for name, value in defines.items())
 
 
-def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
-
-
 def inlined(path: Path, marks_lines: bool = True, parents: tuple[Path, ...] = ()) -> str:
-    """The source with those headers pasted in, so that no compiler's cache can miss an edit to one."""
-    text, is_once = _ONCE.subn("", _text(path))
+    """The source with its local headers pasted in, so that no compiler's cache can miss an edit to one."""
+    text, is_once = _ONCE.subn("", path.read_text(encoding="utf-8-sig", errors="replace"))
 
     def mark(line: int) -> str:
         return f'#line {line} "{path.name}"\n' if marks_lines else ""
@@ -46,6 +49,30 @@ def inlined(path: Path, marks_lines: bool = True, parents: tuple[Path, ...] = ()
     pasted = mark(1) + _INCLUDE.sub(paste, text)
     if not is_once:
         return pasted
-    # The pragma means nothing in pasted text.
+    # `#pragma once` has no effect in pasted text, so an include guard replaces it.
     guard = f"PROFCOLLECT_ONCE_{zlib.crc32(os.fsencode(path.resolve()))}"
     return f"#ifndef {guard}\n#define {guard}\n{pasted}\n#endif\n"
+
+
+def call_python(reference: str, folder: Path, values: Mapping[str, Any]) -> Any:
+    """Call `file.py:name` with those of `values` that it names, or with all if it takes **keywords."""
+    file, _, name = reference.rpartition(":")
+    path = folder / file
+    spec = importlib.util.spec_from_file_location(f"_profcollect_{path.stem}", path)
+    if spec is None or spec.loader is None:
+        raise KernelError(f"{file} is not a Python file")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))
+    # Not imported: cached bytecode is matched by size and whole seconds, so it could miss a quick edit.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    function = getattr(module, name, None)
+    if not callable(function):
+        raise KernelError(f"{file} has no function '{name}'")
+    signature = inspect.signature(function)
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+    given = {key: value for key, value in values.items() if takes_all or key in signature.parameters}
+    try:
+        signature.bind(**given)
+    except TypeError as error:
+        raise KernelError(f"{reference}: {error}; the case has {', '.join(values) or 'none'}") from None
+    return function(**given)

@@ -1,27 +1,31 @@
-"""WGSL compute shaders on WebGPU, through wgpu, timed with timestamp queries."""
+"""WGSL compute shaders on WebGPU, through wgpu, timed with timestamp queries.
+
+WGSL has no preprocessor and no kernel parameters, so the second half of this file edits the source itself,
+and reads from it which bindings an entry point uses.
+"""
 
 import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
 from numpy.typing import NDArray
 from wgpu.backends.wgpu_native import extras
 
-from profcollect.kernels import wgsl
-from profcollect.kernels.clocks import Stamps
-from profcollect.kernels.elements import buffer_fault
 from profcollect.kernels.runtime import (
     PCI_VENDORS,
+    Element,
     KernelError,
     Launch,
     Program,
+    Stamps,
     Unsupported,
+    buffer_fault,
     dynamic_shared_bytes,
 )
 
@@ -32,10 +36,36 @@ _FLUSH_BYTES = 2**28  # WebGPU does not tell the cache's size
 _WORD_BYTES = 4
 _USAGE = wgpu.BufferUsage
 
+_TYPES = {
+    "float16": "f16", "float32": "f32", "float64": "f64", "complex64": "vec2<f32>",
+    "int32": "i32", "uint32": "u32", "int64": "i64", "uint64": "u64",
+}  # fmt: skip
+_SIZE_CHECK = "/* profcollect: threads */"
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_WORD = re.compile(r"\b[^\W\d]\w*")
+_ATTRIBUTES = r"((?:@\w+\s*(?:\([^@;{}]*?\)\s*)?)*)"
+_FUNCTION = re.compile(rf"{_ATTRIBUTES}\bfn\s+(\w+)")
+_VARIABLE = re.compile(rf"{_ATTRIBUTES}\bvar\s*<\s*(storage|uniform)\b([^>]*)>\s*(\w+)\s*:\s*([^;]+);")
+_ALIAS = re.compile(r"\balias\s+(\w+)\s*=\s*([^;]+);")
+_WRAPPER = re.compile(rf"\bstruct\s+(\w+)\s*\{{\s*{_ATTRIBUTES}\w+\s*:\s*([^:}}]+)\}}")
+_SCALARS = {short: dtype for dtype, short in _TYPES.items() if "<" not in short}
+_SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32"}
+
+
+class Binding(NamedTuple):
+    name: str
+    kind: str
+    """WebGPU's name for it: uniform, storage or read-only-storage."""
+    dtype: str | None
+    """Its dtype, if it is a single number."""
+    element: Element | None
+    """Its element type, if all its numbers have the same type."""
+
 
 @cache
 def _adapters() -> dict[str, Any]:
-    """By selector, best first. Without a real driver wgpu falls back to OpenGL, where shaders differ."""
+    """Adapters by selector, best first. wgpu's OpenGL fallback is left out, since shaders differ there."""
     extras.set_instance_extras(backends=["Primary"])
     adapters = sorted(
         wgpu.gpu.enumerate_adapters_sync(), key=lambda one: _PREFERENCE.get(one.info["adapter_type"], 2)
@@ -49,6 +79,7 @@ def _adapters() -> dict[str, Any]:
 
 @contextmanager
 def _explained(what: str) -> Iterator[None]:
+    """Turn wgpu's errors into ours, with `what` as the headline."""
     try:
         yield
     except wgpu.GPUOutOfMemoryError:
@@ -114,7 +145,7 @@ class WebGPU:
             # Naming no limits gives the adapter's own, not the standard's low defaults.
             self._device = self._adapter.request_device_sync(required_features=[*wanted | {_TIMESTAMPS}])
         self._program = program
-        self._pipelines: dict[tuple[str, tuple[int, ...]], tuple[Any, Any, dict[int, wgsl.Binding]]] = {}
+        self._pipelines: dict[tuple[str, tuple[int, ...]], tuple[Any, Any, dict[int, Binding]]] = {}
         for launch in program.launches:
             self._check_limits(launch)
             if (key := (launch["name"], tuple(launch["threads"]))) not in self._pipelines:
@@ -134,19 +165,19 @@ class WebGPU:
         if max(launch["blocks"]) > (limit := limits["max-compute-workgroups-per-dimension"]):
             raise Unsupported(f"blocks is {launch['blocks']}, and the device allows {limit} along each axis")
 
-    def _pipeline(self, entry: str, threads: tuple[int, ...]) -> tuple[Any, Any, dict[int, wgsl.Binding]]:
-        device, source = self._device, wgsl.expand(self._program.source, self._program.defines, threads)
+    def _pipeline(self, entry: str, threads: tuple[int, ...]) -> tuple[Any, Any, dict[int, Binding]]:
+        device, source = self._device, expand(self._program.source, self._program.defines, threads)
         with _explained("the kernel does not compile"):
             try:
-                module = device.create_shader_module(code=source + wgsl.size_check(source, entry, threads))
+                module = device.create_shader_module(code=source + size_check(source, entry, threads))
             except wgpu.GPUValidationError as error:
-                if wgsl.SIZE_CHECK not in str(error):
+                if _SIZE_CHECK not in str(error):
                     raise
                 raise KernelError(
                     f"the @workgroup_size of {entry} is not the constant {list(threads)} "
                     "that `threads` gives; write @workgroup_size(THREADS_X, THREADS_Y, THREADS_Z)"
                 ) from None
-            bindings = wgsl.bindings(source, entry)
+            bindings = used_bindings(source, entry)
             layout = device.create_bind_group_layout(
                 entries=[
                     {"binding": index, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": one.kind}}
@@ -176,7 +207,7 @@ class WebGPU:
             self._finish(self._buffers[name])
 
     def _finish(self, buffer: Any) -> None:
-        """A queue puts off its work until it is asked for a result; that must not fall in a timed span."""
+        """Force the queue to do its deferred work now, so that none of it falls into a timed launch."""
         self._device.queue.read_buffer(buffer, 0, _WORD_BYTES)
 
     def read(self, name: str, into: NDArray[Any]) -> None:
@@ -273,7 +304,7 @@ class WebGPU:
             )
         return steps
 
-    def _argument(self, launch: Launch, index: int, binding: wgsl.Binding) -> Any:
+    def _argument(self, launch: Launch, index: int, binding: Binding) -> Any:
         where = f"{binding.name}, at @binding({index}) of {launch['name']},"
         if index >= len(launch["args"]):
             raise KernelError(f"{where} gets nothing: `args` gives {len(launch['args'])}, counted from 0")
@@ -286,6 +317,98 @@ class WebGPU:
         if dtype.kind != "f" and not (
             value == int(value) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
         ):
-            raise KernelError(f"{where} is {wgsl.TYPES[binding.dtype]}, which cannot hold {value}")
+            raise KernelError(f"{where} is {_TYPES[binding.dtype]}, which cannot hold {value}")
         data = np.array(value, dtype).tobytes().ljust(16, b"\0")
         return self._device.create_buffer_with_data(data=data, usage=_USAGE.UNIFORM | _USAGE.STORAGE)
+
+
+def expand(source: str, defines: Mapping[str, str], threads: Sequence[int]) -> str:
+    """Whole words replaced as #define would, and comments dropped. Line numbers are kept."""
+    words = {f"THREADS_{axis}": str(size) for axis, size in zip("XYZ", threads, strict=True)}
+    for name, value in defines.items():
+        words[name] = f"({value})" if re.match(r"-\d", value) else _TYPES.get(value, value)
+    source = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n") or " ", source)
+    # Browsers need this directive, and wgpu, which has the feature, does not know it.
+    source = re.sub(r"\benable[ \t]+subgroups[ \t]*;", "", source)
+    return _WORD.sub(lambda word: words.get(word[0], word[0]), source)
+
+
+def size_check(source: str, entry: str, threads: Sequence[int]) -> str:
+    """Lines to append, which compile only if the entry point's @workgroup_size equals `threads`."""
+    entries = {name: attributes for attributes, name in _FUNCTION.findall(source) if "@compute" in attributes}
+    if entry not in entries:
+        raise KernelError(f"the source has no kernel '{entry}'; it has {', '.join(entries) or 'none'}")
+    found = re.search(r"@workgroup_size\s*\(([^@]*)\)", entries[entry])
+    sizes, depth = [""], 0
+    for character in found[1] if found else "":
+        depth += (character == "(") - (character == ")")
+        if character == "," and not depth:
+            sizes.append("")
+        else:
+            sizes[-1] += character
+    sizes = [" ".join(size.split()) for size in sizes if size.strip()] + ["1"] * 3
+    pairs = zip(sizes, threads, strict=False)
+    return "".join(f"\n{_SIZE_CHECK} const_assert(({size}) == {count});" for size, count in pairs)
+
+
+def used_bindings(source: str, entry: str) -> dict[int, Binding]:
+    """The resources that an entry point uses, itself or through the functions that it calls."""
+    used, aliases = _reachable(source, entry), dict(_ALIAS.findall(source))
+    named = aliases | {name: member for name, _, member in _WRAPPER.findall(source)}
+    found: dict[int, Binding] = {}
+    for attributes, space, access, name, held in _VARIABLE.findall(source):
+        if name not in used:
+            continue
+        number = re.search(r"@binding\s*\(\s*(\d+)[ui]?\s*\)", attributes)
+        if not (number and re.search(r"@group\s*\(\s*0[ui]?\s*\)", attributes)):
+            raise KernelError(f"declare {name} with @group(0) and, as its @binding, its place in `args`")
+        if other := found.get(int(number[1])):
+            raise KernelError(
+                f"{entry} names both {other.name} and {name}, which share @binding({number[1]})"
+            )
+        kind = space if space == "uniform" or "read_write" in access else "read-only-storage"
+        held = held.strip()
+        dtype = _SCALARS.get(aliases.get(held, held).strip())
+        element = _element(held, named, casts_bits="bitcast" in used)
+        found[int(number[1])] = Binding(name, kind, dtype, element)
+    return found
+
+
+def _element(declared: str, named: Mapping[str, str], *, casts_bits: bool) -> Element | None:
+    """The number type inside arrays, vectors, matrices, and the `named` aliases and one-member structs."""
+    words, is_vector, packed = _WORD.findall(declared), False, ["float16", "int16", "uint16"]
+    while words:
+        word = words.pop(0)
+        if word in named:  # the shader has compiled, so none leads back to itself
+            words = _WORD.findall(named[word])
+        elif shaped := re.fullmatch(r"(?:vec\d|mat\dx\d)([fhiu])?", word):
+            words, is_vector = [_SUFFIXES[shaped[1]]] if shaped[1] else words, True
+        elif word == "atomic":
+            packed += ["float32"] * casts_bits  # only integers can be atomic
+        elif word in _SCALARS:
+            number = _SCALARS[word].removeprefix("u")
+            return Element(number, is_vector, tuple(packed) if number == "int32" else ())
+        elif word != "array":
+            break
+    return None
+
+
+def _reachable(source: str, entry: str) -> set[str]:
+    """The words in a function's body and in those of its callees, less members and its own variables."""
+    bodies = {}
+    for function in _FUNCTION.finditer(source):
+        depth, end = 0, len(source)
+        for brace in re.compile("[{}]").finditer(source, function.end()):
+            depth += 1 if brace[0] == "{" else -1
+            if not depth:
+                end = brace.start()
+                break
+        text = re.sub(r"\.\s*[^\W\d]\w*", " ", source[function.end() : end])
+        parameters = re.findall(r"(\w+)\s*:", text.partition("{")[0])
+        bodies[function[2]] = set(_WORD.findall(text)).difference(parameters)
+    seen, waiting = set(), [entry]
+    while waiting:
+        if (word := waiting.pop()) not in seen:
+            seen.add(word)
+            waiting += bodies.get(word, ())
+    return seen

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from profcollect import tools
+from profcollect.kernels.protocol import WARM_UP
 from profcollect.model import Device, Role
 from profcollect.parsers.model import ESTIMATE, Busy, Record
 from profcollect.parsers.names import short_name
-from profcollect.profilers.filters import COLLECTIVE
-from profcollect.profilers.launcher import Launched, Probing
+from profcollect.profilers.launcher import LauncherSession, Probing
 from profcollect.results.kernels import calls
 from profcollect.spec.profiling import KernelChoice, ProfilerSettings
 
@@ -26,10 +26,18 @@ _PROBE_SECONDS = 60
 _NAMES_LISTED = 8
 AMD_COPY_KERNEL = re.compile(r"^__amd_rocclr_")
 """AMD's runtime copies and fills memory with kernels of its own."""
+COLLECTIVE = re.compile(
+    r"nccl|rccl|msccl|nvshmem|rocshmem"
+    r"|_on_stream_kernel|cross_device_reduce|_shot_all_reduce|multimem_all_|ShotAllReduce"
+)
+"""Kernels that wait for another GPU, and so hang when they are replayed or run one at a time.
+
+The second line has NVSHMEM's barriers, and the collectives of vLLM, PyTorch and TensorRT-LLM.
+"""
 
 
 class ProfilerFailure(Exception):
-    """A cause and its remedy. `lasting` means that no case will fare better, as with denied counters."""
+    """Its message gives a cause and a remedy. `lasting` means that every case would fail the same way."""
 
     def __init__(self, message: str, *, lasting: bool = False) -> None:
         super().__init__(message)
@@ -37,7 +45,7 @@ class ProfilerFailure(Exception):
 
 
 class NoKernel(ProfilerFailure):
-    """The profiler worked and has no launch to show. `seen` are the kernels that `kernels` turned down."""
+    """The profiler worked, but no launch was selected. `seen` are the kernels that `kernels` rejected."""
 
     def __init__(self, seen: Sequence[str] = (), detail: str = "") -> None:
         message = "it saw no kernel; does the program launch one?"
@@ -48,6 +56,7 @@ class NoKernel(ProfilerFailure):
 
 
 def listed(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
     first = ", ".join(name[:80] for name in names[:_NAMES_LISTED])
     return f"{first}, ..." if len(names) > _NAMES_LISTED else first
 
@@ -64,15 +73,15 @@ class Context:
     metrics: frozenset[str] = frozenset()
     """The measured metrics that reports and formulas need."""
     counters: frozenset[str] = frozenset()
-    """Raw counters that they name."""
+    """The raw counters that reports and formulas name."""
     auto: bool = False
-    """Nobody named the profiler, so it may leave to others what they do better."""
+    """`auto` picked this profiler, so it may skip the passes that another profiler does better."""
     times_by_counters: bool = False
     """The spec says `timing: counters`."""
     folder: Path = Path()
-    """The spec's, from which relative paths start."""
+    """The spec's folder, from which relative paths start."""
     timeout: float = _PROBE_SECONDS
-    """The spec's, for a probe behind a launcher."""
+    """The spec's `timeout`, which also limits a probe behind a launcher."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +91,7 @@ class Job:
     argv: list[str]
     role: Role
     folder: Path
-    """Empty, and the profiler's own. Under --dry-run it does not exist."""
+    """An empty folder for the profiler's output. Under --dry-run it does not exist."""
     kernels: KernelChoice
     may_cap: bool = True
     """False where every launch must be counted, whatever the settings say."""
@@ -104,16 +113,16 @@ class Job:
         if not self.launches or self.role != "counters":
             return self
         warm_up = Counter(launch["name"] for launch in self.launches)
-        return replace(self, argv=[*self.argv, "--warm-up"], warm_up=warm_up)
+        return replace(self, argv=[*self.argv, WARM_UP], warm_up=warm_up)
 
     @property
     def may_drop_collectives(self) -> bool:
-        """Not where that is done already, or where `kernels.include` asks for one."""
+        """True for a counter pass, unless it excludes them already or `kernels.include` names one."""
         is_wanted = any(COLLECTIVE.search(regex.pattern) for regex in self.kernels.include)
         return self.role == "counters" and not is_wanted and COLLECTIVE not in self.kernels.exclude
 
     def without_collectives(self, launched: Collection[str]) -> "Job":
-        """`launched` are kernels that the program is known to launch."""
+        """This job with collectives excluded. `launched` are kernels that the program is known to launch."""
         exclude = self.kernels.exclude
         chosen = [kernel for kernel in launched if not any(regex.search(kernel) for regex in exclude)]
         choice = self.kernels.model_copy(update={"exclude": [*exclude, COLLECTIVE]})
@@ -123,7 +132,7 @@ class Job:
         """How many launches of each kernel to count, given the `launches` setting; None for all."""
         if not self.may_cap or launches == "all":
             return None
-        # Only a trace tells how many launches the first stand for, and that they have one shape.
+        # Scaling up a sample needs a trace, which gives the launch count and shows that all have one shape.
         is_fair = self.traced is not None and all(record.grid and record.block for record in self.traced)
         # Launches outside an NVTX range may use up a kernel's count.
         return launches or (default if is_fair and self.kernels.nvtx is None else None)
@@ -219,7 +228,7 @@ def name_pattern(declared: str) -> str:
 
 
 def _warm_ups(kernel: str, launched: Mapping[str, float], declared: Mapping[str, int]) -> int:
-    """How many of a printed kernel's launches are warm-up.
+    """How many launches of a kernel, named as the tool prints it, are the harness's warm-up.
 
     Only a function's own name is the same in the spec and in every tool. Each iteration is alike, so the
     instances of a template share the function's warm-up launches as they share all of its launches.
@@ -249,18 +258,18 @@ class Profiler(ABC, Generic[S]):
     budget: float | None = None
     """Seconds that it may take over a whole run when `auto` picked it."""
     noise: ClassVar[re.Pattern[str] | None] = None
-    """A stretch of its output, such as progress bars, that would push the program's out of a pass's tail."""
+    """Matches output of its own, such as progress bars, to drop from the last lines that a pass stores."""
     tells_calls_by: ClassVar[Literal["range", "clock"] | None] = None
-    """What shows it a function's measured calls: an NVTX range, or start times by CLOCK_BOOTTIME."""
+    """How it recognises a function's measured calls: by an NVTX range, or by CLOCK_BOOTTIME start times."""
 
     def __init__(self, settings: S, context: Context) -> None:
         self.settings, self.context = settings, context
-        self.path = settings.path and self._located(settings.path)
-        self.launcher = [*map(self._located, settings.launcher[:1]), *settings.launcher[1:]]
-        self._launched: Launched | None = None
+        self.path = settings.path and self._absolute(settings.path)
+        self.launcher = [*map(self._absolute, settings.launcher[:1]), *settings.launcher[1:]]
+        self._session: LauncherSession | None = None
 
-    def _located(self, program: str) -> str:
-        """Probes and passes run in different folders, so a relative path is settled here."""
+    def _absolute(self, program: str) -> str:
+        """Resolve a relative path now, since probes and passes run in different folders."""
         if os.sep not in program:
             return program
         return str((self.context.folder / os.path.expanduser(program)).absolute())  # noqa: PTH111 (never raises)
@@ -270,7 +279,7 @@ class Profiler(ABC, Generic[S]):
         return False
 
     def objection(self) -> str | None:
-        """What in its settings cannot work for this target: a mistake in the spec."""
+        """Why its settings cannot work for this target, if so. It is reported as a mistake in the spec."""
         return None
 
     @abstractmethod
@@ -278,12 +287,12 @@ class Profiler(ABC, Generic[S]):
         """Its version. Raises ProfilerFailure if it is not usable here."""
 
     def probe_for_run(self, probing: Probing) -> str:
-        """`probe`, with the patience that a launcher needs."""
+        """`probe`, allowing for a launcher that first waits in a cluster's queue."""
         try:
-            with Launched(self.launcher, self.context.timeout, probing) as self._launched:
+            with LauncherSession(self.launcher, self.context.timeout, probing) as self._session:
                 return self.probe()
         finally:
-            self._launched = None
+            self._session = None
 
     @abstractmethod
     def commands(self, job: Job) -> list[Invocation]:
@@ -291,7 +300,7 @@ class Profiler(ABC, Generic[S]):
 
     @abstractmethod
     def read(self, job: Job, output: str) -> Reading:
-        """What the commands left. Raises ProfilerFailure or ParseError."""
+        """Read the files that the commands wrote. Raises ProfilerFailure or ParseError."""
 
     def explain(self, job: Job, output: str) -> ProfilerFailure | None:
         """The known cause, if any, of a command that failed or a reading with no kernel."""
@@ -302,7 +311,7 @@ class Profiler(ABC, Generic[S]):
         return None
 
     def fatal(self, job: Job) -> re.Pattern[str] | None:
-        """What it prints on a failure from which it may never exit. It is ended a few seconds later."""
+        """Matches errors after which the tool may hang. It is ended a few seconds after printing one."""
         return None
 
     def can_leave_out_kernels(self) -> bool:
@@ -322,13 +331,14 @@ class Profiler(ABC, Generic[S]):
         return None
 
     def ask(self, *argv: str) -> str:
-        """The output of a quick question to the tool, whatever its exit status."""
+        """Run the tool with quick arguments such as --version. Returns its output, whatever its status."""
         return self.reply(*argv).text
 
     def reply(self, *argv: str) -> Reply:
+        """As `ask`, and whether the tool succeeded."""
         try:
-            if self.launcher and self._launched:
-                return Reply(*self._launched.ask(argv))
+            if self.launcher and self._session:
+                return Reply(*self._session.ask(argv))
             answer = tools.ask([*self.launcher, *argv], _PROBE_SECONDS, os.environ | {"LC_ALL": "C"})
         except tools.NoAnswer as error:
             raise ProfilerFailure(str(error), lasting=True) from None

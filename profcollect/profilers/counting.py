@@ -1,4 +1,4 @@
-"""What the counter profilers share: what to count, and the check that it came back."""
+"""What the counter profilers share: which counters and kernels to ask for, and checking what came back."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -15,11 +15,14 @@ from profcollect.parsers.model import ESTIMATE, Record
 from profcollect.profilers.base import Context, ProfilerFailure, Reading, listed
 from profcollect.spec.fields import Text, doc, one_or_more
 from profcollect.spec.problems import suggest
-from profcollect.spec.profiling import ProfilerSettings
+from profcollect.spec.profiling import KernelChoice, ProfilerSettings
 
 PROCESS_TOTALS = ("kernel_ns", "copy_ns", "launch_ns")
 TRACED_METRICS = {"duration_ns", "calls", "registers_per_thread", "shared_memory_bytes", *PROCESS_TOTALS}
 """What a trace gives, with no counter pass."""
+
+# Patterns that mean the same to Python and to the tools' engines. Others are not handed over.
+_PORTABLE = re.compile(r"(?:[\w |^$.:<>,]|\\[bdw.]|\((?!\?)|\)|[*+?](?![*+]))+", re.ASCII)
 
 
 def _check_metric(name: str) -> str:
@@ -49,7 +52,7 @@ def wanted_metrics(settings: CounterSettings, context: Context) -> list[str]:
 
 
 def raw_counters(settings: CounterSettings, context: Context, spelling: str) -> list[str]:
-    """The setting's, and those of the formulas that are spelt as this tool's: a spec may serve several."""
+    """The `counters` setting, plus the formulas' counters that match this tool's `spelling` of names."""
     # ncu's source counters lack the `unit__` by which its names are told from nvprof's.
     spelt = {name: f"source__{name}" if name in SOURCE_COUNTERS else name for name in context.counters}
     named = sorted(name for name, text in spelt.items() if re.fullmatch(spelling, text, re.ASCII))
@@ -57,7 +60,7 @@ def raw_counters(settings: CounterSettings, context: Context, spelling: str) -> 
 
 
 def times_suffice(settings: CounterSettings, context: Context) -> bool:
-    """Whether the spec says what it wants, and a trace gives all of that."""
+    """Whether the spec lists its metrics and a trace gives them all, so that no counter pass is needed."""
     extra = settings.metrics or settings.counters or context.counters or context.times_by_counters
     return bool(context.metrics) and context.metrics <= TRACED_METRICS and not extra
 
@@ -69,7 +72,7 @@ def check_counts(
     settings: CounterSettings,
     context: Context,
 ) -> None:
-    """Note on a reading what did not come back. Raises ProfilerFailure if that makes it useless."""
+    """Warn of counters that did not come back. Raises ProfilerFailure if the reading is useless without."""
     stuck = _stuck(reading.kernels, asked)
     if stuck:
         reading.warnings.append(f"{listed(stuck)} gave no value: {STUCK}")
@@ -83,16 +86,16 @@ def check_counts(
 
 
 def _settle_flops(record: Record, possible: Collection[str]) -> Record:
-    """A file alone may not tell whether its FLOPs are all. They are if every `possible` kind was counted."""
-    doubt = ESTIMATE + OTHER_FLOPS
-    unsure = set(map(not_counted, FLOPS))
-    if unsure.isdisjoint(record.withheld.values()) and doubt not in "".join(record.sources.values()):
+    """Derive the FLOP totals again, knowing which kinds are `possible` on the chip, as a parser does not."""
+    caveat = ESTIMATE + OTHER_FLOPS
+    uncounted = set(map(not_counted, FLOPS))
+    if uncounted.isdisjoint(record.withheld.values()) and caveat not in "".join(record.sources.values()):
         return record
-    withheld = {name: reason for name, reason in record.withheld.items() if reason not in unsure}
+    withheld = {name: reason for name, reason in record.withheld.items() if reason not in uncounted}
     withheld = {kind: not_counted(kind) for kind in possible if kind not in record.metrics} | withheld
     totals = [name for name in record.metrics if set(inputs_of(name)) & set(FLOPS)]
     metrics = {name: value for name, value in record.metrics.items() if name not in totals}
-    sources = {name: source.replace(doubt, "") for name, source in record.sources.items() if name in metrics}
+    sources = {name: source.replace(caveat, "") for name, source in record.sources.items() if name in metrics}
     estimates = [
         name
         for name in record.estimates
@@ -144,3 +147,17 @@ def _missing(kernels: Sequence[Record], asked: Collection[str], settings: Counte
     if missing and len(missing) == len(asked):
         raise ProfilerFailure(f"none of the counters came back: {listed(missing)}")
     return [f"no value came back for {listed(missing)}; what needs them is left out"] if missing else []
+
+
+def name_filters(choice: KernelChoice) -> tuple[str, str]:
+    """Patterns of the kernels to include and to exclude, each empty for no filter.
+
+    They only save time: they keep at least the wanted launches, and the choice is made on reading.
+    """
+    include = [regex.pattern for regex in choice.include]
+    wanted = _any_of(include) if all(map(_PORTABLE.fullmatch, include)) else ""
+    return wanted, _any_of([regex.pattern for regex in choice.exclude if _PORTABLE.fullmatch(regex.pattern)])
+
+
+def _any_of(patterns: Sequence[str]) -> str:
+    return "|".join(f"({pattern})" for pattern in patterns)

@@ -1,4 +1,4 @@
-"""Putting a probe's questions to a tool behind a launcher, which may first wait in a cluster's queue."""
+"""Running a probe's commands behind a launcher, such as srun, which may first wait in a cluster's queue."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from profcollect.tools import NoAnswer
 
-_PATIENCE_SECONDS = 5.0  # until we say why nothing happens
+_PATIENCE_SECONDS = 5.0  # until a warning explains the wait
 _ENDING_SECONDS = 2
 _END = "profcollect-exit-status"
 # Every task of srun gets the input; one answer is enough.
@@ -28,11 +28,11 @@ class Probing:
     sleep: Callable[[float], None] = time.sleep
     """Raises KeyboardInterrupt when the run is stopped, which a worker's thread would not notice."""
     answers: dict[tuple[str, ...], tuple[str, bool]] = field(default_factory=dict)
-    """By command, so that no question waits in the queue again for the next target."""
+    """Cached by command, so that the next target's probe does not wait in the queue again."""
 
 
-class Launched(ExitStack):
-    """Each srun queues anew, so one shell behind it answers all the questions, until this is closed."""
+class LauncherSession(ExitStack):
+    """Runs commands behind a launcher. Each srun would queue anew, so one shell behind it runs them all."""
 
     def __init__(self, launcher: Sequence[str], seconds: float, probing: Probing) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class Launched(ExitStack):
         # Not behind other launchers: sudo may allow the tool alone, and a container may have no shell.
         self._may_use_shell = self._is_srun
         self._process: subprocess.Popen[bytes] | None = None
-        self._has_said = False
+        self._has_warned = False
 
     def ask(self, argv: Sequence[str]) -> tuple[str, bool]:
         """What the tool printed, and whether it succeeded."""
@@ -65,7 +65,7 @@ class Launched(ExitStack):
 
     def _start(self, argv: Sequence[str], stdin: int) -> subprocess.Popen[bytes]:
         self._output = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self._read = 0
+        self._bytes_read = 0
         try:
             self._process = subprocess.Popen(
                 [*self._launcher, *argv],
@@ -81,25 +81,25 @@ class Launched(ExitStack):
         return self._process
 
     def _answer(self, process: subprocess.Popen[bytes]) -> tuple[str, int | None]:
-        """Its new output, up to the shell's report of an exit status or else to its own end."""
+        """The process's new output, and the command's exit status if the shell printed one."""
         start = time.monotonic()
         while True:
             has_ended, file = process.poll() is not None, self._output.fileno()
-            news = os.pread(file, os.fstat(file).st_size, self._read)
-            text = news.decode(errors="replace")
+            unread = os.pread(file, os.fstat(file).st_size, self._bytes_read)
+            text = unread.decode(errors="replace")
             if (found := re.search(rf"{_END} (\d+)\n", text)) or has_ended:
-                self._read += len(news)
+                self._bytes_read += len(unread)
                 return (text[: found.start()], int(found[1])) if found else (text, None)
             waited, limit = time.monotonic() - start, f"the spec's `timeout` of {self._seconds:g} s"
             if waited > self._seconds:
-                raise NoAnswer(self._delay(f"gave no answer in {limit}"))
-            if waited > _PATIENCE_SECONDS and not self._has_said:
-                self._has_said = True
-                self._probing.warn(self._delay(f"is slow to answer, and is given {limit}"))
+                raise NoAnswer(self._delay_message(f"gave no answer in {limit}"))
+            if waited > _PATIENCE_SECONDS and not self._has_warned:
+                self._has_warned = True
+                self._probing.warn(self._delay_message(f"is slow to answer, and is given {limit}"))
             self._probing.sleep(0.02)
 
-    def _delay(self, what: str) -> str:
-        if self._is_srun and not self._read:
+    def _delay_message(self, what: str) -> str:
+        if self._is_srun and not self._bytes_read:
             what += (
                 ". srun waits in Slurm's queue until a node is free, and does so again for every pass; "
                 "run profcollect inside `salloc`, or use --slurm in place of the launcher"
@@ -108,7 +108,7 @@ class Launched(ExitStack):
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """Gently first: a killed srun leaves its job in the queue, or on the GPU that the first pass needs."""
+    """End it gently first: a killed srun leaves its job in the queue, or on the GPU that a pass needs."""
     if process.stdin:
         process.stdin.close()
     for stop in (process.poll, process.terminate, process.kill):

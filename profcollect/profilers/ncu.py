@@ -11,27 +11,34 @@ from pydantic import Field
 from profcollect.model import Role
 from profcollect.parsers.counters import ncu as table
 from profcollect.parsers.model import Record
-from profcollect.parsers.tools import find_tool
-from profcollect.profilers.base import Invocation, Job, NoKernel, ProfilerFailure, Reading
+from profcollect.profilers.base import COLLECTIVE, Invocation, Job, NoKernel, ProfilerFailure, Reading
 from profcollect.profilers.counting import (
     CounterSettings,
     check_counts,
+    name_filters,
     raw_counters,
     times_suffice,
     wanted_metrics,
 )
-from profcollect.profilers.filters import COLLECTIVE
-from profcollect.profilers.ncu_filters import launch_filters, range_filters
-from profcollect.profilers.vendor import VendorTool, capability, known_failure, literal, log_text, parsed
+from profcollect.profilers.vendor import (
+    VendorTool,
+    capability,
+    escape_macros,
+    known_failure,
+    log_text,
+    parse_output,
+)
 from profcollect.spec.fields import Texts, doc
+from profcollect.spec.profiling import KernelChoice
+from profcollect.tools import find_tool
 
 if TYPE_CHECKING:
     from profcollect.parsers.profile import Profile
 
 OLDEST_GPU = 7.0  # Volta
 _TURING, _LAST_FOR_VOLTA = 7.5, (2025, 2)
-# Each counted launch is replayed several times. Like launches count alike, so a few are enough.
-DEFAULT_LAUNCHES = 3
+# Each counted launch is replayed several times. Launches of one shape count alike, so a few are enough.
+_DEFAULT_LAUNCHES = 3
 _UNITS = ("base", "auto")
 _RANGE_FILTERS = ("--nvtx-include", "--nvtx-exclude")
 _OWN_FILTERS = (
@@ -44,10 +51,13 @@ _OTHER_LIMITS = (
     *("--devices", "--target-processes-filter", "--exclude-processes", "--app-replay-mode"),
     *("--native-include", "--native-exclude", "--python-include", "--python-exclude"),
 )
-# The filters only save time, and a release that does not know --config-file reads no such file.
+# Options to drop if an old release refuses them. The filters only save time, and a release that does not
+# know --config-file reads no such file.
 _FILTERS = ("--kernel-id", "--kernel-name-base")
 _REFUSAL = re.compile(rf"(?:unrecogni[sz]ed|unknown|invalid) .*?({'|'.join(_FILTERS)}|--config-file)", re.I)
 _ATTRIBUTE = re.compile(r"(device|numa|nvlink|c2clink|profiler)__")
+
+_NVTX_QUANTIFIER = re.compile(r"[@,\[\]/*+]")
 
 
 class NcuSettings(CounterSettings):
@@ -57,7 +67,7 @@ class NcuSettings(CounterSettings):
         "cold",
     )
     launches: Annotated[int, Field(ge=1)] | Literal["all"] | None = doc(
-        f"Launches to count of each kernel; by default {DEFAULT_LAUNCHES} where that is a fair sample."
+        f"Launches to count of each kernel; by default {_DEFAULT_LAUNCHES} where that is a fair sample."
     )
 
 
@@ -102,7 +112,7 @@ class Ncu(VendorTool[NcuSettings]):
                 lasting=True,
             )
         self.help = self.ask(self.program, "--help")
-        # Without a driver this question aborts, so it is put only where there may be one.
+        # --query-metrics aborts without a driver, so it is run only where there may be one.
         if self._chip is None and (self.launcher or self.context.device.vendor == "nvidia"):
             listing = self.ask(self.program, "--query-metrics")
             self._available = frozenset(re.findall(r"^\w+__\w+", listing, re.MULTILINE))
@@ -147,7 +157,7 @@ class Ncu(VendorTool[NcuSettings]):
         return re.findall(r'==PROF== Profiling "([^"\n]*)', output)
 
     def _cap(self, job: Job) -> int | None:
-        return job.cap(self.settings.launches, DEFAULT_LAUNCHES) if self._may_filter else None
+        return job.cap(self.settings.launches, _DEFAULT_LAUNCHES) if self._may_filter else None
 
     def _range(self, job: Job) -> str | None:
         """The NVTX range to filter by. Two filters would add up, so a second range is left to reading."""
@@ -156,16 +166,16 @@ class Ncu(VendorTool[NcuSettings]):
         return None if self.is_given(*_RANGE_FILTERS) else job.own_range
 
     def _warms_up(self, job: Job) -> bool:
-        """A `kernel` target's one iteration would find the caches cold. A user's filter picks its own."""
+        """Whether a `kernel` target needs a warm-up to fill the caches. A user's filter would count it."""
         return self.settings.cache == "warm" and bool(job.launches) and not self.is_given(*_OWN_FILTERS)
 
-    def _isolation(self) -> list[str]:
-        """Files in the working folder or the home would change the options and rename kernels."""
+    def _no_config_files(self) -> list[str]:
+        """Options that ignore ncu's files in the working folder and home, which could rename kernels."""
         options = [] if "--config-file" in self._refused else ["--config-file off"]
         return [*options, "--rename-kernels off"] if self.knows("--rename-kernels") else options
 
     def commands(self, job: Job) -> list[Invocation]:
-        defaults = [*self._isolation(), "--target-processes all", "--clock-control none"]
+        defaults = [*self._no_config_files(), "--target-processes all", "--clock-control none"]
         if self.settings.cache == "warm":
             defaults += ["--replay-mode application", "--cache-control none"]
         if job.kernels.nvtx is not None or job.own_range:
@@ -179,11 +189,16 @@ class Ncu(VendorTool[NcuSettings]):
         elif self._may_filter:
             options += launch_filters(job.kernels, self._cap(job))
         if (name := self._range(job)) is not None:
-            options += range_filters(name)
-        options += [*self.settings.args, "--export", literal(job.folder / "report"), "--force-overwrite"]
+            options += _range_filters(name)
+        options += [
+            *self.settings.args,
+            "--export",
+            escape_macros(job.folder / "report"),
+            "--force-overwrite",
+        ]
         tool = [*self.launcher, self.program]
         collect = Invocation([*tool, *options, *job.argv])
-        printing = [*tool, *" ".join(self._isolation()).split()]
+        printing = [*tool, *" ".join(self._no_config_files()).split()]
         printing += ["--import", str(_report(job)), "--csv", "--page", "raw"]
         # Base units round ratios to two decimals and scaled units round counts, so both are printed.
         pages = [["--print-units", units, "--log-file", str(_page(job, units))] for units in _UNITS]
@@ -200,7 +215,7 @@ class Ncu(VendorTool[NcuSettings]):
             raise failure
         merged = job.folder / "counters.csv"
         write_most_exact(base, auto, merged)
-        if not merged.stat().st_size or (profile := parsed(merged)) is None:
+        if not merged.stat().st_size or (profile := parse_output(merged)) is None:
             return Reading([])
         reading = self._chosen(profile, job.with_warm_up() if self._warms_up(job) else job)
         reading.processes = len(set(re.findall(r"==PROF== Connected to process (\d+)", output)))
@@ -220,7 +235,7 @@ class Ncu(VendorTool[NcuSettings]):
         return reading
 
     def _chosen(self, profile: "Profile", job: Job) -> Reading:
-        """A launch that the range filter let through need not show the range, which another thread pushed."""
+        """Select launches, trusting ncu's range filter: a range pushed by another thread is not printed."""
         if (name := self._range(job)) is None:
             return Reading.of(profile, job)
         stacks = [record.nvtx_stack for record in profile.without_raw()]
@@ -230,7 +245,7 @@ class Ncu(VendorTool[NcuSettings]):
         return Reading.of(profile, replace(job, kernels=job.kernels.model_copy(update={"nvtx": None})))
 
     def _without_attributes(self, record: Record) -> Record:
-        """The raw page repeats some two hundred facts about the device for each launch."""
+        """Drop the two hundred device attributes that the raw page repeats for each launch."""
         named = self._raw()
         raw = {
             name: value for name, value in record.raw.items() if name in named or not _ATTRIBUTE.match(name)
@@ -241,7 +256,7 @@ class Ncu(VendorTool[NcuSettings]):
         if _report(job).exists():
             said = _own_lines(f"{output}\n{log_text(_page(job, units) for units in _UNITS)}", "ERROR")
         else:
-            # That the import then found no report is no cause.
+            # The import's complaint about the missing report is a consequence, not the cause.
             said = re.sub(r".*Could not open report file.*", "", _own_lines(output, "ERROR|WARNING"))
         if failure := _failure(said):
             return failure
@@ -284,7 +299,7 @@ def _own_lines(output: str, levels: str) -> str:
 
 
 def _failure(said: str) -> ProfilerFailure | None:
-    """ncu kills the program after an error of its own, so the program's status is the cause only if alone."""
+    """ncu kills the program after an error of its own, so its own errors outrank the program's status."""
     own = re.sub(r".*application returned an error code.*", "", said)
     if failure := known_failure(own):
         return failure
@@ -302,3 +317,51 @@ def _note_cap(reading: Reading, profile: "Profile", limit: int) -> None:
         [record.kernel for record in cut if not (record.grid and record.block)],
         "it ran in several launch shapes, and only the first launches of each were counted",
     )
+
+
+def launch_filters(choice: KernelChoice, cap: int | None) -> list[str]:
+    """ncu's options for `kernels` and for the cap on each kernel's launches.
+
+    --launch-count counts all kernels together, so the cap is a pattern on --kernel-id's invocation number.
+    """
+    names = _name_pattern(choice)
+    options = []
+    if names or cap:
+        # Beside --kernel-id, --kernel-name is ignored.
+        invocations = f"^({numbers_up_to(choice.skip + cap)})$" if cap else ""
+        identifier = f"::regex:{names}:{invocations}" if names else f":::{invocations}"
+        options += ["--kernel-name-base", "demangled", "--kernel-id", identifier]
+    return options
+
+
+def _name_pattern(choice: KernelChoice) -> str:
+    wanted, unwanted = name_filters(choice)
+    pattern = f"^(?!.*({unwanted})).*({wanted or '.'})" if unwanted else wanted
+    return pattern.replace(":", r"\x3a")  # a colon ends the field
+
+
+def numbers_up_to(limit: int) -> str:
+    """A pattern for the numbers from 1 to `limit`."""
+    digits = str(limit)
+    if len(digits) == 1:
+        return "|".join(map(str, range(1, limit + 1)))
+    parts = ["[1-9]" + "[0-9]" * count for count in range(len(digits) - 1)]
+    for place, digit in enumerate(map(int, digits)):
+        if digit > (lowest := int(place == 0)):
+            parts.append(f"{digits[:place]}[{lowest}-{digit - 1}]" + "[0-9]" * (len(digits) - place - 1))
+    return "|".join([*parts, digits])
+
+
+def _range_filters(name: str) -> list[str]:
+    """Options for an NVTX range, pushed (with a slash) or started, in the default, named or any domain."""
+    spellings = [_escaped(name)]
+    domain, colon, rest = name.partition(":")
+    if colon and domain and rest:
+        spellings.append(f"{_escaped(domain)}@{_escaped(rest)}")
+    if re.fullmatch(r"[\w .:-]+", name):
+        spellings.append(f"regex:.*@{name}")
+    return [word for text in spellings for end in ("/", "") for word in ("--nvtx-include", text + end)]
+
+
+def _escaped(name: str) -> str:
+    return _NVTX_QUANTIFIER.sub(r"\\\g<0>", name)

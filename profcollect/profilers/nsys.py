@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from profcollect.parsers.errors import ProfilerError
 from profcollect.profilers.base import Invocation, Job, NoKernel, ProfilerFailure, Reading, listed
-from profcollect.profilers.vendor import VendorTool, capability, known_failure, literal, process_totals
+from profcollect.profilers.vendor import VendorTool, capability, escape_macros, known_failure, process_totals
 from profcollect.spec.profiling import ProfilerSettings
 
 OLDEST_GPU = 6.0  # Pascal
@@ -43,7 +43,7 @@ class Nsys(VendorTool[ProfilerSettings]):
             *self.unless_given(*flags, *known),
             *self.settings.args,
             _FORCE,
-            f"--output={literal(report)}",
+            f"--output={escape_macros(report)}",
         ]
         # The SQLite export holds plain integers, so the program keeps its locale.
         if "%" not in str(report):
@@ -93,11 +93,11 @@ class Nsys(VendorTool[ProfilerSettings]):
                 "or install the whole of Nsight Systems",
                 lasting=True,
             )
-        return known_failure(re.sub(r"what\(\):.*", "", output))  # an exception is the program's
+        return known_failure(re.sub(r"what\(\):.*", "", output))  # a C++ exception is the program's
 
 
 def _launching_processes(export: Path, own_range: str) -> int:
-    """How many processes launched a kernel once the range had first opened. An autotuner's ended before."""
+    """How many processes launched a kernel once the range had first opened. Autotuning ends before that."""
     from profcollect.parsers.formats.database import open_database
 
     with open_database(export.absolute(), export.name) as database:

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from profcollect.model import Role
 from profcollect.parsers.counters import nvprof as table
-from profcollect.parsers.tools import find_tool
 from profcollect.profilers import ncu, nsys
 from profcollect.profilers.base import Context, Invocation, Job, ProfilerFailure, Reading
 from profcollect.profilers.counting import (
@@ -18,12 +17,13 @@ from profcollect.profilers.counting import (
 from profcollect.profilers.vendor import (
     VendorTool,
     capability,
+    escape_macros,
     known_failure,
-    literal,
     log_text,
-    parsed,
+    parse_output,
     process_totals,
 )
+from profcollect.tools import find_tool
 
 _NO_COUNTERS_FROM, _REFUSED_FROM = 7.5, 8.0
 
@@ -48,7 +48,7 @@ class Nvprof(VendorTool[CounterSettings]):
 
     def _needed_roles(self) -> tuple[Role, ...]:
         known = self._capability or 0
-        # Under `auto` it does only what its successors cannot, or are not installed to do.
+        # Under `auto` it does only what nsys and ncu cannot, or are not installed to do.
         yields = self.context.auto and known < _REFUSED_FROM
         roles: list[Role] = []
         if not (yields and known >= nsys.OLDEST_GPU and find_tool("nsys")):
@@ -60,7 +60,7 @@ class Nvprof(VendorTool[CounterSettings]):
 
     def suits(self) -> bool:
         known = self._capability
-        # Where its successors could serve, its absence is not worth a warning.
+        # Where nsys and ncu support the GPU, a missing nvprof is not worth a warning.
         is_needed = known is not None and known < ncu.OLDEST_GPU
         return (
             self.context.device.runtime == "cuda"
@@ -116,13 +116,15 @@ class Nvprof(VendorTool[CounterSettings]):
             options.append("--print-gpu-trace")  # a row per launch
         argv = [*self.launcher, self.program, *self.unless_given(*options), *self.settings.args]
         if job.left_out:
-            # It can only include kernels, and only for the counters that follow.
+            # --kernels cannot exclude, and applies only to the counters that follow it.
             kept = {record.short_name for record in job.traced or () if record.kernel not in job.left_out}
             argv += ["--kernels", f"::{'|'.join(sorted(map(_name_part, kept)))}:"]
         if job.role == "counters":
             for option, names in zip(("--events", "--metrics"), self._asked(), strict=True):
                 argv += [option, ",".join(names)] if names else []
-        return [Invocation([*argv, "--log-file", f"{literal(job.folder)}/{job.role}-%p.csv", *job.argv])]
+        return [
+            Invocation([*argv, "--log-file", f"{escape_macros(job.folder)}/{job.role}-%p.csv", *job.argv])
+        ]
 
     def read(self, job: Job, output: str) -> Reading:
         # It exits 0 even when it refuses the GPU, or finds no driver.
@@ -132,7 +134,7 @@ class Nvprof(VendorTool[CounterSettings]):
             raise ProfilerFailure("it cannot tell which launches lie in `kernels.nvtx`; use nsys and ncu")
         if not any(path.stat().st_size for path in job.folder.glob("*.csv")):
             return Reading([])
-        if (profile := parsed(job.folder)) is None:
+        if (profile := parse_output(job.folder)) is None:
             return Reading([])
         reading = Reading.of(profile, job.with_warm_up())
         if job.role == "trace":
@@ -159,5 +161,5 @@ class Nvprof(VendorTool[CounterSettings]):
 
 
 def _name_part(kernel: str) -> str:
-    """A pattern with no colon, which would end nvprof's field."""
+    """A pattern for a kernel's name. It has no colon, which would end the field in --kernels."""
     return re.sub(r"\W", ".", kernel)

@@ -101,13 +101,13 @@ class Oclgrind(Profiler[OclgrindSettings]):
         return reading
 
     def explain(self, job: Job, output: str) -> ProfilerFailure | None:
-        """The simulated device has limits and a compiler of its own, and the harness says which it met."""
+        """The simulated device has its own limits and compiler, so pass on the cause the harness printed."""
         found = _HARNESS_CAUSE.search(output) if self.context.in_harness else None
         return ProfilerFailure(f"on its simulated device: {found[1]}") if found else None
 
 
 def _holds_counts(output: Path) -> bool:
-    """The program's own output is in there too, and may be large and have no line ends."""
+    """Reads in pieces, since the program's own output is there too and may be one huge line."""
     with output.open("rb") as file:
         lines = iter(lambda: file.readline(_LINE_BYTES), b"")
         return any(b"Instructions executed for kernel" in line for line in lines)

@@ -1,6 +1,8 @@
 """AMD's profiler, in whichever generation is installed: rocprofv3, rocprofv2 or rocprof."""
 
 import re
+import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +12,6 @@ from pydantic import Field
 
 from profcollect.model import Role
 from profcollect.parsers.counters import rocprof as table
-from profcollect.parsers.tools import find_tool
 from profcollect.profilers.base import (
     AMD_COPY_KERNEL,
     Context,
@@ -24,21 +25,28 @@ from profcollect.profilers.counting import (
     TRACED_METRICS,
     CounterSettings,
     check_counts,
+    name_filters,
     raw_counters,
     times_suffice,
     wanted_metrics,
 )
-from profcollect.profilers.filters import name_filters
-from profcollect.profilers.rocprof_commands import PROGRAMS, Tool, invocation
-from profcollect.profilers.vendor import VendorTool, known_failure, parsed, process_totals
+from profcollect.profilers.vendor import VendorTool, known_failure, parse_output, process_totals
 from profcollect.results.kernels import calls
 from profcollect.spec.fields import doc
+from profcollect.tools import find_tool
 
 if TYPE_CHECKING:
     from profcollect.parsers.profile import Profile
 
-# Nothing is replayed, so it can afford far more than ncu, and most programs are counted in full.
-DEFAULT_LAUNCHES = 100
+_PROGRAMS = {3: "rocprofv3", 2: "rocprofv2", 1: "rocprof"}
+# What survives the shell scripts of v1 and v2, which split words again and pass them to `eval`.
+_PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
+_FOLDER = "\0"  # stands for the pass's folder; no real argument can hold it
+# Hidden, so that a parser of the folder passes over them.
+_COUNTERS, _SCRIPT = ".counters.txt", ".program.sh"
+
+# Nothing is replayed, so it can count far more launches than ncu, and most programs are counted in full.
+_DEFAULT_LAUNCHES = 100
 _FILTERS = ("--kernel-include-regex", "--kernel-exclude-regex", "--kernel-iteration-range")
 _OTHER_LIMITS = ("--collection-period", "-P", "--selected-regions")
 _LISTINGS = {3: ("-L",), 2: ("--list-counters",), 1: ("--list-basic", "--list-derived")}
@@ -48,10 +56,10 @@ _LISTED_NAME = re.compile(
 )
 _SYSFS = Path("/sys/class")
 _ON_EVERY_CHIP = "SQ_WAVES"
-# Where matrix FLOPs cannot be counted, this tells whether the vector ones are all.
+# Where matrix FLOPs cannot be counted, this tells whether any matrix instruction ran.
 _MATRIX_RAN = "SQ_INSTS_MFMA"
 _OCCUPANCY = ("SQ_WAVE_CYCLES", "GRBM_GUI_ACTIVE")
-_COMPLAINTS = {
+_REMEDIES = {
     r"Unable to open /dev/kfd|/dev/kfd.*Permission denied": (
         "Check that the amdgpu driver is loaded, and that this user is in the `render` and `video` groups."
     ),
@@ -75,7 +83,7 @@ _UNKNOWN_COUNTER = re.compile(r"Unable to find (all )?counter|metric '\w+' is no
 class RocprofSettings(CounterSettings):
     version: Literal[1, 2, 3] | None = doc("The generation to use; by default the newest installed.")
     launches: Annotated[int, Field(ge=1)] | Literal["all"] | None = doc(
-        f"Launches to count of each kernel; by default {DEFAULT_LAUNCHES} where that is a fair sample."
+        f"Launches to count of each kernel; by default {_DEFAULT_LAUNCHES} where that is a fair sample."
     )
 
 
@@ -100,17 +108,17 @@ class Rocprof(VendorTool[RocprofSettings]):
 
     def find(self) -> str | None:
         version = self.settings.version
-        tools = map(find_tool, [PROGRAMS[version]] if version else PROGRAMS.values())
+        tools = map(find_tool, [_PROGRAMS[version]] if version else _PROGRAMS.values())
         return next((str(tool) for tool in tools if tool), None)
 
     @property
     def program(self) -> str:
-        return self.found or PROGRAMS[self.settings.version or 3]
+        return self.found or _PROGRAMS[self.settings.version or 3]
 
     @property
     def generation(self) -> int:
         name = Path(self.program).name
-        return self.settings.version or next((key for key, text in PROGRAMS.items() if text in name), 3)
+        return self.settings.version or next((key for key, text in _PROGRAMS.items() if text in name), 3)
 
     def suits(self) -> bool:
         return self.context.device.runtime == "hip"
@@ -129,7 +137,7 @@ class Rocprof(VendorTool[RocprofSettings]):
         banners = " ".join(reply.text for reply in (usage, answer) if reply.ok)
         is_named = re.search(r"roc[mp]|version|usage", banners, re.IGNORECASE)
         if not (version or is_named or re.search(r"--kernel-trace|--timestamp|(?i:usage): *roc", usage.text)):
-            raise self.impostor(usage.text)
+            raise self.wrong_program(usage.text)
         self.help = usage.text
         if "counters" in self.roles:
             listing = "\n".join(self.ask(self.program, option) for option in _LISTINGS[self.generation])
@@ -140,6 +148,7 @@ class Rocprof(VendorTool[RocprofSettings]):
         return f"v{self.generation}" + (f", ROCm {version[1]}" if version else "")
 
     def _passes(self, chip: str | None, available: frozenset[str] | None) -> list[list[str]]:
+        """The counters of each pass. `available` is what the installed tool lists, if it could be asked."""
         if available is None:
             # On an unknown chip, what all the recent Instinct GPUs have.
             chips = [chip] if chip else table.CDNA[1:]
@@ -176,7 +185,7 @@ class Rocprof(VendorTool[RocprofSettings]):
 
     def _cap(self, job: Job) -> int | None:
         """The number of a kernel's last counted launch."""
-        cap = job.cap(self.settings.launches, DEFAULT_LAUNCHES) if self._may_filter() else None
+        cap = job.cap(self.settings.launches, _DEFAULT_LAUNCHES) if self._may_filter() else None
         return cap and job.kernels.skip + cap
 
     def _filters(self, job: Job) -> list[str]:
@@ -189,14 +198,45 @@ class Rocprof(VendorTool[RocprofSettings]):
     def commands(self, job: Job) -> list[Invocation]:
         job = job.with_warm_up()  # it flushes no cache, so a first iteration is unlike the rest
         args = [*self.settings.args, *self._filters(job)]
-        tool = Tool(self.generation, self.launcher, self.program, args, self.knows)
         if job.role == "trace":
-            return [invocation(tool, job.argv, job.folder, ())]
+            return [self._invocation(args, job.argv, job.folder, ())]
         # A process for each pass: v1 would report only the last one's exit status.
         return [
-            invocation(tool, job.argv, job.folder / f"pmc_{number}", counters)
+            self._invocation(args, job.argv, job.folder / f"pmc_{number}", counters)
             for number, counters in enumerate(self._asked(), 1)
         ]
+
+    def _invocation(
+        self, args: list[str], argv: list[str], folder: Path, counters: Sequence[str]
+    ) -> Invocation:
+        """One run of the program, written into `folder`: a counter pass, or without `counters` a trace."""
+        files = {folder / _COUNTERS: f"pmc: {' '.join(counters)}\n"} if counters else {}
+        if self.generation == 3:
+            command = [*self.launcher, self.program, *args, *self._v3_options(folder, counters), "--", *argv]
+            # Its scratch files would otherwise stay in the working folder when it is killed.
+            return Invocation(command, {"ROCPROF_TMPDIR": str(folder)}, files=files)
+        if not all(map(_PLAIN.fullmatch, argv)):
+            files[folder / _SCRIPT] = f"#!/bin/sh\nexec {shlex.join(argv)}\n"
+            argv = ["/bin/sh", f"{_FOLDER}/{_SCRIPT}"]
+        options = ["-i", f"{_FOLDER}/{_COUNTERS}"] if counters else []
+        if self.generation == 2:
+            # Without -o, each process names its file after its id.
+            options = [*(options or ["--kernel-trace"]), "--plugin", "file", "-d", _FOLDER]
+        else:
+            scratch = ["-t", _FOLDER] if self.knows("-t") else []
+            options += ["--timestamp", "on", *scratch, "-o", f"{_FOLDER}/results.csv"]
+        command = _with_folder([self.program, *args, *options, *argv], folder)
+        return Invocation([*self.launcher, *command], files=files)
+
+    def _v3_options(self, folder: Path, counters: Sequence[str]) -> list[str]:
+        if not counters:
+            options = ["--kernel-trace", "--memory-copy-trace", *filter(self.knows, ["--hip-runtime-trace"])]
+        elif not self.knows("--pmc") and (self.knows("--input") or self.knows("-i")):  # ROCm 6.2
+            options = ["-i", str(folder / _COUNTERS)]
+        else:
+            options = ["--pmc", *counters]
+        # The default format is a database from ROCm 7 on, and child processes would share a fixed name.
+        return [*options, "--output-format", "csv", "-d", str(folder), "-o", "run_%pid%"]
 
     def fatal(self, job: Job) -> re.Pattern[str]:
         return _FATAL
@@ -213,7 +253,7 @@ class Rocprof(VendorTool[RocprofSettings]):
             if job.role == "trace":
                 reading.metrics = process_totals(profile)
         if all(map(AMD_COPY_KERNEL.search, reading.seen)):
-            reading.seen = []  # copies alone are no kernel to suggest
+            reading.seen = []  # the runtime's copy kernels are not worth suggesting
         if job.role == "counters":
             self._check(reading)
             cap = self._cap(job)
@@ -232,14 +272,14 @@ class Rocprof(VendorTool[RocprofSettings]):
             reading.mark_estimates([record.kernel for record in reading.kernels], reason, TRACED_METRICS)
 
     def explain(self, job: Job, output: str) -> ProfilerFailure | None:
-        for pattern, remedy in _COMPLAINTS.items():
+        for pattern, remedy in _REMEDIES.items():
             if found := re.search(f"(?:{pattern}).*", output):
                 return ProfilerFailure(f"{found[0].strip()[:200].rstrip('.')}. {remedy}", lasting=True)
         if found := _UNKNOWN_COUNTER.search(output):
             line = output[found.start() :].partition("\n")[0][:300]
-            listing = f"{PROGRAMS[self.generation]} {_LISTINGS[self.generation][-1]}"
+            listing = f"{_PROGRAMS[self.generation]} {_LISTINGS[self.generation][-1]}"
             return ProfilerFailure(f"{line}. `{listing}` lists the counters of this GPU.")
-        # The program has run unprofiled, so an exception while counting is the profiler's.
+        # The program already ran without the profiler, so an exception while counting is the profiler's.
         words = r"HW limit|hardware|GFXIP" + r"|what\(\):" * (job.role == "counters")
         if failure := known_failure("\n".join(re.findall(f".*(?:{words}).*", output))):
             return failure
@@ -251,10 +291,21 @@ class Rocprof(VendorTool[RocprofSettings]):
         return str(failure) if failure else super().explain_hang(job, output)
 
 
+def _with_folder(words: list[str], folder: Path) -> list[str]:
+    """Fill the folder into a command. One that v1's and v2's scripts would mangle is passed as fd 9."""
+    if _PLAIN.fullmatch(str(folder)):
+        return [word.replace(_FOLDER, str(folder)) for word in words]
+    quoted = (
+        word.replace(_FOLDER, "/proc/$$/fd/9") if word.startswith(_FOLDER) else shlex.quote(word)
+        for word in words
+    )
+    return ["/bin/sh", "-c", f'exec 9<"$0" && exec {" ".join(quoted)}', str(folder)]
+
+
 def _dispatches(folder: Path) -> "Profile | None":
-    """A run without a dispatch leaves no file for them, or an empty one."""
+    """The profile in a folder, or None if no kernel ran, which leaves no file or an empty one."""
     tables = [path for path in folder.rglob("*.csv") if not path.name.endswith("agent_info.csv")]
-    return parsed(folder) if any(map(_has_rows, tables)) else None
+    return parse_output(folder) if any(map(_has_rows, tables)) else None
 
 
 def _function_reading(job: Job) -> Reading:
@@ -278,11 +329,11 @@ def _may_stop_counting(arch: str) -> bool:
         return False
     for node in _SYSFS.glob("kfd/kfd/topology/nodes/*"):
         with suppress(OSError, KeyError):
-            facts = dict(re.findall(r"(\w+) (\d+)", (node / "properties").read_text()))
+            properties = dict(re.findall(r"(\w+) (\d+)", (node / "properties").read_text()))
             # 110001 stands for gfx1101.
-            major, rest = divmod(int(facts["gfx_target_version"]), 10000)
+            major, rest = divmod(int(properties["gfx_target_version"]), 10000)
             if arch.startswith(f"gfx{major}{rest // 100:x}{rest % 100:x}"):
-                card = _SYSFS / f"drm/renderD{facts['drm_render_minor']}/device"
+                card = _SYSFS / f"drm/renderD{properties['drm_render_minor']}/device"
                 if (card / "power_dpm_force_performance_level").read_text().strip() == "auto":
                     return True
     return False

@@ -1,4 +1,4 @@
-"""What the GPU vendors' profilers share: finding the tool, its options, and reading its complaints."""
+"""What the GPU vendors' profilers share: finding the tool, its options, and explaining its errors."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,14 +10,13 @@ from profcollect.model import Device
 from profcollect.parsers.errors import ProfilerError
 from profcollect.parsers.failures import explain_log
 from profcollect.parsers.names import short_name
-from profcollect.parsers.tools import find_tool
-from profcollect.profilers.base import AMD_COPY_KERNEL, Job, Profiler, ProfilerFailure, S
-from profcollect.profilers.filters import COLLECTIVE
+from profcollect.profilers.base import AMD_COPY_KERNEL, COLLECTIVE, Job, Profiler, ProfilerFailure, S
+from profcollect.tools import find_tool
 
 if TYPE_CHECKING:
     from profcollect.parsers.profile import Profile
 
-# Causes that lie with the machine, so that no other case would fare better.
+# Faults of the machine, which would fail every other case too.
 _LASTING = (
     "permission",
     "old_driver",
@@ -33,7 +32,7 @@ _LOG_BYTES = 2**16
 
 class VendorTool(Profiler[S]):
     install: ClassVar[str]
-    """Where the tool comes from."""
+    """What to install to get the tool."""
     reserved: ClassVar[Mapping[str, str]] = {}
     """Options that `args` may not hold, each with the reason."""
     help: str | None = None
@@ -49,7 +48,7 @@ class VendorTool(Profiler[S]):
 
     @property
     def program(self) -> str:
-        """The bare name serves behind a launcher, which may lead to another machine."""
+        """Its path, or else its bare name, which a launcher may find on another machine."""
         return self.found or self.name
 
     def require(self) -> None:
@@ -65,11 +64,11 @@ class VendorTool(Profiler[S]):
         reply = self.reply(self.program, "--version")
         if found := re.search(pattern, reply.text, re.IGNORECASE):
             return found[1]
-        # The banner's wording is not promised. A bare number will not do: npm has an `ncu` too.
+        # The banner's wording may change. A bare number is not enough, since npm has an `ncu` too.
         if not (
             reply.ok and re.search(rf"{self.name}|nsight|nvidia|\b20\d\d\.\d", reply.text, re.IGNORECASE)
         ):
-            raise self.impostor(reply.text)
+            raise self.wrong_program(reply.text)
         number = re.search(r"\d+(\.\d+)+", reply.text)
         return number[0] if number else "unknown version"
 
@@ -77,7 +76,7 @@ class VendorTool(Profiler[S]):
         """Whether its help lists an option. Before a probe, a current release is assumed."""
         return self.help is None or bool(re.search(rf"(?<![\w-]){option}(?![\w-])", self.help))
 
-    def impostor(self, answer: str) -> ProfilerFailure:
+    def wrong_program(self, answer: str) -> ProfilerFailure:
         command = " ".join([*self.launcher, self.program])
         said = " ".join(answer.split())[:200] or "nothing"
         return ProfilerFailure(f"{command} does not answer as {self.name} does; it said {said}", lasting=True)
@@ -122,8 +121,8 @@ def capability(device: Device) -> float | None:
     return int(found[1]) / 10 if found else None
 
 
-def literal(path: Path) -> str:
-    """A path for NVIDIA's tools, which expand %p and the like."""
+def escape_macros(path: Path) -> str:
+    """A path for NVIDIA's tools, which would otherwise expand %p and the like in it."""
     return str(path).replace("%", "%%")
 
 
@@ -138,7 +137,7 @@ def log_text(paths: Iterable[Path]) -> str:
 
 
 def known_failure(log: str) -> ProfilerFailure | None:
-    """The tool's own words and the remedy, on one line."""
+    """A known error in the log: the tool's own words and the remedy, on one line."""
     cause, text = explain_log(log) or ("", "")
     if cause in ("", "no_kernels"):
         return None
@@ -147,8 +146,8 @@ def known_failure(log: str) -> ProfilerFailure | None:
     return ProfilerFailure(f"{said}. {remedy}", lasting=cause in _LASTING)
 
 
-def parsed(source: Path) -> "Profile | None":
-    """None where the tool says that it saw no kernel."""
+def parse_output(source: Path) -> "Profile | None":
+    """The profile in a tool's output, or None if the tool says that it saw no kernel."""
     from profcollect.parsers import parse
 
     try:

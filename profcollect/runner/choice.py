@@ -8,8 +8,8 @@ from profcollect.model import Device
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.derived import FLOPS, inputs_of
 from profcollect.parsers.diagnosis.signals import DIAGNOSIS_COUNTERS, DIAGNOSIS_METRICS
+from profcollect.profilers import BUILT_IN, PROFILERS
 from profcollect.profilers.base import Context, Profiler
-from profcollect.profilers.registry import BUILT_IN, PROFILERS
 from profcollect.spec.checks import TargetChecks
 from profcollect.spec.formulas import with_dependencies
 from profcollect.spec.keys import Target

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from profcollect.devices.choosing import Devices
+from profcollect.devices.discovery import Devices
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Manifest, Options
 from profcollect.runner.attempt import Attempt

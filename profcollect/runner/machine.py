@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from profcollect.devices.choosing import Devices, NoDevice, runtimes_for
+from profcollect.devices.discovery import Devices, NoDevice, runtimes_for
 from profcollect.model import Device, Value
 from profcollect.results.folder import TargetInfo
 from profcollect.spec.keys import Requirements, Target

@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from profcollect.atomic import replace_files
-from profcollect.devices.choosing import Devices, NoDevice
+from profcollect.devices.discovery import Devices, NoDevice
 from profcollect.kernels.protocol import python_command, read_result
 from profcollect.kernels.runtime import RUNTIMES
 from profcollect.model import Device, Peaks

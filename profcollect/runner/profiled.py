@@ -13,8 +13,16 @@ from profcollect.errors import ProfcollectError
 from profcollect.kernels.protocol import profiled_iterations
 from profcollect.model import Pass
 from profcollect.parsers.model import Record
-from profcollect.profilers.base import Job, NoKernel, Profiler, ProfilerFailure, Reading, listed, name_pattern
-from profcollect.profilers.filters import COLLECTIVE
+from profcollect.profilers.base import (
+    COLLECTIVE,
+    Job,
+    NoKernel,
+    Profiler,
+    ProfilerFailure,
+    Reading,
+    listed,
+    name_pattern,
+)
 from profcollect.results.kernels import in_sequence, mean_launch
 from profcollect.results.privacy import make_private_folder
 from profcollect.runner.commands import needs_private_temp, pass_name, profiler_jobs, write_harness_input

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from profcollect.devices.gpus import (
+from profcollect.devices.discovery import (
     HIP_VARIABLES,
     OPENCL_VARIABLE,
     ROCR_VARIABLE,

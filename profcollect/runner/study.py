@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from profcollect.devices.choosing import NoDevice
+from profcollect.devices.discovery import NoDevice
 from profcollect.errors import ProfcollectError
 from profcollect.model import Case, Device, Value
 from profcollect.profilers.base import Profiler

@@ -18,7 +18,7 @@ from gpu_check import HERE, matmul, pytorch, runs, streams, without_gpu
 from gpu_check.rig import Rig
 from gpu_check.studies import check_studies
 from profcollect.api import Run
-from profcollect.devices.gpus import visible_gpus
+from profcollect.devices.discovery import visible_gpus
 from profcollect.model import Device
 from profcollect.parsers.tools import find_tool
 

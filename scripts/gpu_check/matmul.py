@@ -11,7 +11,7 @@ from gpu_check.pack import missing_library
 from gpu_check.rig import Rig
 from gpu_check.runs import good, named, profiled
 from profcollect.api import Run
-from profcollect.devices.choosing import Devices, NoDevice
+from profcollect.devices.discovery import Devices, NoDevice
 from profcollect.model import Device
 from profcollect.parsers.tools import find_tool
 from profcollect.spec.locate import studies_folder

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from profcollect.model import Device
-from profcollect.profilers import launcher
+from profcollect.profilers import PROFILERS, launcher
 from profcollect.profilers.base import Context, ProfilerFailure
-from profcollect.profilers.registry import PROFILERS
 
 SCRIPT = Path(__file__).parents[2] / "scripts/slurm-cluster"
 SPEC = """

@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 from standins.gpu import environment
 
-from profcollect.devices.choosing import Devices, NoDevice
+from profcollect.devices.discovery import Devices, NoDevice
 from profcollect.kernels.protocol import RESULT_MARK, harness_command
 from profcollect.kernels.runtime import KernelError, Program
 
@@ -87,7 +87,7 @@ def harness(project):
             "selector": selector,
         }
         done = subprocess.run(
-            harness_command(str(project.write("harness_input.json", json.dumps(harness_input))), mode),
+            harness_command(str(project.write("harness-input.json", json.dumps(harness_input))), mode),
             env=os.environ | project.env | (env or {}),
             capture_output=True,
             text=True,

@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from profcollect.kernels import wgsl
-from profcollect.kernels.elements import Element, fits
-from profcollect.kernels.runtime import KernelError, Program
+from profcollect.kernels.runtime import Element, KernelError, Program, fits
 
 
 @pytest.mark.parametrize(
@@ -157,7 +155,10 @@ def test_wgsl_is_read_through_aliases_arrays_and_vectors(declared, body, suited,
         @group(0) @binding(0) var<storage, read_write> data: {declared};
         @compute @workgroup_size(1) fn k() {{ _ = &data; {body} }}
     """
-    element = wgsl.bindings(source, "k")[0].element
+    pytest.importorskip("wgpu")
+    from profcollect.kernels.webgpu import used_bindings
+
+    element = used_bindings(source, "k")[0].element
     assert (fits(element, suited), fits(element, refused)) == (True, False) if refused else element is None
 
 

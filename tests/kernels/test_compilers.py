@@ -97,7 +97,7 @@ def test_every_name_that_we_use_exists_in_the_real_package(runtime, package):
     [("cuda", "cupy", "no NVIDIA driver"), ("hip", "hip", "/dev/kfd|do not load")],
 )
 def test_the_real_package_without_a_gpu_gives_a_cause(runtime, package, cause):
-    from profcollect.devices.choosing import Devices, NoDevice
+    from profcollect.devices.discovery import Devices, NoDevice
 
     if not find_spec(package) or Devices().gpus:
         pytest.skip(f"it needs {package} and no GPU")

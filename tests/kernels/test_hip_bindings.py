@@ -41,10 +41,10 @@ int hipModuleLaunchKernel(char *name, int g0, int g1, int g2, int b0, int b1, in
 """
 PROGRAM = """
 import numpy as np, pytest
-from profcollect.kernels import cxx, hip
+from profcollect.kernels import hip
 from profcollect.kernels.runtime import Program, Unsupported
 
-hip.build = lambda program, arch: (bytearray(b"code"), {n: n.encode() for n in cxx.kernel_names(program)})
+hip.build = lambda program, arch: (bytearray(b"code"), {n: n.encode() for n in hip.kernel_names(program)})
 (device,) = hip.Hip.devices()
 assert (device["name"], device["arch"], device["driver"]) == ("Synthetic", "gfx90a", "HIP 6.3"), device
 runtime, out = hip.Hip("0"), np.zeros(8)

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from profcollect import ProfcollectError
-from profcollect.kernels import arrays
-from profcollect.kernels.workloads import KernelWorkload
+from profcollect.kernels.kernel_target import KernelWorkload, make_buffer, mismatch
 
 SOURCE = """
 #include "step.h"
@@ -45,7 +44,7 @@ def test_an_in_place_buffer_is_restored_before_every_iteration(kernel, project, 
     if device("opencl").env:
         pytest.skip("this driver is chosen by a variable, which a running process has already read")
     assert "status" not in kernel(SPEC + "  flush_cache: true\n")
-    harness_input = json.loads((project.folder / "harness_input.json").read_text())
+    harness_input = json.loads((project.folder / "harness-input.json").read_text())
     workload = KernelWorkload(harness_input, project.folder, "opencl", harness_input["selector"])
     for _ in range(3):
         assert len(workload.iterate().launches_ns) == 3
@@ -185,13 +184,13 @@ def test_a_case_beyond_the_simulators_limits_says_so_and_spares_the_others(proje
     ],
 )
 def test_tolerances_follow_the_type(result, expected, tolerance, is_right):
-    assert (arrays.mismatch("x", result, np.asarray(expected), tolerance) is None) == is_right
+    assert (mismatch("x", result, np.asarray(expected), tolerance) is None) == is_right
 
 
 @pytest.mark.parametrize("dtype", ["float16", "uint8"])
 def test_inputs_are_the_same_in_every_process_and_differ_between_buffers(dtype):
     buffer = {"shape": [50], "dtype": dtype, "fill": "random", "range": [3, 9]}
-    first, again, other = (arrays.make(name, buffer) for name in "aab")
+    first, again, other = (make_buffer(name, buffer) for name in "aab")
     assert np.array_equal(first, again) and not np.array_equal(first, other)
     assert first.min() >= 3 and first.max() <= 9
 

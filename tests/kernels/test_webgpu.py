@@ -2,8 +2,7 @@
 
 import pytest
 
-from profcollect.devices.choosing import Devices, NoDevice
-from profcollect.kernels import wgsl
+from profcollect.devices.discovery import Devices, NoDevice
 
 SHADER = """
 @group(0) @binding(0) var<storage, read_write> data: array<T>;
@@ -109,6 +108,9 @@ def test_the_opengl_fallback_is_refused(device, tmp_path):
 
 
 def test_defines_replace_whole_words_and_keep_line_numbers():
+    pytest.importorskip("wgpu")
+    from profcollect.kernels.webgpu import expand
+
     source = "/* N\n */ let a: T = 1-N + NN; // N\nlet b = THREADS_Y;"
-    expanded = wgsl.expand(source, {"N": "-2", "T": "int32"}, [8, 4, 1])
+    expanded = expand(source, {"N": "-2", "T": "int32"}, [8, 4, 1])
     assert [line.strip() for line in expanded.split("\n")] == ["", "let a: i32 = 1-(-2) + NN;", "let b = 4;"]

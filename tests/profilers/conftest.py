@@ -6,7 +6,7 @@ from standins import profilers as standins
 from standins.gpu import enter, environment
 
 import profcollect
-from profcollect.parsers import tools
+from profcollect import tools
 
 # Each argument is `KERNEL COUNT [BLOCKS [NANOSECONDS [STEPS [RANGE]]]]`: launches with 64 threads a block.
 APP = """#!/bin/sh

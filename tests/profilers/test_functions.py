@@ -7,12 +7,11 @@ from contextlib import closing
 from importlib.util import find_spec
 
 import pytest
-from standins.profilers import model
 
 from profcollect.kernels.protocol import harness_command
 from profcollect.parsers import parse
+from profcollect.profilers import PROFILERS
 from profcollect.profilers.base import Invocation, Profiler, Reading
-from profcollect.profilers.registry import PROFILERS
 
 # The first call tries a slow configuration many times, and `reset` shares a kernel with `run`.
 WORK = """
@@ -54,11 +53,11 @@ def write(lab, imports="", stamp="{}", tries="110"):
     lab.project.write("work.py", WORK.format(imports=imports, stamp=stamp, tries=tries))
 
 
-def assert_three_launches(case, lanes=32):
-    count = model.counts(64, 1, lanes)
+def assert_three_launches(case, instructions=84):
+    """A launch is two warps of 14 instructions each, or on AMD one wavefront."""
     assert (case.status, case.warnings) == ("ok", [])
-    assert (case.metrics["duration_ns"], case.metrics["instructions"]) == (3000, 3 * count.instructions)
-    assert case.metrics["flops_fp32"] == 3 * 2 * count.fma
+    assert (case.metrics["duration_ns"], case.metrics["instructions"]) == (3000, instructions)
+    assert case.metrics["flops_fp32"] == 384
     assert not {"duration_ns", "instructions"} & set(case.estimates)
     assert [kernel.short_name for kernel in case.kernels] == ["gemm", "backward"]
 
@@ -75,7 +74,7 @@ def test_a_range_holds_the_measured_calls_of_every_thread(nvidia, imports):
 
 def test_rocprofs_clock_finds_the_measured_calls_in_each_of_its_passes(amd):
     write(amd, stamp=STAMP, tries=UNSTEADY)
-    assert_three_launches(amd.case(SPEC + "kernels: {nvtx: profcollect}"), lanes=64)
+    assert_three_launches(amd.case(SPEC + "kernels: {nvtx: profcollect}"), instructions=42)
     assert not amd.calls("rocprofv3", "--stop-after")
 
 
@@ -86,7 +85,7 @@ def test_rocprofs_clock_finds_the_measured_calls_in_each_of_its_passes(amd):
 def test_with_no_range_or_clock_a_run_without_the_calls_shows_what_to_leave_out(lab, vendor, tools, arch):
     lab.equip(vendor, *tools, arch=arch)
     write(lab)
-    assert_three_launches(lab.case(SPEC), lanes=64 if vendor == "amd" else 32)
+    assert_three_launches(lab.case(SPEC), instructions=42 if vendor == "amd" else 84)
 
 
 def test_a_set_up_that_varies_and_cannot_be_marked_gives_no_figures(lab):
@@ -120,7 +119,7 @@ def test_a_workers_launches_count_beside_the_functions_own_and_without_its_reset
     nvidia.project.write("both.py", WORKER)
     case = nvidia.case(SPEC.replace("work.py", "both.py"))
     assert case.metrics["duration_ns"] == 2000
-    assert case.metrics["instructions"] == 2 * model.counts(64, 1).instructions
+    assert case.metrics["instructions"] == 56
     assert not {"duration_ns", "instructions"} & set(case.estimates)
 
 
@@ -150,8 +149,8 @@ def test_launches_between_the_calls_count_where_there_is_no_reset(nvidia):
 def test_ncu_alone_counts_a_function_with_caches_that_its_first_call_warmed(nvidia):
     write(nvidia, "import cupy")
     case = nvidia.case("{function: work.py:make, profilers: {ncu: {cache: warm}}}")
-    assert (case.metrics["instructions"], case.warnings) == (3 * model.counts(64, 1).instructions, [])
-    assert case.metrics["l2_hit_rate"] == pytest.approx(model.WARM_L2_HITS)
+    assert (case.metrics["instructions"], case.warnings) == (84, [])
+    assert case.metrics["l2_hit_rate"] == pytest.approx(0.99)
 
 
 def test_a_users_range_narrows_the_measured_calls(nvidia):
@@ -193,7 +192,7 @@ def test_the_real_nsys_records_a_started_range_for_each_measured_call(project, l
     harness_input = (
         f'{{"function": "work.py:make", "params": {{}}, "iterations": 3, "folder": "{project.folder}"}}'
     )
-    harness = harness_command(str(project.write("harness_input.json", harness_input)), "trace")
+    harness = harness_command(str(project.write("harness-input.json", harness_input)), "trace")
     options = ["--trace=nvtx", "--sample=none", "--cpuctxsw=none", "--export=sqlite", "--output=report"]
     subprocess.run(["nsys", "profile", *options, *harness], cwd=project.folder, check=True)
     export = project.folder / "report.sqlite"

@@ -1,7 +1,6 @@
 """Profilers that would hang: on a collective, or after a fatal error. The tools are synthetic stand-ins."""
 
 import pytest
-from standins.profilers import model
 
 from profcollect.runner.posix import process
 
@@ -25,9 +24,9 @@ def _impatient(monkeypatch):
 def test_a_traced_collective_is_timed_and_not_counted(lab, vendor, tools, arch, collective):
     lab.equip(vendor, *tools, arch=arch)
     case = lab.case(f"command: ./app 'gemm 1' '{collective} 1'\n{REPORT}")
-    count = model.counts(64, 1, 64 if vendor == "amd" else 32)
+    instructions = 14 if vendor == "amd" else 28  # of one wavefront, or two warps
     assert (case.status, case.metrics["duration_ns"]) == ("ok", 2000)
-    assert (case.metrics["instructions"], "instructions" in case.estimates) == (count.instructions, True)
+    assert (case.metrics["instructions"], "instructions" in case.estimates) == (instructions, True)
     assert collective in case.sources["instructions"]
 
 

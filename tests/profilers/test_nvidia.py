@@ -8,10 +8,10 @@ from standins.gpu import duration_ns
 from standins.profilers import install, model
 
 from profcollect import ProfcollectError
-from profcollect.profilers.ncu_filters import up_to
+from profcollect.profilers.ncu import numbers_up_to
 
-ONE = model.counts(threads=64, steps=1).instructions
-FOUR_STEPS = model.counts(threads=64, steps=4).instructions
+# The instructions of one block of two warps, for one step of the synthetic kernel and for four.
+ONE, FOUR_STEPS = 28, 52
 
 
 def value_of(call, option):
@@ -20,18 +20,17 @@ def value_of(call, option):
 
 def test_time_comes_from_the_trace_and_counters_from_their_own_pass(nvidia):
     case = nvidia.case("command: ./app 'scale<16> 1 1000001 4000 7'", repeats=2)
-    count, metrics = model.counts(64 * 1000001, 7), case.metrics
+    metrics = case.metrics
     assert (case.status, case.timing, case.warnings) == ("ok", "trace", [])
     assert [each.name for each in case.passes] == ["time", "nsys", "nsys", "ncu"]
     assert case.samples["duration_ns"] == [4000, 4000]
-    assert (metrics["instructions"], metrics["flops_fp32"]) == (count.instructions, 2 * count.fma)
-    assert metrics["mips"] == pytest.approx(count.instructions / 4)
-    moved = count.read_bytes + count.written_bytes
-    assert metrics["dram_bandwidth_gbs"] == pytest.approx(moved / (4000 * model.SLOWDOWN))
+    assert (metrics["instructions"], metrics["flops_fp32"]) == (76_000_076, 896_000_896)
+    assert metrics["mips"] == pytest.approx(19_000_019)
+    assert metrics["dram_bandwidth_gbs"] == pytest.approx(1_536_001.536)  # in ncu's own 8,000 ns
     totals = [metrics[name] for name in ("kernel_ns", "copy_ns", "launch_ns")]
     assert totals == [4000, model.COPY_NS, model.LAUNCH_CALL_NS]
     (kernel,) = case.kernels  # though the two tools spell it differently
-    assert (kernel.metrics["duration_ns"], kernel.metrics["instructions"]) == (4000, count.instructions)
+    assert (kernel.metrics["duration_ns"], kernel.metrics["instructions"]) == (4000, 76_000_076)
     assert not any(name.startswith("device__") for name in kernel.raw)
 
 
@@ -39,9 +38,9 @@ def test_no_digit_is_lost_and_the_program_keeps_its_locale(nvidia):
     nvidia.setenv(LC_ALL="de_DE.UTF-8")
     nvidia.project.write("noting", '#!/bin/sh\necho "$LC_ALL" >> locales\nexec ./app "k 1 1234567"')
     metrics = nvidia.case("command: ./noting").metrics
-    assert metrics["dram_read_bytes"] == 1234567 * 64 * 128
-    assert metrics["achieved_occupancy"] == pytest.approx(model.OCCUPANCY, rel=1e-9)
-    assert metrics["ipc"] == pytest.approx(model.IPC, rel=1e-9)
+    assert metrics["dram_read_bytes"] == 10_113_572_864
+    assert metrics["achieved_occupancy"] == pytest.approx(0.71234567, rel=1e-9)
+    assert metrics["ipc"] == pytest.approx(0.6666666667, rel=1e-9)
     assert nvidia.project.lines("locales") == ["de_DE.UTF-8"] * 3
 
 
@@ -144,7 +143,7 @@ def test_skipped_launches_take_no_part_in_a_capped_mean(nvidia):
 
 @pytest.mark.parametrize("limit", [1, 9, 10, 13, 100, 205, 1000])
 def test_the_cap_matches_exactly_the_first_invocations(limit):
-    pattern = re.compile(up_to(limit))
+    pattern = re.compile(numbers_up_to(limit))
     assert [number for number in range(2100) if pattern.fullmatch(str(number))] == [*range(1, limit + 1)]
 
 
@@ -268,7 +267,7 @@ def test_nvprof_joins_events_and_metrics_and_weights_ratios_by_traced_time(lab, 
     """)
     assert (case.metrics["duration_ns"], case.metrics["instructions"]) == (10000, 3 * ONE)
     assert (case.metrics["thread_instructions"], case.raw["warps_launched"]) == (32 * 3 * ONE, 6)
-    assert case.metrics["ipc"] == pytest.approx(model.IPC * (0.9 * 1 + 0.1 * 2))
+    assert case.metrics["ipc"] == pytest.approx(1.375)  # 1.25 for 9,000 ns, and 2.5 for 1,000
     assert case.warnings == []
 
 
@@ -307,28 +306,29 @@ def test_each_instance_of_a_template_loses_only_its_own_warm_up(nvidia):
     nvidia.project.write("k.cu", ADD)
     case = nvidia.case(INSTANCES + "timing: trace")
     assert case.metrics["duration_ns"] == 4 * duration_ns(32)
-    assert case.metrics["instructions"] == 4 * model.counts(32, 1).instructions
+    assert case.metrics["instructions"] == 56
 
 
 @pytest.mark.parametrize(
     ("keys", "launches", "hit_rate"),
     [
-        ("profilers: {ncu: {cache: cold}}", 4, model.L2_HITS),
-        ("profilers: {ncu: {cache: warm}}", 4, model.WARM_L2_HITS),
-        ("profilers: {ncu: {cache: warm}}\nkernels: {include: 'add<2>'}", 1, model.WARM_L2_HITS),
+        ("profilers: {ncu: {cache: cold}}", 4, 0.75),
+        ("profilers: {ncu: {cache: warm}}", 4, 0.99),
+        ("profilers: {ncu: {cache: warm}}\nkernels: {include: 'add<2>'}", 1, 0.99),
     ],
 )
 def test_with_warm_caches_a_kernel_is_counted_after_a_warm_up(nvidia, keys, launches, hit_rate):
     nvidia.project.write("k.cu", ADD)
     case = nvidia.case(INSTANCES + keys)
     assert (case.metrics["l2_hit_rate"], case.warnings) == (pytest.approx(hit_rate), [])
-    assert case.metrics["instructions"] == launches * model.counts(32, 1).instructions
+    assert case.metrics["instructions"] == launches * 14
 
 
 @pytest.mark.parametrize(
-    ("vendor", "tool", "arch"), [("nvidia", "nvprof", "sm_61"), ("amd", "rocprofv3", "gfx90a")]
+    ("vendor", "tool", "arch", "written"),
+    [("nvidia", "nvprof", "sm_61", 8192), ("amd", "rocprofv3", "gfx90a", 16384)],
 )
-def test_a_profiler_that_flushes_no_cache_counts_a_kernel_after_a_warm_up(lab, vendor, tool, arch):
+def test_a_profiler_that_flushes_no_cache_counts_a_kernel_after_a_warm_up(lab, vendor, tool, arch, written):
     lab.equip(vendor, tool, arch=arch)
     lab.setenv(STANDIN_FAULT="cached")  # only a kernel's first launch reads DRAM
     # The NVRTC of CUDA 12, which still compiles for the GPUs that nvprof counts on.
@@ -337,7 +337,7 @@ def test_a_profiler_that_flushes_no_cache_counts_a_kernel_after_a_warm_up(lab, v
     lab.setenv(PYTHONPATH=f"{os.environ['PYTHONPATH']}{os.pathsep}{site}")
     lab.project.write("k.cu", ADD)
     case = lab.case(INSTANCES + "report: {metrics: [dram_read_bytes, dram_write_bytes]}")
-    assert (case.metrics["dram_read_bytes"], case.metrics["dram_write_bytes"]) == (0, 4 * 32 * 64)
+    assert (case.metrics["dram_read_bytes"], case.metrics["dram_write_bytes"]) == (0, written)
 
 
 def test_a_pushed_range_holds_the_launches_of_other_threads(nvidia):

@@ -2,12 +2,11 @@
 
 import pytest
 
+from profcollect import tools
 from profcollect.model import Device
-from profcollect.parsers import tools
-from profcollect.profilers import base, launcher
+from profcollect.profilers import PROFILERS, base, launcher
 from profcollect.profilers.base import Context, Job, ProfilerFailure
 from profcollect.profilers.launcher import Probing
-from profcollect.profilers.registry import PROFILERS
 from profcollect.spec.profiling import KernelChoice
 
 

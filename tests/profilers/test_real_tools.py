@@ -16,10 +16,9 @@ import pytest
 from profcollect.model import Device
 from profcollect.parsers import parse
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.profilers.base import Context, Job, name_pattern
-from profcollect.profilers.filters import COLLECTIVE
-from profcollect.profilers.ncu_filters import launch_filters
-from profcollect.profilers.registry import PROFILERS
+from profcollect.profilers import PROFILERS
+from profcollect.profilers.base import COLLECTIVE, Context, Job, name_pattern
+from profcollect.profilers.ncu import launch_filters
 from profcollect.spec.profiling import KernelChoice
 
 CHIPS = {
@@ -79,7 +78,10 @@ def test_ncu_knows_every_counter_that_we_request(chip):
     [
         ({}, {}),
         ({"cache": "warm", "sections": ["SpeedOfLight", "Occupancy"], "launches": 25}, {"skip": 100}),
-        ({"counters": ["regex:^lts__t_sectors$"], "args": "--clock-control base"}, {"nvtx": "step"}),
+        (
+            {"counters": ["regex:^lts__t_sectors$"], "args": "--target-processes application-only"},
+            {"nvtx": "step"},
+        ),
         ({"launches": "all"}, {"include": ["ns::a<16>", "b$"], "exclude": "c", "nvtx": "lib:a/b[0]"}),
     ],
 )

@@ -5,7 +5,7 @@ from standins.profilers import AMD, model
 
 from profcollect.profilers import rocprof
 
-COUNT = model.counts(threads=64 * 8, steps=3, lanes=64)
+# Each launch has 8 wavefronts, which take 3 steps of the synthetic kernel.
 APP = "command: ./app 'k<4> 2 8 5000 3'\niterations: 2\n"
 
 
@@ -25,15 +25,15 @@ def test_the_newest_generation_gives_every_metric_from_passes_that_fit(lab, tool
     assert (case.status, case.warnings, lab.data.tools["rocprof"]) == ("ok", [], version)
     expected = {
         "duration_ns": 5000,
-        "instructions": COUNT.instructions,
-        "ipc": model.IPC,
-        "achieved_occupancy": model.OCCUPANCY,
-        "global_loads": 64 * COUNT.loads,
-        "global_load_transactions": COUNT.load_transactions,
-        "dram_read_bytes": COUNT.read_bytes,
-        "dram_write_bytes": COUNT.written_bytes,
-        "l2_hit_rate": model.L2_HITS,
-        "flops_fp32": 2 * COUNT.fma,
+        "instructions": 176,
+        "ipc": 0.4,
+        "achieved_occupancy": 0.625,
+        "global_loads": 3072,
+        "global_load_transactions": 120,
+        "dram_read_bytes": 65536,
+        "dram_write_bytes": 32768,
+        "l2_hit_rate": 0.75,
+        "flops_fp32": 3072,
         "kernel_ns": 10000,
     }
     assert {name: case.metrics[name] for name in expected} == pytest.approx(expected)
@@ -60,9 +60,9 @@ def test_passes_are_joined_launch_by_launch(amd):
         kernels: {skip: 1}
         iterations: 1
     """)
-    a, b = (model.counts(64 * blocks, steps, 64) for blocks, steps in ((2, 1), (3, 2)))
-    assert case.metrics["instructions"] == a.instructions + 2 * b.instructions
-    assert (case.metrics["flops_fp32"], case.metrics["duration_ns"]) == (2 * (a.fma + 2 * b.fma), 800)
+    # The second `a` has 2 wavefronts of 1 step, and the last two `b` have 3 of 2 steps.
+    assert case.metrics["instructions"] == 28 + 2 * 54
+    assert (case.metrics["flops_fp32"], case.metrics["duration_ns"]) == (256 + 2 * 768, 800)
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])
@@ -83,7 +83,7 @@ def test_raw_counters_of_the_settings_and_formulas_are_packed_too(amd):
         APP + "profilers: {rocprof: {counters: [FETCH_SIZE, WRITE_SIZE, TA_BUFFER_WAVEFRONTS_sum]}}\n"
         "metrics: {waves: SQ_WAVES}\nreport: {metrics: [waves, global_loads, global_stores]}"
     )
-    assert (case.metrics["waves"], case.raw["FETCH_SIZE"]) == (8, COUNT.read_bytes / 1024)
+    assert (case.metrics["waves"], case.raw["FETCH_SIZE"]) == (8, 64)
     assert len(case.passes[-1].commands) == 2
 
 
@@ -92,7 +92,7 @@ def test_a_counter_that_does_not_come_back_is_named_and_its_metric_absent(amd):
     case = amd.case(APP)
     assert "no value came back for SQ_INSTS_VALU_FMA_F32" in case.warnings[0]
     assert not {"flops_fp32", "gflops", "cgma_flops", "arithmetic_intensity"} & set(case.metrics)
-    assert case.metrics["instructions"] == COUNT.instructions
+    assert case.metrics["instructions"] == 176
 
 
 @pytest.mark.parametrize(("version", "said"), [(3, "no value came back for SQ_TYPO"), (1, "--list-derived")])
@@ -112,18 +112,14 @@ def test_counters_that_stay_at_zero_are_no_measurement(amd):
 def test_the_chip_is_learnt_from_the_tool_where_no_gpu_was_detected(lab):
     lab.equip(None, "rocprofv3")
     case = lab.case(APP + "profilers: [rocprof]")
-    assert (case.warnings, case.metrics["flops_tensor"], case.metrics["dram_read_bytes"]) == (
-        [],
-        0,
-        COUNT.read_bytes,
-    )
+    assert (case.warnings, case.metrics["flops_tensor"], case.metrics["dram_read_bytes"]) == ([], 0, 65536)
 
 
 def test_a_chip_that_only_the_output_names_still_gives_occupancy_from_base_counters(lab):
     lab.equip(None, "rocprofv3")
     lab.setenv(STANDIN_FAULT="no_listing,OccupancyPercent")
     case = lab.case(APP + "profilers: [rocprof]\nreport: {metrics: [achieved_occupancy]}")
-    assert case.metrics["achieved_occupancy"] == pytest.approx(model.OCCUPANCY)
+    assert case.metrics["achieved_occupancy"] == pytest.approx(0.625)
 
 
 @pytest.mark.parametrize("fault", ["", "matrix"])
@@ -145,7 +141,7 @@ def test_rocprofv3_counts_only_the_first_launches_of_the_chosen_kernels(amd, old
         kernels: {{include: ^k, exclude: init, skip: 2}}
         report: {{metrics: [instructions]}}
     """)
-    assert case.metrics["instructions"] == pytest.approx(launches * COUNT.instructions)
+    assert case.metrics["instructions"] == pytest.approx(launches * 176)
     assert ("instructions" in case.estimates) == is_estimate
     (counted,) = amd.results.rglob("*counter_collection.csv")
     assert ("other" in counted.read_text(), "k_init" in counted.read_text()) == (bool(old), bool(old))

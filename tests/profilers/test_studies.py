@@ -2,37 +2,44 @@
 
 import pytest
 from standins.gpu import duration_ns
-from standins.profilers import AMD, NVIDIA, model
+from standins.profilers import AMD, NVIDIA
 
 WIDTH, BLOCK = 32, 16
 TABLES = ("Time", "GFLOPS", "MIPS", "CGMA", "IPC", "Achieved occupancy", "Instructions", "Global accesses")
 TABLES += ("Global transactions",)
+# By vendor, for the two cases' 256 and 1,024 threads, each taking 32 steps of the synthetic kernel.
+INSTRUCTIONS = {"nvidia": (1104, 4416), "amd": (552, 2208)}
+TRANSACTIONS = {"nvidia": (1312, 5248), "amd": (656, 2624)}
+ACCESSES = (16640, 66560)
 
 
 @pytest.mark.parametrize("study", ["matmul.yaml", "matmul-native.yaml"])
-@pytest.mark.parametrize(("vendor", "tools", "lanes"), [("nvidia", NVIDIA, 32), ("amd", AMD, 64)])
-def test_the_study_gives_its_nine_tables(lab, study, vendor, tools, lanes):
+@pytest.mark.parametrize(
+    ("vendor", "tools", "ipc", "occupancy"),
+    [("nvidia", NVIDIA, 0.6666667, 0.7123457), ("amd", AMD, 0.4, 0.625)],
+)
+def test_the_study_gives_its_nine_tables(lab, study, vendor, tools, ipc, occupancy):
     lab.equip(vendor, *tools)
     chosen = {"width": WIDTH, "block": BLOCK, "algorithm": "single_block,tiled"}
     settings = [word for name, value in chosen.items() for word in ("--set", f"{name}={value}")]
     lab.project.cli("run", study, *settings, "--repeats", "1")
     cases = [case for case in lab.project.cases() if case.status != "skipped"]
     assert [case.params["algorithm"] for case in cases] == ["single_block", "tiled"]
-    for case, threads in zip(cases, (BLOCK**2, WIDTH**2), strict=True):
-        count, time = model.counts(threads, WIDTH, lanes), case.metrics["duration_ns"]
+    for index, (case, threads) in enumerate(zip(cases, (256, 1024), strict=True)):
+        instructions, time = INSTRUCTIONS[vendor][index], case.metrics["duration_ns"]
         expected = {
-            "gflops": 2 * WIDTH**3 / time,
-            "mips": count.instructions / time * 1e3,
-            "cgma": count.instructions / count.load_transactions,
-            "ipc": model.IPC,
-            "achieved_occupancy": model.OCCUPANCY,
-            "instructions": count.instructions,
-            "global_accesses": lanes * (count.loads + count.stores),
-            "global_transactions": count.load_transactions + count.store_transactions,
+            "gflops": 65536 / time,
+            "mips": instructions / time * 1e3,
+            "cgma": 0.8625,
+            "ipc": ipc,
+            "achieved_occupancy": occupancy,
+            "instructions": instructions,
+            "global_accesses": ACCESSES[index],
+            "global_transactions": TRANSACTIONS[vendor][index],
         }
         assert {name: case.metrics[name] for name in expected} == pytest.approx(expected, rel=1e-6)
         assert (case.timing, case.warnings, len(case.kernels)) == ("program", [], 1)
         assert time == pytest.approx(duration_ns(threads), rel=1e-3)
     tables = lab.project.cli("report", "--format", "md").stdout
     assert all(title in tables for title in TABLES)
-    assert "1.28" in tables and "0.712" in tables
+    assert f"{ipc:.3g}" in tables and f"{occupancy:.3g}" in tables

@@ -70,7 +70,7 @@ class TestAfterAWholeRun:
             file.write_text(file.read_text().replace(str(project.folder), "/gone"))
         assert "2 ok" in project.cli("report", "--summary").stdout
         if model:
-            monkeypatch.setattr("profcollect.devices.choosing.cpu_name", lambda: model)
+            monkeypatch.setattr("profcollect.devices.discovery.cpu_name", lambda: model)
         assert [len(case.samples["wall_ns"]) for case in measure(resume=True)] == [2, 2]
         assert logger() == calls
 

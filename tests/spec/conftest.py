@@ -1,6 +1,6 @@
 import pytest
 
-from profcollect.devices.choosing import Devices
+from profcollect.devices.discovery import Devices
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Options
 from profcollect.runner.machine import Machine

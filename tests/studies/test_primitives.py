@@ -7,7 +7,7 @@ import pytest
 
 @cache
 def _why_no_adapter():
-    from profcollect.devices.choosing import Devices, NoDevice
+    from profcollect.devices.discovery import Devices, NoDevice
 
     try:
         Devices().for_kernels(["webgpu"])
@@ -82,8 +82,8 @@ def test_a_wrong_result_is_neither_timed_nor_plotted_and_a_point_keeps_its_sprea
 def test_the_sort_gets_its_unsorted_keys_back_each_time_and_its_dispatches_are_timed(study, monkeypatch):
     import numpy as np
 
+    from profcollect.kernels.kernel_target import KernelWorkload
     from profcollect.kernels.webgpu import WebGPU
-    from profcollect.kernels.workloads import KernelWorkload
 
     settings = {"length": 64, "dtype": "uint32", "workgroup": 64}
     run = study("primitives", set=settings, only={"target": "sort"}, validate_only=True)

@@ -1,6 +1,6 @@
 """Synthetic profilers. They refuse what the real ones refuse, run the program, and write the real layouts.
 
-Their numbers come from `model`, applied to the launches that the program logs in STANDIN_LAUNCH_LOG.
+They count the kernel that `model` describes, for each launch that the program logs in STANDIN_LAUNCH_LOG.
 A launch may name its pushed range (`nvtx`), a `thread` other than that range's, and its start time (`at`).
 STANDIN_GPU_ARCH is the chip, STANDIN_FAULT a comma list of things that go wrong, and STANDIN_OLD makes a
 tool an early release. Each call is logged in `calls.jsonl` beside the executables.

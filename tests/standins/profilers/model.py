@@ -1,34 +1,25 @@
-"""What the synthetic GPU does for a launch. Every figure is invented, by rules that tests can restate."""
+"""The synthetic kernel that every launch runs. Its figures are invented.
+
+Each thread takes a number of steps, of two loads and one FP32 multiply-add each, and then stores once. It
+executes 10 instructions, and 4 more per step. It reads 128 bytes from DRAM and writes 64.
+
+Each stand-in lists what its vendor's counters read for this kernel, as literal values worked out from the
+vendor's definitions. Nothing here knows a formula of profcollect's.
+"""
 
 import math
-from types import SimpleNamespace
 
-IPC, OCCUPANCY, L1_HITS, L2_HITS = 1.283302, 0.71234567, 0.5, 0.75
-# A launch finds what an earlier one of its kernel left in the cache, unless the profiler flushes it.
-WARM_L2_HITS = 0.99
 REGISTERS, SHARED_BYTES = 32, 2048
 COPY_NS, LAUNCH_CALL_NS = 5000, 3000
 # Counting slows a kernel, which shows where a time came from.
 SLOWDOWN = 2
 
 
-def counts(threads, steps, lanes=32):
-    """Each thread takes `steps` steps of two loads and a multiply-add, then stores once."""
-    warps = math.ceil(threads / lanes)
-    return SimpleNamespace(
-        warps=warps,
-        instructions=warps * (10 + 4 * steps),
-        thread_instructions=threads * (10 + 4 * steps),
-        loads=warps * 2 * steps,
-        stores=warps,
-        load_transactions=warps * 5 * steps,
-        store_transactions=warps * 4,
-        fma=threads * steps,
-        read_bytes=threads * 128,
-        written_bytes=threads * 64,
-    )
+def totals(table, launch, lanes=1):
+    """A launch's counters, from what a group of `lanes` threads adds to each: (once, per step).
 
-
-def of_launch(launch, lanes=32):
-    """The launch's last scalar argument is its number of steps."""
-    return counts(math.prod(launch["grid"] + launch["block"]), int([1, *launch.get("args", ())][-1]), lanes)
+    The launch's last scalar argument is its number of steps.
+    """
+    groups = math.ceil(math.prod(launch["grid"] + launch["block"]) / lanes)
+    steps = int([1, *launch.get("args", ())][-1])
+    return {name: groups * (once + per_step * steps) for name, (once, per_step) in table.items()}

@@ -44,19 +44,36 @@ CAPABILITY = int(ARCH[3:] or 90)
 VERSION = "2025.3.1.0" if "no_volta" in FAULTS else "2025.2.1.0"
 SCALED = {"ns": ("us", 1e3), "byte": ("Mbyte", 1e6), "byte/block": ("Kbyte/block", 1e3)}
 
+SECTORS, FLOP = "l1tex__t_sectors_pipe_lsu_mem_global_op", "smsp__sass_thread_inst_executed_op"
+DRAM = "dram__bytes_op" if CAPABILITY >= 120 else "dram__bytes"
+# By unit, what one warp adds to each counter: (once, per step).
+PER_WARP = {
+    "warp": {"smsp__warps_launched.sum": (1, 0)},
+    "cycle": {"sm__cycles_active.sum": (15, 6)},  # three cycles for every two instructions
+    "inst": {
+        "smsp__inst_executed.sum": (10, 4),
+        "smsp__sass_inst_executed_op_global_ld.sum": (0, 2),
+        "smsp__sass_inst_executed_op_global_st.sum": (1, 0),
+    },
+    "sector": {
+        f"{SECTORS}_ld.sum": (0, 5),
+        f"{SECTORS}_st.sum": (4, 0),
+        "l1tex__t_sectors.sum": (4, 5),
+        "lts__t_sectors.sum": (0, 5),
+        "memory_l2_theoretical_sectors_global": (0, 5),
+        "memory_l2_theoretical_sectors_global_ideal": (0, 5),
+    },
+    "byte": {f"{DRAM}_read.sum": (4096, 0), f"{DRAM}_write.sum": (2048, 0)},
+}
+PER_THREAD = {"smsp__thread_inst_executed.sum": (10, 4), f"{FLOP}_ffma_pred_on.sum": (0, 1)}
+
 
 def counters(launch):
     """Every counter of the chip, with its value and unit."""
-    count, op = model.of_launch(launch), "op_" * (CAPABILITY >= 120)
-    memory, flop = "l1tex__t_sectors_pipe_lsu_mem_global_op", "smsp__sass_thread_inst_executed_op"
-    l2_hits = model.WARM_L2_HITS if launch.get("is_warm") else model.L2_HITS
     half = "fp16" if CAPABILITY <= 80 else "fma_type_fp16"
     known = {
         "gpu__time_duration.sum": (launch["duration_ns"] * model.SLOWDOWN, "ns"),
-        "smsp__inst_executed.sum": (count.instructions, "inst"),
-        "smsp__thread_inst_executed.sum": (count.thread_instructions, "inst"),
-        "sm__cycles_active.sum": (count.instructions / model.IPC, "cycle"),
-        "sm__warps_active.avg.pct_of_peak_sustained_active": (100 * model.OCCUPANCY, "%"),
+        "sm__warps_active.avg.pct_of_peak_sustained_active": (71.234567, "%"),
         SECTIONS["SpeedOfLight"]: (61.5, "%"),
         "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed": (40, "%"),
         "launch__waves_per_multiprocessor": (9, ""),
@@ -64,25 +81,15 @@ def counters(launch):
             f"launch__occupancy_limit_{limit}": (32, "block")
             for limit in ("registers", "shared_mem", "blocks", "warps")
         },
-        "smsp__warps_launched.sum": (count.warps, "warp"),
-        f"{memory}_ld.sum": (count.load_transactions, "sector"),
-        f"{memory}_st.sum": (count.store_transactions, "sector"),
-        "smsp__sass_inst_executed_op_global_ld.sum": (count.loads, "inst"),
-        "smsp__sass_inst_executed_op_global_st.sum": (count.stores, "inst"),
-        f"dram__bytes_{op}read.sum": (count.read_bytes, "byte"),
-        f"dram__bytes_{op}write.sum": (count.written_bytes, "byte"),
-        "l1tex__t_sector_hit_rate.pct": (100 * model.L1_HITS, "%"),
-        "lts__t_sector_hit_rate.pct": (100 * l2_hits, "%"),
-        "l1tex__t_sectors.sum": (count.load_transactions + count.store_transactions, "sector"),
-        "lts__t_sectors.sum": (count.load_transactions, "sector"),
+        "l1tex__t_sector_hit_rate.pct": (50, "%"),
+        # A launch finds what an earlier one of its kernel left in the cache, unless ncu flushes it.
+        "lts__t_sector_hit_rate.pct": (99 if launch.get("is_warm") else 75, "%"),
         f"sm__inst_executed_pipe_{half}.avg.pct_of_peak_sustained_active": (0, "%"),
-        "memory_l2_theoretical_sectors_global": (count.load_transactions, "sector"),
-        "memory_l2_theoretical_sectors_global_ideal": (count.load_transactions, "sector"),
         "launch__registers_per_thread": (model.REGISTERS, "register/thread"),
         "launch__shared_mem_per_block_static": (model.SHARED_BYTES, "byte/block"),
         "launch__shared_mem_per_block_dynamic": (0, "byte/block"),
     }
-    idle = [f"{flop}_{kind}{name}_pred_on" for kind in "hfd" for name in ("add", "mul", "fma")]
+    idle = [f"{FLOP}_{kind}{name}_pred_on" for kind in "hfd" for name in ("add", "mul", "fma")]
     idle += [f"l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_{way}" for way in ("ld", "st")]
     idle += ["sm__inst_executed_pipe_tensor"]
     idle += ["smsp__sass_inst_executed_op_ldgsts"] * (CAPABILITY >= 80)
@@ -91,7 +98,9 @@ def counters(launch):
         paths = ("fp16", "bf16_dst_fp32", "tf32_dst_fp32", "fp64", "fp8")
         idle += [f"sm__ops_path_tensor_src_{path}" for path in paths]
     known |= {f"{name}.sum": (0, "inst") for name in idle}
-    return known | {f"{flop}_ffma_pred_on.sum": (count.fma, "inst")}
+    for unit, table in PER_WARP.items():
+        known |= {name: (value, unit) for name, value in model.totals(table, launch, 32).items()}
+    return known | {name: (value, "inst") for name, value in model.totals(PER_THREAD, launch).items()}
 
 
 def refuse(message):

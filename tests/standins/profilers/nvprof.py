@@ -24,36 +24,36 @@ FLAGS += ("--help", "--version", "--query-events", "--query-metrics")
 CAPABILITY = int(ARCH[3:] or 61)
 DEVICE = f"{GPU} (0)"
 ANY_LAUNCH = {"grid": [1], "block": [1]}
+# What one warp adds to each counter: (once, per step).
+EVENTS = {
+    "inst_executed": (10, 4),
+    "thread_inst_executed": (320, 128),
+    "warps_launched": (1, 0),
+    "shared_ld_bank_conflict": (0, 0),
+    "shared_st_bank_conflict": (0, 0),
+}
+METRICS = {
+    "inst_executed": (10, 4),
+    "gld_transactions": (0, 5),
+    "gst_transactions": (4, 0),
+    "inst_executed_global_loads": (0, 2),
+    "inst_executed_global_stores": (1, 0),
+    "dram_read_transactions": (128, 0),  # of 32 bytes
+    "dram_write_transactions": (64, 0),
+    "flop_count_sp": (0, 64),  # per thread, and a multiply-add counts twice
+    "flop_count_dp": (0, 0),
+}
 
 
 def events(launch):
-    count = model.of_launch(launch)
-    return {
-        "inst_executed": count.instructions,
-        "thread_inst_executed": count.thread_instructions,
-        "warps_launched": count.warps,
-        "shared_ld_bank_conflict": 0,
-        "shared_st_bank_conflict": 0,
-    }
+    return model.totals(EVENTS, launch, 32)
 
 
 def metrics(launch):
-    count = model.of_launch(launch)
-    return {
-        "ipc": model.IPC * launch.get("ipc_factor", 1),
-        "achieved_occupancy": model.OCCUPANCY,
-        "inst_executed": count.instructions,
-        "gld_transactions": count.load_transactions,
-        "gst_transactions": count.store_transactions,
-        "inst_executed_global_loads": count.loads,
-        "inst_executed_global_stores": count.stores,
-        "dram_read_transactions": 0
-        if "cached" in FAULTS and launch.get("is_repeat")
-        else count.read_bytes // 32,
-        "dram_write_transactions": count.written_bytes // 32,
-        "flop_count_sp": 2 * count.fma,
-        "flop_count_dp": 0,
-    }
+    known = model.totals(METRICS, launch, 32)
+    if "cached" in FAULTS and launch.get("is_repeat"):
+        known["dram_read_transactions"] = 0
+    return known | {"ipc": 1.25 * launch.get("ipc_factor", 1), "achieved_occupancy": 0.712346}
 
 
 def refuse(message):

@@ -37,44 +37,48 @@ FILL = {
     "duration_ns": 700,
 }
 PID = os.getpid()
+# What one wavefront adds to each counter: (once, per step).
+PER_WAVE = {
+    "SQ_WAVES": (1, 0),
+    "SQ_INSTS": (10, 4),
+    "SQ_BUSY_CU_CYCLES": (25, 10),  # five cycles for every two instructions
+    "SQ_INSTS_MFMA": (int("matrix" in FAULTS), 0),
+    "SQ_INSTS_VALU_FMA_F32": (0, 1),
+    "SQ_INSTS_VMEM_RD": (0, 2),
+    "SQ_INSTS_VMEM_WR": (1, 0),
+    "SQ_LDS_BANK_CONFLICT": (0, 0),
+    "TA_FLAT_READ_WAVEFRONTS_sum": (0, 2),
+    "TA_FLAT_WRITE_WAVEFRONTS_sum": (1, 0),
+    "TA_BUFFER_WAVEFRONTS_sum": (0, 0),
+    "TCP_TCC_READ_REQ_sum": (0, 5),
+    "TCP_TCC_WRITE_REQ_sum": (4, 0),
+    "TCP_TOTAL_CACHE_ACCESSES_sum": (8, 10),
+    "TCC_HIT_sum": (3, 0),
+    "TCC_MISS_sum": (1, 0),
+    # It reads 8 KiB, in 96 requests of 64 bytes and 64 of 32.
+    "TCC_EA_RDREQ_sum": (160, 0),
+    "TCC_EA_RDREQ_32B_sum": (64, 0),
+    "FETCH_SIZE": (8, 0),
+    # It writes 4 KiB, in 32 requests of 64 bytes and 64 of 32.
+    "TCC_EA_WRREQ_sum": (96, 0),
+    "TCC_EA_WRREQ_64B_sum": (32, 0),
+    "WRITE_SIZE": (4, 0),
+}
+# 2,080 of the chip's 3,328 wavefront slots are in use. SQ_WAVE_CYCLES counts once in four cycles.
+PER_CYCLE = {"GRBM_COUNT": 1, "GRBM_GUI_ACTIVE": 1, "SQ_WAVE_CYCLES": 520}
 
 
 def counters(launch):
-    count = model.of_launch(launch, lanes=64)
     # Cycle counts differ from one process to the next, so a ratio across passes would be wrong.
     cycles = launch["duration_ns"] * (1 + PID % 7)
     known = {
         f"SQ_INSTS_VALU_{op}_F{bits}": 0 for op in ("ADD", "MUL", "TRANS", "FMA") for bits in (16, 32, 64)
     }
     known |= {f"SQ_INSTS_VALU_MFMA_MOPS_{kind}": 0 for kind in ("F16", "BF16", "F32", "F64")}
-    known |= {
-        "SQ_WAVES": count.warps,
-        "SQ_INSTS_MFMA": count.warps * ("matrix" in FAULTS),
-        "SQ_INSTS": count.instructions,
-        "SQ_BUSY_CU_CYCLES": count.instructions / model.IPC,
-        "GRBM_COUNT": cycles,
-        "GRBM_GUI_ACTIVE": cycles,
-        "SQ_WAVE_CYCLES": model.OCCUPANCY * cycles * UNITS * WAVES_PER_UNIT / 4,
-        "OccupancyPercent": 100 * model.OCCUPANCY,
-        "SQ_INSTS_VALU_FMA_F32": count.fma // 64,
-        "SQ_INSTS_VMEM_RD": count.loads,
-        "SQ_INSTS_VMEM_WR": count.stores,
-        "SQ_LDS_BANK_CONFLICT": 0,
-        "TA_FLAT_READ_WAVEFRONTS_sum": count.loads,
-        "TA_FLAT_WRITE_WAVEFRONTS_sum": count.stores,
-        "TA_BUFFER_WAVEFRONTS_sum": 0,
-        "TCP_TCC_READ_REQ_sum": count.load_transactions,
-        "TCP_TCC_WRITE_REQ_sum": count.store_transactions,
-        "TCP_TOTAL_CACHE_ACCESSES_sum": 2 * (count.load_transactions + count.store_transactions),
-        "TCC_HIT_sum": 3 * count.warps,
-        "TCC_MISS_sum": count.warps,
-        "TCC_EA_RDREQ_sum": 0 if "cached" in FAULTS and launch.get("is_repeat") else count.read_bytes // 64,
-        "TCC_EA_RDREQ_32B_sum": 0,
-        "TCC_EA_WRREQ_sum": count.written_bytes // 64,
-        "TCC_EA_WRREQ_64B_sum": count.written_bytes // 64,
-        "FETCH_SIZE": count.read_bytes / 1024,
-        "WRITE_SIZE": count.written_bytes / 1024,
-    }
+    known |= model.totals(PER_WAVE, launch, 64)
+    known |= {name: rate * cycles for name, rate in PER_CYCLE.items()} | {"OccupancyPercent": 62.5}
+    if "cached" in FAULTS and launch.get("is_repeat"):
+        known |= dict.fromkeys(("TCC_EA_RDREQ_sum", "TCC_EA_RDREQ_32B_sum", "FETCH_SIZE"), 0)
     return dict.fromkeys(known, 0) if "zeros" in FAULTS else known
 
 

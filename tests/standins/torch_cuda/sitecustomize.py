@@ -50,6 +50,8 @@ def pretend():
     Products().__enter__()
 
 
-_briefs = [word for word in sys.orig_argv if word.endswith(".json")]
-if "profcollect.kernels.harness" in sys.orig_argv and "function" in json.loads(Path(_briefs[0]).read_bytes()):
+_input_files = [word for word in sys.orig_argv if word.endswith(".json")]
+if "profcollect.kernels.harness" in sys.orig_argv and "function" in json.loads(
+    Path(_input_files[0]).read_bytes()
+):
     pretend()

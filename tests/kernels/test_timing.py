@@ -5,7 +5,8 @@ from itertools import chain, repeat
 
 import pytest
 
-from profcollect.kernels.clocks import Stamps, timer_fault
+from profcollect.kernels.runtime import Stamps
+from profcollect.kernels.timing import timer_fault
 
 US, MS = 1000, 1_000_000
 MACH_TICK = 3 / 125

@@ -4,18 +4,18 @@ import json
 import os
 
 import pytest
+from standins.gpu import environment
 from standins.profilers import with_profilers
 
 NO_GPU = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"), "-1")
 
 
 @pytest.fixture
-def machine(project, gpu):
+def machine(project, tmp_path_factory):
     """A synthetic GPU and its profilers. The other runtimes are hidden, since trying them takes seconds."""
 
     def make(vendor, *tools, hidden=()):
-        gpu(vendor)
-        del project.env["STANDIN_LAUNCH_LOG"]
+        project.env |= environment(vendor, tmp_path_factory.getbasetemp())
         project.env = with_profilers(project.env, project.folder, *tools)
         for module in ("pyopencl", "wgpu", *hidden):
             project.write(f"hidden/{module}.py", "raise ImportError('hidden by the test')")

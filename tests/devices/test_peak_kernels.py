@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from profcollect.devices import peak_kernels
-from profcollect.kernels.clocks import Stamps
+from profcollect.kernels.runtime import Stamps
 
 GFLOPS, GBS = 100, 0.01
 

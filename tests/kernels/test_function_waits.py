@@ -17,7 +17,7 @@ WORK_NS = 20_000_000
 def timed(project, source):
     project.write("work.py", source)
     harness_input = {"function": "work.py:make", "params": {}, "iterations": 3, "folder": str(project.folder)}
-    command = harness_command(str(project.write("harness_input.json", json.dumps(harness_input))), "time")
+    command = harness_command(str(project.write("harness-input.json", json.dumps(harness_input))), "time")
     done = subprocess.run(command, cwd=project.folder, env=os.environ, capture_output=True, text=True)
     return read_result(done.stdout) or pytest.fail(done.stderr)
 

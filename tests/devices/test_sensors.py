@@ -10,12 +10,21 @@ from types import SimpleNamespace
 import pytest
 from standins.gpu import NAMES, environment
 
+import profcollect
 from profcollect.devices.sensors import open_sensors
 from profcollect.model import Device
 
 NVIDIA = Device(NAMES["nvidia"], "gpu", "cuda", "nvidia", selector="0")
 AMD = Device(NAMES["amd"], "gpu", "hip", "amd", selector="0")
 AMD_OPENCL = replace(AMD, runtime="opencl", selector="AMD|2.1|0")
+SPEC = r"""
+command: echo T 10.02
+capture: {duration: {regex: 'T (\S+)', unit: ms}}
+repeats: 3
+profilers: []
+device: gpu
+env: {CUDA_VISIBLE_DEVICES: 1}
+"""
 
 
 def field(value, status=0):
@@ -76,12 +85,12 @@ def synthetic_amdsmi():
 
 
 @pytest.fixture
-def on_second_gpu(timed, project, monkeypatch):
+def on_second_gpu(project, monkeypatch):
     def measure(nvml):
         for name, value in environment("nvidia", project.folder, 3).items():
             monkeypatch.setenv(name, value)
         monkeypatch.setitem(sys.modules, "pynvml", nvml)
-        return timed({"a": "10.01 10.02 10.04"}, "device: gpu\nenv: {CUDA_VISIBLE_DEVICES: 1}")
+        return profcollect.run(project.write("spec.yaml", SPEC), results=project.folder / "results")
 
     return measure
 

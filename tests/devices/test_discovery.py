@@ -5,8 +5,7 @@ import os
 import pytest
 from standins.gpu import environment
 
-from profcollect.devices.choosing import Devices, NoDevice, runtimes_for
-from profcollect.devices.gpus import visibility_variable, visible_gpus
+from profcollect.devices.discovery import Devices, NoDevice, runtimes_for, visibility_variable, visible_gpus
 from profcollect.runner.slots import choose_slots, physical_name
 
 VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
