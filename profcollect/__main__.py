@@ -1,4 +1,4 @@
-"""Where the command starts. It imports next to nothing until Ctrl-C can end it quietly."""
+"""The entry point. It handles Ctrl-C before the slow imports, so that no traceback is printed."""
 
 import os
 import signal

@@ -6,7 +6,7 @@ class ProfcollectError(Exception):
 
 
 class ReportError(ProfcollectError):
-    """The settings do not fit the run."""
+    """The report settings cannot be applied to this run."""
 
 
 class FolderError(ReportError):

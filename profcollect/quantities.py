@@ -1,4 +1,4 @@
-"""Numbers for people: a unit that suits their size and digits that suit their value."""
+"""Formats numbers for display: chooses a unit for their size, and rounds them."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -11,8 +11,8 @@ from profcollect.text import one_line
 
 # Timings rarely repeat to better than a part in a thousand.
 DIGITS = 3
-# An interval of two samples can end this many times above its value, and the digits then say nothing.
-_BOUNDLESS = 100
+# With two samples, an interval can end over this many times its value. It is then printed as "or more".
+_UNBOUNDED = 100
 
 TIMES = {name: NANOSECONDS[name] for name in ("ns", "µs", "ms", "s")}
 _BYTES = {"B": 1.0, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
@@ -31,7 +31,7 @@ _SUFFIXES = {"ns": "ns", "us": "µs", "ms": "ms", "bytes": "B"}
 
 @dataclass(frozen=True, slots=True)
 class Unit:
-    """A unit for display, `size` stored units large."""
+    """A unit for display. `size` is how many stored units make one of it."""
 
     name: str = ""
     size: float = 1.0
@@ -80,8 +80,8 @@ def format_change(change: float) -> str:
 
 
 def format_interval(value: float, low: float, high: float, text: Callable[[float], str]) -> str:
-    """The interval of a ratio."""
-    return f"{text(low)} or more" if high > _BOUNDLESS * value > 0 else f"{text(low)} to {text(high)}"
+    """The interval of a ratio, with its ends formatted by `text`."""
+    return f"{text(low)} or more" if high > _UNBOUNDED * value > 0 else f"{text(low)} to {text(high)}"
 
 
 def format_quantity(value: Number, metric: Metric) -> str:
@@ -90,7 +90,7 @@ def format_quantity(value: Number, metric: Metric) -> str:
 
 
 def choose_unit(metric: Metric, values: Iterable[Number], wanted: str | None = None) -> Unit:
-    """The unit asked for, else the one in which the middle of `values` reads best."""
+    """The unit `wanted`, or else the one that suits the geometric middle of `values`."""
     stored = stored_unit(metric)
     if wanted is not None:
         return _requested(metric.name, stored, wanted.replace("μ", "µ"))
@@ -116,7 +116,7 @@ def stored_unit(metric: Metric) -> str:
     if metric.unit:
         return "µs" if metric.unit == "us" else one_line(metric.unit)
     *stem, suffix = metric.name.split("_")
-    # `items_per_ms` is no time.
+    # A name such as `items_per_ms` is a rate, not a time.
     return _SUFFIXES.get(suffix, "") if stem and stem[-1] != "per" else ""
 
 

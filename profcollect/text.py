@@ -7,8 +7,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
-from profcollect.model import Value
-
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # Controls, bidirectional overrides, and code points that UTF-8 or XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -21,7 +19,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def printable(text: str) -> str:
-    """`text` without anything that a terminal would obey. Lines are kept."""
+    """`text` without escape sequences or control characters. Line breaks are kept."""
     return _UNPRINTABLE.sub("\ufffd", ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n")))
 
 
@@ -30,7 +28,7 @@ def one_line(text: str) -> str:
 
 
 def utf8(text: str) -> bytes:
-    """An argument or a file name can hold a lone surrogate, which has no encoding."""
+    """Encodes any text. An argument or a file name can hold a lone surrogate, which is escaped."""
     return text.encode("utf-8", "backslashreplace")
 
 
@@ -43,7 +41,7 @@ def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def format_value(value: Value | None) -> str:
+def format_value(value: object) -> str:
     """A parameter's value as a spec would write it."""
     if value is None:
         return ""
@@ -54,7 +52,7 @@ def format_value(value: Value | None) -> str:
     return one_line(str(value)) or '""'
 
 
-def assignments(values: Mapping[str, Value | None]) -> str:
+def assignments(values: Mapping[str, object]) -> str:
     """`algorithm=naive, block=8`, without the parameters that have no value."""
     pairs = (f"{name}={format_value(value)}" for name, value in values.items() if value is not None)
     return one_line(", ".join(pairs))
@@ -79,7 +77,7 @@ def slug(text: str) -> str:
 
 
 class Slugs:
-    """Hands out file names, each once."""
+    """Makes file names with `slug`, and numbers any that would repeat."""
 
     def __init__(self) -> None:
         self._uses: dict[str, int] = {}
@@ -92,7 +90,7 @@ class Slugs:
 
 
 def withheld_lines(reasons: Iterable[Mapping[str, str]]) -> list[str]:
-    """From several cases' or kernels' withheld metrics, a line for each reason."""
+    """Groups the withheld metrics of several cases or kernels by reason, with a line for each."""
     names: dict[str, dict[str, None]] = {}
     for name, reason in (pair for each in reasons for pair in each.items()):
         names.setdefault(reason, {})[name] = None

@@ -29,12 +29,11 @@ from profcollect.text import Slugs, assignments, counted, format_value, joined, 
 
 # More sizes than this read better down the page than across it.
 MAX_ACROSS = 8
-# Series that each have sizes of their own leave a table nearly empty, and it grows as the square of them.
+# Series that share few sizes would give a huge, nearly empty grid. Beyond this, each case gets a row.
 MAX_CELLS_PER_CASE = 16
 
-NAME_LENGTH = 60
-
-_KERNEL_LENGTH = 40
+# How many characters of a kernel's name the kernel table and the diagnosis table show.
+NAME_LENGTH, DIAGNOSIS_NAME_LENGTH = 60, 40
 
 
 def _label_cell(value: Value | None) -> Cell:
@@ -42,7 +41,7 @@ def _label_cell(value: Value | None) -> Cell:
 
 
 class _TableBuilder:
-    """Makes one table's cells and remembers what its notes have to say."""
+    """Makes the cells of one table, and then the table, with the notes and legend that those cells need."""
 
     def __init__(self) -> None:
         self._origins: dict[str, None] = {}
@@ -86,7 +85,7 @@ class _TableBuilder:
         labels: int,
         best: str,
     ) -> Table | None:
-        """The finished table, or None if it has no figure. `best` says what a best cell is best of."""
+        """The finished table, or None if it has no figure. `best` is the legend's text for the best cells."""
         if not self._origins:
             return None
         notes = self._explain_origins(headers, rows, labels) if len(self._origins) > 1 else []
@@ -101,7 +100,7 @@ class _TableBuilder:
         return Table(name, title, headers, rows, labels, subtitle, notes, legend)
 
     def _explain_origins(self, headers: list[str], rows: list[list[Cell]], labels: int) -> list[str]:
-        """By column or by a row's label where that settles it, else by a letter in each cell."""
+        """Notes on the figures' origins: by column or row label if possible, else by a letter per cell."""
         figures = [
             (row, header, cell)
             for row in rows
@@ -120,6 +119,7 @@ class _TableBuilder:
 
 
 def _relative_spread(value: float, found: Spread) -> str:
+    """`±3%` for the longer side; from 100% on, both sides, such as `-60/+150%`."""
     below, above = (100 * gap / abs(value) for gap in (value - found.low, found.high - value))
     longer = max(below, above)
     if longer <= 0:
@@ -140,7 +140,7 @@ def _letters(index: int) -> str:
 
 
 def pivot(panel: Panel, metric: ShownMetric, name: str) -> Table | None:
-    """None where no case of the panel has the metric."""
+    """One metric as a table of series by x. None if no case of the panel has the metric."""
     x = [panel.x] if panel.x else []
     sizes = list(axes.split(panel.cases, x))
     lines = axes.split(panel.cases, panel.series)
@@ -149,18 +149,18 @@ def pivot(panel: Panel, metric: ShownMetric, name: str) -> Table | None:
     if len(lines) * len(sizes) > MAX_CELLS_PER_CASE * len(panel.cases):
         listed = side_by_side(panel.cases, [metric], [*panel.series, *x], within, name, title)
         return listed and replace(listed, subtitle=joined("; ", panel.context, listed.subtitle))
-    figures = _TableBuilder()
+    builder = _TableBuilder()
     grid = []
-    contests: dict[axes.Key, list[tuple[CaseData, Cell]]] = {}
+    competing: dict[axes.Key, list[tuple[CaseData, Cell]]] = {}
     for members in lines.values():
         at = {axes.key(case, x): case for case in members}
-        grid.append([figures.cell(at.get(size), metric) for size in sizes])
+        grid.append([builder.cell(at.get(size), metric) for size in sizes])
         for size, cell in zip(sizes, grid[-1], strict=True):
             if size in at:
-                contests.setdefault(axes.key(at[size], within), []).append((at[size], cell))
+                competing.setdefault(axes.key(at[size], within), []).append((at[size], cell))
     by_size = [list(cells) for cells in zip(*grid, strict=True)]
-    for cells in contests.values():
-        figures.mark_best(cells, metric)
+    for cells in competing.values():
+        builder.mark_best(cells, metric)
 
     if x and (not panel.series or len(sizes) > max(MAX_ACROSS, len(lines))):
         labels = x
@@ -171,40 +171,38 @@ def pivot(panel: Panel, metric: ShownMetric, name: str) -> Table | None:
         headers = [f"{panel.x}={format_value(size[0])}" if x else metric.header for size in sizes]
         rows = [[*map(_label_cell, line), *cells] for line, cells in zip(lines, grid, strict=True)]
     best = f"best at that {', '.join(within)}" if within else "best"
-    table = figures.table(name, title, panel.context, [*labels, *headers], rows, len(labels), best)
+    table = builder.table(name, title, panel.context, [*labels, *headers], rows, len(labels), best)
     return table if table is None or metric.header in headers else replace(table, unit=metric.unit.name)
 
 
 def side_by_side(
     cases: Sequence[CaseData],
     metrics: Sequence[ShownMetric],
-    every: Sequence[str],
+    label_axes: Sequence[str],
     within: Sequence[str],
     name: str,
     title: str,
 ) -> Table | None:
-    """Each of `every` that varies is a column. Rows compete where they agree on `within`."""
+    """A row per case and a column per metric, after a column for each of `label_axes` that varies.
+
+    The best cell is marked among the rows that agree on the axes `within`.
+    """
     metrics = [metric for metric in metrics if any_has(cases, metric.name)]
-    labels = axes.varying(cases, every)
+    labels = axes.varying(cases, label_axes)
     labels += axes.distinguishing(cases, labels, [])
-    figures = _TableBuilder()
-    cells = {id(case): [figures.cell(case, metric) for metric in metrics] for case in cases}
-    contests = axes.split(cases, within).values()
-    for members in contests:
+    builder = _TableBuilder()
+    cells = {id(case): [builder.cell(case, metric) for metric in metrics] for case in cases}
+    competing = axes.split(cases, within).values()
+    for members in competing:
         for column, metric in enumerate(metrics):
-            figures.mark_best([(case, cells[id(case)][column]) for case in members], metric)
+            builder.mark_best([(case, cells[id(case)][column]) for case in members], metric)
     rows = [[*map(_label_cell, axes.key(case, labels)), *cells[id(case)]] for case in cases]
-    fixed = axes.constant(cases, every)
-    context = assignments(
-        {axis: value for axis, value in fixed.items() if assignments({axis: value}) not in _words(title)}
-    )
-    best = f"best for that {', '.join(axes.varying(cases, within))}" if len(contests) > 1 else "best"
+    in_title = [word.rstrip(",:") for word in title.split()]
+    fixed = (assignments({axis: value}) for axis, value in axes.constant(cases, label_axes).items())
+    context = ", ".join(text for text in fixed if text not in in_title)
+    best = f"best for that {', '.join(axes.varying(cases, within))}" if len(competing) > 1 else "best"
     headers = [*labels, *(metric.header for metric in metrics)]
-    return figures.table(name, title, context, headers, rows, len(labels), best)
-
-
-def _words(title: str) -> list[str]:
-    return [word.rstrip(",:") for word in title.split()]
+    return builder.table(name, title, context, headers, rows, len(labels), best)
 
 
 def kernel_tables(
@@ -248,7 +246,7 @@ def _kernel_table(name: str, title: str, origin: str, kernels: list[KernelTotal]
 
 
 def diagnosis_table(cases: Sequence[CaseData], names: Sequence[str], slugs: Slugs) -> Table | None:
-    """A row per kernel and finding, with the evidence of the case in which it weighs most."""
+    """A row per kernel and finding, with the evidence from the case in which it is strongest."""
     found: dict[tuple[str, str], list[tuple[Finding, CaseData]]] = {}
     for case in cases:
         for finding in case.findings:
@@ -263,7 +261,7 @@ def diagnosis_table(cases: Sequence[CaseData], names: Sequence[str], slugs: Slug
         evidence = f"{axes.case_name(case, names)}: {finding.evidence}" if names else finding.evidence
         steps[title] = f"For {title}: {finding.step}."
         rows.append([
-            Cell(shorten(one_line(kernel), _KERNEL_LENGTH), kernel),
+            Cell(shorten(one_line(kernel), DIAGNOSIS_NAME_LENGTH), kernel),
             Cell(title, title),
             Cell(evidence, evidence),
             Cell(f"{len(pairs):,}", len(pairs)),

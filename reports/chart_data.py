@@ -22,14 +22,15 @@ from profcollect.text import assignments, counted, format_value, one_line
 
 Row = dict[str, Any]
 MAX_ORIGINS = 6
-# An interval from two or three noisy samples can span decades, and would flatten every line.
+# Error bars are cut at this factor beyond the values. An interval from two or three noisy samples can
+# span orders of magnitude, and would flatten every line.
 ERROR_BAR_REACH = 2
 
-# Okabe and Ito's palette for colour-blind readers, less the yellow that is faint on white.
+# Okabe and Ito's palette for colour-blind readers, without the yellow, which is faint on white.
 HUES = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#333333")
-# Six markers against seven hues give 42 distinct pairs, and survive a print in grey.
+# Six markers and seven hues give 42 distinct pairs. The markers also work in a greyscale print.
 SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross")
-# How much lighter each member of a family is than the one before, and the last at most.
+# Each series of a `family` is lighter than the one before by SHADE, up to LIGHTEST in total.
 SHADE, LIGHTEST = 0.4, 0.56
 
 # Even in quotes, Vega reads `if` and the names that every JavaScript object has as keywords.
@@ -40,15 +41,17 @@ _KEYWORD = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Points:
+    """The data of one chart."""
+
     rows: list[Row]
     metric: ShownMetric
-    """The y axis. It and `x_scale` are the plan's, or linear where a log scale could show nothing."""
+    """The y axis. Its scale and `x_scale` become linear if no value can be drawn on a log scale."""
     x_scale: Scale | None
     continuous: bool
     """Whether x is a number line, rather than categories."""
     categories: list[str]
     tooltips: dict[str, str]
-    """Field to title."""
+    """The title of each field that a tooltip shows."""
     notes: list[str]
 
 
@@ -75,7 +78,7 @@ def points(plan: ChartPlan) -> Points:
                 absent[why] += 1
                 previous = None
                 continue
-            # A line breaks at a hole and where the method changes: nothing is known between.
+            # A line breaks at a missing case, and where the device or the clock changes.
             if (how := method(case, shown.name)) != previous:
                 segment, previous = segment + 1, how
             values = {field: format_value(axes.coordinate(case, axis)) for field, axis in params.items()}
@@ -155,7 +158,7 @@ def _figures(case: CaseData, metric: ShownMetric, log: bool) -> Row:
 
 
 def _shorten_error_bars(rows: list[Row], log: bool) -> int:
-    """Keep them within reach of the values, and return how many were cut. Tooltips keep the true ends."""
+    """Cuts overlong error bars and returns how many. Their tooltips keep the true ends."""
     ceiling = ERROR_BAR_REACH * max(abs(row["y"]) for row in rows) or math.inf
     floor = min(row["y"] for row in rows) / ERROR_BAR_REACH if log else -ceiling
     long = [row for row in rows if "low" in row and not floor <= row["low"] <= row["high"] <= ceiling]
@@ -176,11 +179,11 @@ def _why_off_axis(value: float, *, log: bool) -> str:
     if log and value <= 0:
         return "at or below zero on a log axis"
     is_extreme = abs(value) >= axes.LARGEST_DRAWN or (log and value <= 1 / axes.LARGEST_DRAWN)
-    return "beyond any axis" if is_extreme else ""
+    return "too large or small to draw" if is_extreme else ""
 
 
 def _origins(rows: list[Row], fields: dict[str, str]) -> list[str]:
-    """One origin is simply named; of several, each with the first of `fields` that settles it."""
+    """Subtitle lines that give the points' origins, by the first of `fields` that determines the origin."""
     origins = list(dict.fromkeys(row["origin"] for row in rows))
     if len(origins) < 2:
         return origins
@@ -196,7 +199,10 @@ class Style(NamedTuple):
 
 
 class Palette:
-    """Styles follow the whole grid, skipped cases too, so a filter or a missing back end shifts none."""
+    """A colour and a marker for each series, the same in every chart of a run.
+
+    They are assigned over all the cases, even skipped ones, so a filter or a missing back end changes none.
+    """
 
     def __init__(self, data: RunData, settings: ReportSettings) -> None:
         self._cases = data.cases
@@ -214,9 +220,9 @@ class Palette:
         lines = axes.split(self._cases, series)
         families: dict[tuple[Value | None, Key], list[Key]] = {}
         for line, cases in lines.items():
-            kin = axes.values(cases, self._family) if self._family else []
+            own = axes.values(cases, self._family) if self._family else []
             # A series that spans several families, or has none, gets a hue of its own.
-            families.setdefault((kin[0], ()) if len(kin) == 1 else (None, line), []).append(line)
+            families.setdefault((own[0], ()) if len(own) == 1 else (None, line), []).append(line)
         styles = {}
         for index, ((family, _), members) in enumerate(families.items()):
             hue = self._colors.get(format_value(family), HUES[index % len(HUES)])
@@ -234,12 +240,15 @@ def _lighten(color: str, amount: float) -> str:
 
 
 def literal(text: str) -> str:
-    """A backslash, which would be an escape, becomes a sign that looks like one."""
+    """Makes text safe for an axis or legend title, which Vega-Lite pastes into an expression.
+
+    A backslash would start an escape there, so it is replaced by a character that looks the same.
+    """
     return unreserved(one_line(text).replace("\\", "\u2216"))
 
 
 def wrapped(lines: Iterable[str], length: int) -> list[str]:
-    """Vega does not break the lines of a chart's title."""
+    """Wraps the lines of a chart's title, which Vega does not do."""
     return [unreserved(part) for line in lines for part in textwrap.wrap(one_line(line), length)]
 
 

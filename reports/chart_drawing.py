@@ -50,7 +50,7 @@ MAX_WIDTH = 900
 LABEL_HEIGHT = 13
 BAR_STEP = 30
 CELL_WIDTH, CELL_HEIGHT = 54, 32
-# In pixels: a character of a subtitle or a label, and the axis and legend beside a plot.
+# Widths in pixels: of one character of a subtitle, and of the axis and the legend together.
 CHARACTER, MARGINS = 6, 110
 # Beyond these, markers merge into a band and figures no longer fit their bars or cells.
 MAX_MARKERS = 40
@@ -81,52 +81,51 @@ PNG_SCALE = 3
 def draw(plan: ChartPlan | RooflinePlan, palette: Palette) -> Chart:
     if isinstance(plan, RooflinePlan):
         return _draw_roofline(plan, palette)
-    found = points(plan)
-    width, height = _size(plan, found)
+    data = points(plan)
+    width, height = _plot_size(plan, data)
     # Altair checks each object against the schema as it is made, and the whole chart again when saved.
     with debug_mode(False):
         if plan.kind == "heatmap":
-            layers = _heatmap(plan, found)
+            layers = _heatmap(plan, data, width)
         elif plan.kind == "bar":
-            layers = _bars(plan, found, palette, width)
+            layers = _bars(plan, data, palette, width)
         else:
-            layers = _lines(plan, found, palette, height)
-        layered = alt.LayerChart(data=alt.InlineData(values=found.rows), width=width, height=height)
-        # Given to the constructor, each layer would be copied twice over.
+            layers = _lines(plan, data, palette, height)
+        layered = alt.LayerChart(data=alt.InlineData(values=data.rows), width=width, height=height)
+        # The constructor would copy each layer twice, which is slow.
         layered.layer = [*layers]
         facets = _facets(plan)
         chart: Chart = layered.facet(**facets) if facets else layered
-        across = len({row.get("column") for row in found.rows}) or 1
+        across = len({row.get("column") for row in data.rows}) or 1
         room = max(width * across + MARGINS, WIDTH) // CHARACTER
-        subtitle = wrapped(found.notes, room) or alt.Undefined
+        subtitle = wrapped(data.notes, room) or alt.Undefined
         chart.title = alt.Title(wrapped([plan.title], room * 3 // 4), subtitle=subtitle)
         chart.config = THEME
     return chart
 
 
-def _size(plan: ChartPlan, found: Points) -> tuple[int, int]:
+def _plot_size(plan: ChartPlan, data: Points) -> tuple[int, int]:
     width, height = (PANEL_WIDTH, PANEL_HEIGHT) if plan.row or plan.column else (WIDTH, HEIGHT)
     if plan.kind == "heatmap":
         lines = len({axes.key(case, plan.series) for case in plan.cases})
-        return min(CELL_WIDTH * len(found.categories), MAX_WIDTH), min(CELL_HEIGHT * lines, MAX_WIDTH)
+        return min(CELL_WIDTH * len(data.categories), MAX_WIDTH), min(CELL_HEIGHT * lines, MAX_WIDTH)
     if plan.kind == "bar":
-        slots = len(found.categories) * (len({row["series"] for row in found.rows}) + 0.5)
+        slots = len(data.categories) * (len({row["series"] for row in data.rows}) + 0.5)
         width = min(max(round(slots * BAR_STEP), min(width, round(slots * 2 * BAR_STEP))), MAX_WIDTH)
     return width, height
 
 
-def _lines(plan: ChartPlan, found: Points, palette: Palette, height: int) -> Layers:
-    x = (
-        _size_axis(found.rows, plan.x[0], found.x_scale)
-        if found.continuous
-        else _categories(plan, found, WIDTH)
-    )
+def _lines(plan: ChartPlan, data: Points, palette: Palette, height: int) -> Layers:
+    if data.continuous:
+        x = _size_axis(data.rows, plan.x[0], data.x_scale)
+    else:
+        x = _band("x", data.categories, plan.x, WIDTH)
     several = len(plan.metrics) > 1
-    y = _metric_axis(found, found.metric.unit.header(", ".join(metric.label for metric in plan.metrics)))
-    low, high = _extent(found)
-    clip = any(not low <= row["y"] <= high for row in found.rows)
+    y = _metric_axis(data, data.metric.unit.header(", ".join(metric.label for metric in plan.metrics)))
+    low, high = _extent(data)
+    clip = any(not low <= row["y"] <= high for row in data.rows)
     labelled = plan.labels and bool(plan.series)
-    color, shape = _styles(plan, found, palette, legend=not labelled)
+    color, shape = _styles(plan, data, palette, legend=not labelled)
     dash: dict[str, Any] = {}
     if several:
         scale = alt.Scale(domain=[metric.label for metric in plan.metrics], range=_DASHES)
@@ -134,20 +133,20 @@ def _lines(plan: ChartPlan, found: Points, palette: Palette, height: int) -> Lay
         dash["strokeDash"] = alt.StrokeDash(
             "metric:N", scale=scale, title=None, legend=None if labelled else legend
         )
-    dense = len(found.categories) > MAX_MARKERS
+    dense = len(data.categories) > MAX_MARKERS
     layers = [
         _layer(
             {"type": "line", "strokeWidth": 2, "clip": clip, "aria": False},
             x=x, y=alt.Y("y:Q", **y), color=color, detail=alt.Detail("segment:N"), **dash,
         ),
-        *_error_bars(found, y, x=x, color=color),
+        *_error_bars(data, y, x=x, color=color),
         _layer(
             {"type": "point", "filled": True, "size": 8 if dense else 55, "opacity": 1, "clip": clip},
-            x=x, y=alt.Y("y:Q", **y), color=color, shape=shape, tooltip=_tooltips(found),
+            x=x, y=alt.Y("y:Q", **y), color=color, shape=shape, tooltip=_tooltips(data),
         ),
     ]  # fmt: skip
     if labelled:
-        _place_labels(found, height)
+        _place_labels(data, height)
         mark = {"type": "text", "align": "left", "dx": 9, "fontSize": 11, "fontWeight": "bold", "aria": False}
         layers.append(
             _layer(mark, "label_y", x=x, y=alt.Y("label_y:Q", **y), text=alt.Text("label:N"), color=color)
@@ -155,42 +154,42 @@ def _lines(plan: ChartPlan, found: Points, palette: Palette, height: int) -> Lay
     return layers
 
 
-def _bars(plan: ChartPlan, found: Points, palette: Palette, width: int) -> Layers:
-    y = _metric_axis(found, found.metric.header)
-    color, _ = _styles(plan, found, palette, legend=bool(plan.x))
-    names = list(_series(plan, found, palette))
+def _bars(plan: ChartPlan, data: Points, palette: Palette, width: int) -> Layers:
+    y = _metric_axis(data, data.metric.header)
+    color, _ = _styles(plan, data, palette, legend=bool(plan.x))
+    names = list(_series(plan, data, palette))
     place: dict[str, Any]
     if plan.x:
-        place = {"x": _categories(plan, found, width)}
+        place = {"x": _band("x", data.categories, plan.x, width)}
         if plan.series:
             place["xOffset"] = alt.XOffset(
                 "series:N", scale=alt.Scale(type="band", domain=names, paddingInner=0.08)
             )
     else:
-        place = {"x": _band("series", names, ", ".join(plan.series), width)}
+        place = {"x": _band("series", names, plan.series, width)}
     # A bar's length means nothing on a log axis, which has no zero to start from.
-    mark: dict[str, Any] = {"type": "bar", "clip": found.metric.range is not None}
-    if found.metric.scale != "linear":
+    mark: dict[str, Any] = {"type": "bar", "clip": data.metric.range is not None}
+    if data.metric.scale != "linear":
         mark |= {"type": "point", "filled": True, "size": 110, "opacity": 1}
     layers = [
-        _layer(mark, y=alt.Y("y:Q", stack=None, **y), color=color, tooltip=_tooltips(found), **place),
-        *_error_bars(found, y, color=alt.value(INK), **place),
+        _layer(mark, y=alt.Y("y:Q", stack=None, **y), color=color, tooltip=_tooltips(data), **place),
+        *_error_bars(data, y, color=alt.value(INK), **place),
     ]
-    if len(found.categories) * max(len(names), 1) * BAR_STEP <= MAX_WIDTH:
-        low, high = _extent(found)
-        for row in found.rows:
+    if len(data.categories) * max(len(names), 1) * BAR_STEP <= MAX_WIDTH:
+        low, high = _extent(data)
+        for row in data.rows:
             row["top"] = min(max(row["top"], low, 0), high)
-        lift = -4 if found.metric.scale == "linear" else -8
+        lift = -4 if data.metric.scale == "linear" else -8
         text = {"type": "text", "baseline": "bottom", "dy": lift, "fontSize": 10, "color": INK, "aria": False}
         layers.append(_layer(text, y=alt.Y("top:Q", **y), text=alt.Text("text:N"), **place))
     return layers
 
 
-def _heatmap(plan: ChartPlan, found: Points) -> Layers:
-    metric = found.metric
+def _heatmap(plan: ChartPlan, data: Points, width: int) -> Layers:
+    metric = data.metric
     lines = [series_name(plan, line) for line in axes.split(plan.cases, plan.series)]
     place: dict[str, Any] = {
-        "x": _band("x", found.categories, ", ".join(plan.x), _size(plan, found)[0], padding=0.04),
+        "x": _band("x", data.categories, plan.x, width, padding=0.04),
         "y": alt.Y(
             "series:N",
             title=literal(", ".join(plan.series)) or None,
@@ -198,7 +197,7 @@ def _heatmap(plan: ChartPlan, found: Points) -> Layers:
             axis=alt.Axis(labelOverlap=True),
         ),
     }
-    values = [row["y"] for row in found.rows] or [1]
+    values = [row["y"] for row in data.rows] or [1]
     low, high = metric.range or (min(values), max(values))
     log = metric.scale != "linear"
     # The bright end of the scheme is the better one.
@@ -206,21 +205,17 @@ def _heatmap(plan: ChartPlan, found: Points) -> Layers:
     scale = alt.Scale(
         scheme="viridis", reverse=reverse, domain=[low, high], clamp=True, type="log" if log else "linear"
     )
-    color = alt.Color(
-        "y:Q",
-        title=literal(metric.header),
-        scale=scale,
-        legend=alt.Legend(gradientLength=110, format=",.3~r"),
-    )
-    layers = [_layer({"type": "rect"}, color=color, tooltip=_tooltips(found), **place)]
-    if len(found.categories) * len(lines) <= MAX_FIGURES and CELL_WIDTH * len(found.categories) <= MAX_WIDTH:
-        for row in found.rows:
+    legend = alt.Legend(gradientLength=110, format=",.3~r")
+    color = alt.Color("y:Q", title=literal(metric.header), scale=scale, legend=legend)
+    layers = [_layer({"type": "rect"}, color=color, tooltip=_tooltips(data), **place)]
+    if len(data.categories) * len(lines) <= MAX_FIGURES and CELL_WIDTH * len(data.categories) <= MAX_WIDTH:
+        for row in data.rows:
             position = _position(row["y"], low, high, log)
             brightness = 1 - position if reverse else position
             row["ink"] = "black" if brightness > 0.55 or low == high else "white"
         text = {"type": "text", "fontSize": 11, "aria": False}
         ink = alt.Fill("ink:N", scale=None)
-        layers.append(_layer(text, text=alt.Text("text:N"), fill=ink, tooltip=_tooltips(found), **place))
+        layers.append(_layer(text, text=alt.Text("text:N"), fill=ink, tooltip=_tooltips(data), **place))
     return layers
 
 
@@ -232,52 +227,47 @@ def _layer(mark: dict[str, Any], needs: str | None = None, **channels: Any) -> a
     return chart
 
 
-def _error_bars(found: Points, y: dict[str, Any], **channels: Any) -> Layers:
-    if not any("low" in row for row in found.rows):
+def _error_bars(data: Points, y: dict[str, Any], **channels: Any) -> Layers:
+    if not any("low" in row for row in data.rows):
         return []
     mark = {"type": "rule", "strokeWidth": 1.2, "clip": True, "aria": False}
     return [
-        _layer(mark, "low", y=alt.Y("low:Q", **y), y2=alt.Y2("high"), tooltip=_tooltips(found), **channels)
+        _layer(mark, "low", y=alt.Y("low:Q", **y), y2=alt.Y2("high"), tooltip=_tooltips(data), **channels)
     ]
 
 
-def _series(plan: ChartPlan, found: Points, palette: Palette) -> dict[str, tuple[str, str]]:
+def _series(plan: ChartPlan, data: Points, palette: Palette) -> dict[str, tuple[str, str]]:
+    """The colour and the marker of each series that has a point in this chart."""
     present = {axes.key(case, plan.series) for case in plan.cases}
-    drawn = {row["series"] for row in found.rows}
-    named = {
-        series_name(plan, line): style
-        for line, style in palette.styles(plan.series).items()
-        if line in present
-    }
+    drawn = {row["series"] for row in data.rows}
+    styles = palette.styles(plan.series)
+    named = {series_name(plan, line): style for line, style in styles.items() if line in present}
     return {name: style for name, style in named.items() if name in drawn}
 
 
-def _styles(plan: ChartPlan, found: Points, palette: Palette, *, legend: bool) -> tuple[alt.Color, alt.Shape]:
-    styles = _series(plan, found, palette)
+def _styles(plan: ChartPlan, data: Points, palette: Palette, *, legend: bool) -> tuple[alt.Color, alt.Shape]:
+    styles = _series(plan, data, palette)
     shared: dict[str, Any] = {"title": literal(", ".join(plan.series))}
     if not (legend and plan.series):
         shared["legend"] = None
-    colors = alt.Scale(domain=list(styles), range=[color for color, _ in styles.values()])
-    shapes = alt.Scale(domain=list(styles), range=[shape for _, shape in styles.values()])
+    colors = scale_of({name: color for name, (color, _) in styles.items()})
+    shapes = scale_of({name: shape for name, (_, shape) in styles.items()})
     return alt.Color("series:N", scale=colors, **shared), alt.Shape("series:N", scale=shapes, **shared)
 
 
-def _categories(plan: ChartPlan, found: Points, width: int) -> alt.X:
-    return _band("x", found.categories, ", ".join(plan.x), width)
-
-
-def _band(field: str, names: list[str], title: str, width: int, padding: float = 0.2) -> alt.X:
+def _band(field: str, names: list[str], title: Sequence[str], width: int, padding: float = 0.2) -> alt.X:
+    """An x axis of categories. Its labels are tilted if they would overlap."""
     crowded = max(map(len, names), default=0) * 6.2 > width / max(len(names), 1)
     axis = alt.Axis(
         labelAngle=-35 if crowded else 0, labelLimit=200, labelOverlap=len(names) > 50, ticks=False
     )
     scale = alt.Scale(type="band", domain=names, paddingInner=padding, paddingOuter=padding / 2)
-    return alt.X(f"{field}:N", title=literal(title) or None, scale=scale, axis=axis)
+    return alt.X(f"{field}:N", title=literal(", ".join(title)) or None, scale=scale, axis=axis)
 
 
-def _tooltips(found: Points) -> list[alt.Tooltip]:
+def _tooltips(data: Points) -> list[alt.Tooltip]:
     tooltips, used = [], {"title", "image"}
-    for field, title in found.tooltips.items():
+    for field, title in data.tooltips.items():
         title = literal(title)
         # Equal titles would hide each other, and Vega shows `image` as a picture fetched from its value.
         while title in used:
@@ -296,12 +286,12 @@ def _facets(plan: ChartPlan) -> dict[str, Any]:
     }
 
 
-def _place_labels(found: Points, height: int) -> None:
+def _place_labels(data: Points, height: int) -> None:
     """Name each line beside its last point, moving names apart where they would overlap."""
-    low, high = _extent(found)
-    log = found.metric.scale != "linear"
-    several = len({row["metric"] for row in found.rows}) > 1
-    ends = {(row.get("row"), row.get("column"), row["series"], row["metric"]): row for row in found.rows}
+    low, high = _extent(data)
+    log = data.metric.scale != "linear"
+    several = len({row["metric"] for row in data.rows}) > 1
+    ends = {(row.get("row"), row.get("column"), row["series"], row["metric"]): row for row in data.rows}
     stacks: dict[tuple[Any, ...], list[Row]] = {}
     for (row_name, column_name, *_), row in ends.items():
         stacks.setdefault((row_name, column_name, row["x"]), []).append(row)
@@ -340,7 +330,7 @@ def _suggest_scale(sizes: Sequence[float]) -> Scale:
 
 
 def _size_axis(rows: list[Row], title: str, scale: Scale | None) -> alt.X:
-    """A number line with its ticks at the sizes that were measured, where they are few."""
+    """A numeric x axis. If there are few sizes, its ticks are at the sizes measured."""
     sizes = sorted({row["x"] for row in rows})
     scale = scale or _suggest_scale(sizes)
     axis: dict[str, Any] = {"labelExpr": _NUMBER_LABEL, "labelOverlap": "greedy", "labelSeparation": 6}
@@ -356,12 +346,12 @@ def _size_axis(rows: list[Row], title: str, scale: Scale | None) -> alt.X:
     return alt.X("x:Q", title=literal(title), scale=alt.Scale(**spacing), axis=alt.Axis(grid=False, **axis))
 
 
-def _extent(found: Points) -> tuple[float, float]:
+def _extent(data: Points) -> tuple[float, float]:
     """What the y axis has to cover: the fixed range, else the data and, if it is linear, zero."""
-    metric = found.metric
+    metric = data.metric
     if metric.range:
         return metric.range
-    values = [row[field] for row in found.rows for field in ("y", "low", "high") if field in row] or [1.0]
+    values = [row[field] for row in data.rows for field in ("y", "low", "high") if field in row] or [1.0]
     low, high = min(values), max(values)
     if metric.scale != "linear":
         return low / 1.25, high * 1.25
@@ -369,9 +359,9 @@ def _extent(found: Points) -> tuple[float, float]:
     return min(low * 1.06, 0), max(high * 1.06, 0) or float(low == 0)
 
 
-def _metric_axis(found: Points, title: str) -> dict[str, Any]:
+def _metric_axis(data: Points, title: str) -> dict[str, Any]:
     """The options of a y channel. Every layer gets them, or an error bar's would replace the title."""
-    metric, (low, high) = found.metric, _extent(found)
+    metric, (low, high) = data.metric, _extent(data)
     if metric.scale == "linear":
         scale = alt.Scale(domain=[low, high], nice=metric.range is None)
         axis = alt.Axis(labelExpr=_NUMBER_LABEL, tickCount=5)
@@ -382,7 +372,7 @@ def _metric_axis(found: Points, title: str) -> dict[str, Any]:
 
 
 def _log_ticks(low: float, high: float, scale: Scale) -> list[float]:
-    """Powers of the base, with steps between them where those are few."""
+    """Ticks at the powers of the base, and between them if that gives fewer than three."""
     base = _BASES[scale]
     exponents = range(math.floor(math.log(low, base)), math.ceil(math.log(high, base)) + 1)
     for steps in ((1,), (1, 2, 5), range(1, 10)) if base == 10 else ((1,), (1, 1.25, 1.5, 1.75)):
@@ -394,53 +384,43 @@ def _log_ticks(low: float, high: float, scale: Scale) -> list[float]:
 
 
 def _draw_roofline(plan: RooflinePlan, palette: Palette) -> alt.LayerChart:
-    points = _roofline_points(plan)
-    xs = [point["x"] for point in points] + [peak / plan.bandwidth for peak in plan.compute.values()]
+    """Each case's GFLOP/s against its FLOPs per byte, under the device's peaks."""
+    rows = _roofline_points(plan)
+    xs = [row["x"] for row in rows] + [peak / plan.bandwidth for peak in plan.compute.values()]
     left, right = min(xs) / _ROOFLINE_MARGIN, max(xs) * _ROOFLINE_MARGIN
-    ys = [point["y"] for point in points] + [*plan.compute.values(), left * plan.bandwidth]
-    x = _log_channel(alt.X, "x", "Arithmetic intensity (FLOP/B)", left, right)
-    y = _log_channel(alt.Y, "y", "GFLOP/s", min(ys) / 1.5, max(ys) * 2)
-    roofs = [
-        {"roof": precision, "x": at, "y": min(peak, at * plan.bandwidth)}
-        for precision, peak in plan.compute.items()
-        for at in (left, peak / plan.bandwidth, right)
-    ]
-    flat = [
-        {"x": right, "y": peak, "text": f"{precision.upper()} {format_number(peak)}"}
-        for precision, peak in plan.compute.items()
-    ]
-    slope = [{"x": left, "y": left * plan.bandwidth, "text": f"{format_number(plan.bandwidth)} GB/s"}]
-    styles = {
-        axes.key_name(plan.series, line, bare=True): style.color
-        for line, style in palette.styles(plan.series).items()
+    ys = [row["y"] for row in rows] + [*plan.compute.values(), left * plan.bandwidth]
+    x = alt.X("x:Q", title="Arithmetic intensity (FLOP/B)", **_log_axis(left, right))
+    y = alt.Y("y:Q", title="GFLOP/s", **_log_axis(min(ys) / 1.5, max(ys) * 2))
+    roofs: list[Row] = []
+    flat_labels: list[Row] = []
+    for precision, peak in plan.compute.items():
+        corners = (left, peak / plan.bandwidth, right)
+        roofs += [{"roof": precision, "x": at, "y": min(peak, at * plan.bandwidth)} for at in corners]
+        flat_labels.append({"x": right, "y": peak, "text": f"{precision.upper()} {format_number(peak)}"})
+    slope_label = {"x": left, "y": left * plan.bandwidth, "text": f"{format_number(plan.bandwidth)} GB/s"}
+
+    present = {row["series"] for row in rows}
+    styles = palette.styles(plan.series).items()
+    named = {axes.key_name(plan.series, line, bare=True): style.color for line, style in styles}
+    colors = {name: color for name, color in named.items() if name in present}
+    legend = alt.Legend() if plan.series else None
+    color = alt.Color(
+        "series:N", title=literal(", ".join(plan.series)), scale=scale_of(colors), legend=legend
+    )
+    shapes = {
+        kind: shape for kind, shape in _ROOFLINE_SHAPES.items() if any(r["bytes"] == kind for r in rows)
     }
-    present = {point["series"] for point in points}
-    colors = {name: color for name, color in styles.items() if name in present}
-    kinds = [kind for kind in _ROOFLINE_SHAPES if any(point["bytes"] == kind for point in points)]
+    shape = alt.Shape("bytes:N", title="Bytes", scale=scale_of(shapes))
     titles = {"case": "Case", "rate": "GFLOP/s", "intensity": "FLOP/B", "share": "Of peak", "bytes": "Bytes"}
+    tooltips = [alt.Tooltip(f"{field}:N", title=title) for field, title in titles.items()]
     text: dict[str, Any] = {"fontSize": 11, "color": INK, "aria": False}
     chart = alt.layer(
         chart_of(roofs).mark_line(color=MUTED, strokeWidth=2, aria=False).encode(x, y, detail="roof:N"),
-        chart_of(flat).mark_text(align="right", dy=-8, **text).encode(x, y, text="text:N"),
-        chart_of(slope).mark_text(align="left", dx=16, dy=3, **text).encode(x, y, text="text:N"),
-        chart_of(points)
+        chart_of(flat_labels).mark_text(align="right", dy=-8, **text).encode(x, y, text="text:N"),
+        chart_of([slope_label]).mark_text(align="left", dx=16, dy=3, **text).encode(x, y, text="text:N"),
+        chart_of(rows)
         .mark_point(filled=True, size=60, opacity=0.85)
-        .encode(
-            x,
-            y,
-            alt.Color(
-                "series:N",
-                title=literal(", ".join(plan.series)),
-                scale=alt.Scale(domain=list(colors), range=list(colors.values())),
-                legend=alt.Legend() if plan.series else None,
-            ),
-            alt.Shape(
-                "bytes:N",
-                title="Bytes",
-                scale=alt.Scale(domain=kinds, range=[_ROOFLINE_SHAPES[k] for k in kinds]),
-            ),
-            tooltip=[alt.Tooltip(f"{field}:N", title=title) for field, title in titles.items()],
-        ),
+        .encode(x, y, color, shape, tooltip=tooltips),
     )
     title = alt.Title("Roofline", subtitle=wrapped(plan.notes, WIDTH // 5))
     return alt.LayerChart(layer=chart.layer, width=WIDTH, height=HEIGHT, title=title, config=THEME)
@@ -467,16 +447,19 @@ def chart_of(rows: list[dict[str, Any]]) -> alt.Chart:
     return alt.Chart(alt.InlineData(values=rows))
 
 
-def _log_channel(kind: Any, field: str, title: str, low: float, high: float) -> Any:
+def scale_of(styles: Mapping[str, str]) -> alt.Scale:
+    """A scale that gives each name its colour or shape."""
+    return alt.Scale(domain=list(styles), range=list(styles.values()))
+
+
+def _log_axis(low: float, high: float) -> dict[str, Any]:
     decades = [10.0**power for power in range(-12, 13) if low <= 10.0**power <= high]
     axis = alt.Axis(format=",~g", values=decades) if len(decades) > 1 else alt.Axis(format=",~g")
-    return kind(
-        f"{field}:Q", title=title, scale=alt.Scale(type="log", domain=[low, high], nice=False), axis=axis
-    )
+    return {"scale": alt.Scale(type="log", domain=[low, high], nice=False), "axis": axis}
 
 
 def chart_files(charts: Mapping[str, VegaLite], kinds: Sequence[str]) -> tuple[dict[str, bytes], str]:
-    """The files that could be made, by name, and why any others could not."""
+    """Renders charts as svg, png or json. Returns the files by name, and the reason if any is missing."""
     # A chart holds its own data, so the renderer may fetch nothing.
     options: dict[str, Any] = {"vl_version": VEGA_LITE_VERSION, "allowed_base_urls": []}
     images = {"svg": options, "png": options | {"scale": PNG_SCALE}}

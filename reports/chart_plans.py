@@ -13,19 +13,28 @@ from profcollect.reports.layout import (
     MetricChoice,
     Panel,
     ShownMetric,
-    context,
-    largest_shared,
+    describe_hidden,
+    largest_shared_x,
     panels,
 )
-from profcollect.spec.report import BarSettings, ChartSettings, MetricSettings, ReportSettings, Scale
+from profcollect.spec.report import (
+    BarSettings,
+    ChartSettings,
+    MetricSettings,
+    ReportSettings,
+    Scale,
+    ViewSettings,
+)
 from profcollect.text import Slugs, format_value, joined
 
-# Nobody can tell more lines or bars apart; the table still has them.
+# A chart with more series is unreadable, so only the table is shown.
 MAX_SERIES = 100
 
 
 @dataclass(frozen=True, slots=True)
 class ChartPlan:
+    """What one chart shows. `x`, `series`, `row`, `column` and `tooltip` name axes of the grid."""
+
     name: str
     kind: Literal["line", "bar", "heatmap"]
     title: str
@@ -43,20 +52,20 @@ class ChartPlan:
 
 
 def panel_chart(panel: Panel, metric: ShownMetric, settings: ReportSettings, name: str) -> ChartPlan | None:
-    """The chart beside a pivot table: lines along a size, else bars. One figure alone needs none."""
+    """The chart beside a pivot table: lines if x is numeric, otherwise bars. None for a single figure."""
     drawn = _drawn(panel.cases, [metric])
     if len(drawn) < 2 or len({axes.key(case, panel.series) for case in drawn}) > MAX_SERIES:
         return None
     sizes = axes.values(panel.cases, panel.x) if panel.x else []
     return ChartPlan(
-        name,
-        "line" if len(sizes) > 1 and axes.numeric(sizes) else "bar",
-        joined(": ", panel.title, metric.label),
-        (panel.context,),
-        panel.cases,
-        (metric,),
-        (panel.x,) if panel.x else (),
-        panel.series,
+        name=name,
+        kind="line" if len(sizes) > 1 and axes.numeric(sizes) else "bar",
+        title=joined(": ", panel.title, metric.label),
+        notes=(panel.context,),
+        cases=panel.cases,
+        metrics=(metric,),
+        x=(panel.x,) if panel.x else (),
+        series=panel.series,
         x_scale=settings.x_scale,
         labels=settings.labels,
     )
@@ -70,19 +79,17 @@ def summary_bars(
     choice: MetricChoice,
     slugs: Slugs,
 ) -> ChartPlan | None:
-    """None where the groups share no x at which they have the metric."""
-    layout = layout.under(view, layout.group)
+    """Bars of the groups at the largest x that they share; None if they share none."""
+    layout = layout.for_view(view, layout.group)
     x, at = layout.x, ""
     if x and axes.numeric(axes.values(cases, x)):
-        size = largest_shared(cases, layout, metric.name)
+        size = largest_shared_x(cases, layout, x, metric.name)
         if size is None:
             return None
-        cases, at = (
-            [case for case in cases if axes.coordinate(case, x) == size],
-            f" at {x}={format_value(size)}",
-        )
+        cases = [case for case in cases if axes.coordinate(case, x) == size]
+        at = f" at {x}={format_value(size)}"
     shown = choice.show(metric, cases)
-    # A group that ran well and has no such metric, like an accuracy suite among timed ones, gets no slot.
+    # Leave no gap for a group that succeeded without this metric, such as an accuracy test among timings.
     groups = axes.split(cases, layout.group).values()
     cases = [
         c for part in groups if _drawn(part, [shown]) or all(c.status != "ok" for c in part) for c in part
@@ -96,17 +103,14 @@ def summary_bars(
     across, series = (across + rest, series) if series else (across, rest)
     hidden = [axis for axis in layout.axes if axis not in (*across, *series, x if at else None)]
     return ChartPlan(
-        slugs("summary", view.title or "", metric.name, *_exclusions(view)),
-        "bar",
-        joined(": ", view.title, shown.label + at),
-        (
-            view.caption or "",
-            joined("; ", axes.describe_filter(view, layout.axes), context(cases, hidden)),
-        ),
-        list(cases),
-        (shown,),
-        tuple(across),
-        tuple(series),
+        name=slugs("summary", view.title or "", metric.name, *_exclusions(view)),
+        kind="bar",
+        title=joined(": ", view.title, shown.label + at),
+        notes=_notes(view, layout, describe_hidden(cases, hidden)),
+        cases=list(cases),
+        metrics=(shown,),
+        x=tuple(across),
+        series=tuple(series),
     )
 
 
@@ -118,9 +122,9 @@ def declared_charts(
     settings: ReportSettings,
     slugs: Slugs,
 ) -> Iterator[ChartPlan]:
-    """One chart, or one per value of the axes that it does not show."""
+    """The charts of one entry of `charts`: one for each value of the axes that the entry does not show."""
     facets = [axis for axis in (view.row, view.column) if axis]
-    for panel in panels(cases, layout.under(view), facets):
+    for panel in panels(cases, layout.for_view(view), facets):
         metrics = choice.show_together(view.y, panel.cases)
         metrics = [metric for metric in metrics if _drawn(panel.cases, [metric])]
         if not metrics:
@@ -133,27 +137,28 @@ def declared_charts(
         scale, bounds = view.y_scale or first.scale, view.range or first.range
         title = view.title or ", ".join(metric.label for metric in metrics)
         yield ChartPlan(
-            slugs(view.title or f"{view.kind}-{first.name}", *map(format_value, panel.place.values())),
-            view.kind if panel.x or view.kind == "heatmap" else "bar",
-            joined(": ", panel.title, title),
-            (
-                view.caption or "",
-                joined("; ", axes.describe_filter(view, layout.axes), panel.context),
-            ),
-            panel.cases,
-            tuple(replace(metric, unit=unit, scale=scale, range=bounds) for metric in metrics),
-            (panel.x,) if panel.x else (),
-            panel.series,
-            view.row,
-            view.column,
-            view.x_scale or (settings.x_scale if panel.x == layout.x else None),
-            settings.labels if view.labels is None else view.labels,
-            tuple(view.tooltip),
+            name=slugs(view.title or f"{view.kind}-{first.name}", *map(format_value, panel.place.values())),
+            kind=view.kind if panel.x or view.kind == "heatmap" else "bar",
+            title=joined(": ", panel.title, title),
+            notes=_notes(view, layout, panel.context),
+            cases=panel.cases,
+            metrics=tuple(replace(metric, unit=unit, scale=scale, range=bounds) for metric in metrics),
+            x=(panel.x,) if panel.x else (),
+            series=panel.series,
+            row=view.row,
+            column=view.column,
+            x_scale=view.x_scale or (settings.x_scale if panel.x == layout.x else None),
+            labels=settings.labels if view.labels is None else view.labels,
+            tooltip=tuple(view.tooltip),
         )
 
 
+def _notes(view: ViewSettings, layout: Layout, hidden_axes: str) -> tuple[str, str]:
+    return view.caption or "", joined("; ", axes.describe_filter(view, layout.axes), hidden_axes)
+
+
 def _check_units(view: ChartSettings, units: list[str], metrics: list[ShownMetric]) -> None:
-    # A formula without a unit is taken at its author's word only while nothing is rescaled.
+    # A formula without a unit may share an axis with another metric only if that one is not rescaled.
     if len(set(units) - {""}) > 1 or (len(set(units)) > 1 and metrics[0].unit.size != 1):
         names = ", ".join(f"{m.name} ({unit or 'no unit'})" for m, unit in zip(metrics, units, strict=True))
         raise ReportError(f"report.charts: {view.title or 'a chart'} cannot draw {names} on one axis")

@@ -36,11 +36,8 @@ from profcollect.reports.table import (
 )
 from profcollect.text import counted, joined, listing, one_line, shorten
 
-# More than this would bury the verdict on a screen or in a pull request; JSON has everything.
-MAX_ROWS = 100
-
-# More lines or names than these would bury the verdict; JSON has everything.
-MAX_NAMED, MAX_MOVES = 10, 3
+# Limits that keep the verdict easy to find on a screen or in a pull request. JSON has everything.
+MAX_ROWS, MAX_NAMED, MAX_MOVES = 100, 10, 3
 _CAUSE_LENGTH = 120
 
 
@@ -133,13 +130,14 @@ def _pair_json(pair: Pair) -> dict[str, Any]:
 
 
 def origins(pairs: Sequence[Pair]) -> str:
+    """The devices and clocks that measured these cases."""
     cases = ((case, pair.metric.name) for pair in pairs for case in (pair.base, pair.new))
     found = dict.fromkeys(origin(case, name) for case, name in cases if figure(case, name) is not None)
     return listing(list(filter(None, found)), 3, "; ")
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
-    """One for each metric compared: cases without a time of their own are compared by the wall clock."""
+    """A table per metric. There can be several, since cases without a time are compared by wall time."""
     groups: dict[Metric, list[Pair]] = {}
     for pair in comparison.pairs:
         groups.setdefault(pair.metric, []).append(pair)
@@ -163,11 +161,13 @@ def _metric_table(metric: Metric, pairs: list[Pair], tolerance: float) -> Table:
     if has_intervals:
         headers.append("95% interval")
         notes.append(
-            f"A change is called only where chance cannot explain it among {counted(len(pairs), 'case')}; "
-            f"same means within ±{100 * tolerance:g}%."
+            "A case counts as changed only if noise cannot explain it, "
+            f"allowing for {counted(len(pairs), 'case')} tested; same means within ±{100 * tolerance:g}%."
         )
     if len(shown) < len(pairs):
-        notes.append(f"The {len(shown)} most telling of {len(pairs):,} cases; --format json has them all.")
+        notes.append(
+            f"{len(shown)} of {len(pairs):,} cases, the worst changes kept; --format json has them all."
+        )
     return Table(metric.name, one_line(unit.header(metric.label)), headers, rows, 2, origins(pairs), notes)
 
 
@@ -183,7 +183,7 @@ def title(comparison: Comparison) -> str:
 
 
 def warnings(comparison: Comparison) -> list[str]:
-    """What either run warns of, since it may explain a change."""
+    """The warnings of both runs, since they may explain a change."""
     runs = {"base: ": comparison.base, "new: ": comparison.new}
     if comparison.base is comparison.new:
         runs = {"": comparison.base}
@@ -204,12 +204,12 @@ def verdict_counts(comparison: Comparison) -> str:
 
 def findings(comparison: Comparison) -> list[str]:
     """What changed and which counters moved with it, and then what could not be compared."""
-    telling = gravest_first([pair for pair in comparison.pairs if pair.has_changed or _other_moves(pair)])
-    changed = sum(pair.has_changed for pair in telling)
-    # Counters that moved under no verdict get fewer lines.
-    named = telling[: min(max(changed, MAX_MOVES), MAX_NAMED)]
+    notable = gravest_first([pair for pair in comparison.pairs if pair.has_changed or _other_moves(pair)])
+    changed = sum(pair.has_changed for pair in notable)
+    # Cases in which only the counters changed get fewer lines.
+    named = notable[: min(max(changed, MAX_MOVES), MAX_NAMED)]
     lines = [f"{pair.name}: {describe(pair)}." for pair in named]
-    if rest := len(telling) - len(named):
+    if rest := len(notable) - len(named):
         lines.append(f"{counted(rest, 'more case')} changed, or had counters move; see --format json.")
     groups: dict[str, list[str]] = {}
     for pair in comparison.pairs:
@@ -234,7 +234,7 @@ def describe(pair: Pair) -> str:
 
 
 def _change_text(loss: float) -> str:
-    """A percentage, or from twofold on a factor."""
+    """A percentage, or a factor if that is 2 or more."""
     factor = max(1 + loss, 1 / (1 + loss)) if loss > -1 else math.inf
     return f"{format_number(factor)}x" if factor >= 2 else format_change(loss).lstrip("+-")
 
@@ -244,7 +244,7 @@ def _other_moves(pair: Pair) -> list[Move]:
 
 
 def _label(metric: Metric) -> str:
-    """For the middle of a sentence; an abbreviation keeps its capitals."""
+    """The label in lower case, for the middle of a sentence. An abbreviation keeps its capitals."""
     label = metric.label
     return label[0].lower() + label[1:] if label[1:2].islower() else label
 
@@ -262,7 +262,7 @@ def _move_text(move: Move, case: CaseData) -> str:
 
 
 def _unpaired(case: Unpaired) -> tuple[str, str]:
-    """Its state, and the cause of it."""
+    """Why a case was not compared, such as `Was ok, now failed`, and the cause of that."""
     base, new = case.base, case.new
     if base is None or new is None:
         only = base or new
@@ -275,7 +275,7 @@ def _unpaired(case: Unpaired) -> tuple[str, str]:
 
 
 def gate_lines(comparison: Comparison) -> list[str]:
-    """The gate's verdict first."""
+    """The result of `--fail-on-slowdown`, and then any caveats. Empty without that option."""
     limit, judged = comparison.limit, comparison.judged
     if limit is None:
         return []

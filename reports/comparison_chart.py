@@ -8,14 +8,14 @@ import altair as alt
 from profcollect.analysis.comparison import VERDICTS, Comparison, most_telling
 from profcollect.quantities import format_change
 from profcollect.reports.chart_data import literal, wrapped
-from profcollect.reports.chart_drawing import GRID, MUTED, THEME, WIDTH
+from profcollect.reports.chart_drawing import GRID, MUTED, THEME, WIDTH, chart_of, scale_of
 from profcollect.reports.comparison import origins, title, verdict_counts
 from profcollect.text import shorten
 
 MAX_CASES = 60
 ROW_HEIGHT = 18
 _NAME_LENGTH = 60
-# Longer intervals run off the chart, so that one wild case does not flatten the others.
+# Intervals are cut at this factor beyond the changes, so that one noisy case does not flatten the others.
 _REACH = 3.0
 _STYLES = {
     "slower": ("#d55e00", "triangle-right"),
@@ -29,7 +29,7 @@ _FACTORS = (1.01, 1.02, 1.05, 1.1, 1.2, 1.5, 2, 3, 5, 10, 100, 1000)
 
 
 def draw_comparison(comparison: Comparison) -> alt.LayerChart | None:
-    """On a log axis, so that twice and half are equally far from the line. None if no case has a ratio."""
+    """The axis is logarithmic, so that 2x and 0.5x are equally far from 1. None if no case has a ratio."""
     drawable = [pair for pair in comparison.pairs if pair.change is not None and -1 < pair.change < math.inf]
     if not (pairs := most_telling(drawable, MAX_CASES)):
         return None
@@ -39,12 +39,15 @@ def draw_comparison(comparison: Comparison) -> alt.LayerChart | None:
     low, high = max(min(ends), min(ratios) / _REACH), min(max(ends), max(ratios) * _REACH)
     room = max((high / low) ** 0.04, 1.001)
     low, high = low / room, high * room
+    names = [shorten(pair.name, _NAME_LENGTH) for pair in pairs]
+    if len(set(names)) < len(names):
+        names = [pair.name for pair in pairs]
     rows: list[dict[str, Any]] = []
-    for place, pair in enumerate(pairs):
+    for pair, name in zip(pairs, names, strict=True):
         change = pair.change or 0
         left, right = pair.interval or (change, change)
         rows.append({
-            "place": place, "case": pair.name, "verdict": pair.verdict, "change": format_change(change),
+            "name": name, "case": pair.name, "verdict": pair.verdict, "change": format_change(change),
             "x": 1 + change, "left": max(1 + left, low), "right": min(1 + right, high),
         })  # fmt: skip
     labels = ", ".join(dict.fromkeys(pair.metric.label for pair in comparison.pairs))
@@ -53,18 +56,12 @@ def draw_comparison(comparison: Comparison) -> alt.LayerChart | None:
         "scale": alt.Scale(type="log", domain=[low, high], nice=False),
         "axis": alt.Axis(values=_ticks(low, high), labelExpr="format(datum.value, '.3~g') + 'x'"),
     }
-    names = [shorten(pair.name, _NAME_LENGTH) for pair in pairs]
-    if len(set(names)) < len(names):
-        names = [pair.name for pair in pairs]
-    for row, name in zip(rows, names, strict=True):
-        row["name"] = name
     y = alt.Y("name:N", title=None, scale=alt.Scale(domain=names), axis=alt.Axis(labelLimit=400))
     present: list[str] = [verdict for verdict in VERDICTS if any(pair.verdict == verdict for pair in pairs)]
-    colors, shapes = ([_STYLES[verdict][part] for verdict in present] for part in (0, 1))
-    color = alt.Color("verdict:N", title=None, scale=alt.Scale(domain=present, range=colors))
-    shape = alt.Shape("verdict:N", title=None, scale=alt.Scale(domain=present, range=shapes))
-    cases = alt.Chart(alt.InlineData(values=rows))
-    guide = alt.Chart(alt.InlineData(values=[{"left": band[0], "x": 1, "right": band[1]}]))
+    color = alt.Color("verdict:N", title=None, scale=scale_of({name: _STYLES[name][0] for name in present}))
+    shape = alt.Shape("verdict:N", title=None, scale=scale_of({name: _STYLES[name][1] for name in present}))
+    cases = chart_of(rows)
+    guide = chart_of([{"left": band[0], "x": 1, "right": band[1]}])
     span = alt.X("left:Q", **across), alt.X2("right")
     chart = alt.layer(
         guide.mark_rect(color=GRID, opacity=0.7, aria=False).encode(*span),

@@ -16,7 +16,7 @@ from profcollect.text import csv_text, format_value
 
 
 def json_text(report: Report, cases: Sequence[CaseData]) -> str:
-    """Strict JSON with a case per line, which both `grep` and a diff can use."""
+    """The run and its summary as JSON, with these cases."""
     data = report.data
     rest = {
         **run_fields(data),
@@ -45,13 +45,14 @@ def json_text(report: Report, cases: Sequence[CaseData]) -> str:
 
 
 def case_per_line(head: dict[str, Any], cases: Iterable[dict[str, Any]]) -> str:
+    """Strict JSON with each case on one line, which suits `grep` and `diff`."""
     lines = ",\n".join(f"    {_dumps(case)}" for case in cases)
     fields = [f"  {_dumps(name)}: {_dumps(value)}" for name, value in head.items()]
     return "{\n" + ",\n".join([*fields, f'  "cases": [\n{lines}\n  ]']) + "\n}\n"
 
 
 def tidy_columns(data: RunData, cases: Sequence[CaseData]) -> dict[str, list[Any]]:
-    """Parameters keep their names, unless a fixed column or a metric has it: then `param_` comes first."""
+    """The columns of cases.csv. A parameter named like another column gets the prefix `param_`."""
     head: dict[str, list[Any]] = {"case": [c.id for c in cases], "target": [c.target for c in cases]}
     status: dict[str, list[Any]] = {"status": [case.status for case in cases]}
     tail: dict[str, list[Any]] = {
@@ -64,32 +65,32 @@ def tidy_columns(data: RunData, cases: Sequence[CaseData]) -> dict[str, list[Any
     }
     taken = {*head, *status, *tail}
 
-    def free(name: str, prefix: str) -> str:
+    def unused(name: str, prefix: str) -> str:
         while name in taken:
             name = prefix + name
         taken.add(name)
         return name
 
     names = _metric_names(cases)
-    columns = {name: free(name, "metric_") for name in names}
+    columns = {name: unused(name, "metric_") for name in names}
     params = {}
     for name in dict.fromkeys([*data.axes, *(name for case in cases for name in case.params)]):
-        params[free(name, "param_")] = [case.params.get(name) for case in cases]
+        params[unused(name, "param_")] = [case.params.get(name) for case in cases]
     metrics: dict[str, list[Any]] = {}
     for name, column in columns.items():
         metrics[column] = [case.metrics.get(name) for case in cases]
         if any(name in case.samples for case in cases):
             samples = [case.samples.get(name, ()) for case in cases]
-            metrics[free(f"{column}_samples", "_")] = [len(found) or None for found in samples]
-            metrics[free(f"{column}_min", "_")] = [min(found, default=None) for found in samples]
-            metrics[free(f"{column}_mean", "_")] = [sum(s) / len(s) if s else None for s in samples]
-            metrics[free(f"{column}_max", "_")] = [max(found, default=None) for found in samples]
+            metrics[unused(f"{column}_samples", "_")] = [len(found) or None for found in samples]
+            metrics[unused(f"{column}_min", "_")] = [min(found, default=None) for found in samples]
+            metrics[unused(f"{column}_mean", "_")] = [sum(s) / len(s) if s else None for s in samples]
+            metrics[unused(f"{column}_max", "_")] = [max(found, default=None) for found in samples]
         if any(name in case.intervals for case in cases):
             bounds = [case.intervals.get(name, (None, None)) for case in cases]
-            metrics[free(f"{column}_ci_low", "_")] = [low for low, _ in bounds]
-            metrics[free(f"{column}_ci_high", "_")] = [high for _, high in bounds]
+            metrics[unused(f"{column}_ci_low", "_")] = [low for low, _ in bounds]
+            metrics[unused(f"{column}_ci_high", "_")] = [high for _, high in bounds]
         if any(name in case.deviations for case in cases):
-            metrics[free(f"{column}_std", "_")] = [case.deviations.get(name) for case in cases]
+            metrics[unused(f"{column}_std", "_")] = [case.deviations.get(name) for case in cases]
     return head | params | status | metrics | tail
 
 
@@ -171,7 +172,7 @@ def _dumps(value: Any) -> str:
     try:
         return json.dumps(value, allow_nan=False)
     except ValueError:
-        # JSON has no NaN or infinity. Few values have one, so only these take the slow way.
+        # JSON has no NaN or infinity. Replacing them with null is slow, so it is done only on failure.
         return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 

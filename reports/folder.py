@@ -23,14 +23,14 @@ from profcollect.text import counted, csv_text, utf8
 
 PAGE = "index.html"
 
-# The ledger may come with a folder from elsewhere, so it can name only what a report would.
+# The list of written files may come from someone else's folder, so only names of this form are trusted.
 _OUR_NAME = re.compile(r"((tables|charts)/)?[a-z0-9_][a-z0-9_-]*(\.[a-z]+)+")
 
 
 @dataclass(frozen=True, slots=True)
 class Written:
     paths: dict[str, Path]
-    """Where each file went: under its own name, unless a file that is not ours has it."""
+    """Where each file went. It gets another name if one of the user's files has its own."""
     warnings: list[str]
 
 
@@ -66,21 +66,21 @@ def write_report(
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> Written:
-    """Write `files`, and remove those of an earlier report that are still as it wrote them."""
+    """Writes `files`, and removes an earlier report's other files unless they were edited."""
     try:
         return _write(folder, files)
     except OSError as error:
-        raise unwritable(f"{error.filename or folder}: {error.strerror}") from None
+        raise _unwritable(f"{error.filename or folder}: {error.strerror}") from None
 
 
-def unwritable(cause: str) -> FolderError:
+def _unwritable(cause: str) -> FolderError:
     return FolderError(f"cannot write the report: {cause}; choose a folder with --out")
 
 
 def refuse_link(path: Path) -> None:
-    """A folder from elsewhere can hold a link to any place."""
+    """Someone else's run folder could hold a link that points anywhere."""
     if path.is_symlink():
-        raise unwritable(f"{path} is a link")
+        raise _unwritable(f"{path} is a link")
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> Written:
@@ -94,13 +94,13 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> Written:
     changed = {folder / place: contents[place] for place in new if ours.get(place) != new[place]}
     for path in changed:
         path.parent.mkdir(parents=True, exist_ok=True)
-    # Both versions are listed first, so that after an interruption either is still known as ours.
+    # List the old and the new checksums first, so that both are recognised after an interruption.
     replace_files({folder / LEDGER: _file_list([*ours.items(), *new.items()]), **changed})
     for name in ours.keys() - new.keys():
         (folder / name).unlink(missing_ok=True)
     replace_files({folder / LEDGER: _file_list(list(new.items()))})
     warnings = [
-        f"kept {folder / name}, which is not as a report wrote it; see {place}"
+        f"kept {folder / name}, which was edited or not written by a report; the new file is {place}"
         for name, place in places.items()
         if place != name
     ]
@@ -114,7 +114,7 @@ def _free_place(folder: Path, name: str, ours: Mapping[str, str]) -> str:
 
 
 def _unchanged(folder: Path) -> dict[str, str]:
-    """The files that the ledger lists and that still hold what it says, with their digests."""
+    """The files that an earlier report wrote and nobody has edited since, with their checksums."""
     if not (folder / LEDGER).is_file():
         return {}
     try:

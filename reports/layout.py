@@ -1,6 +1,6 @@
 """What a table or chart shows: which parameter is its group, x and series, and which metrics in which units.
 
-Every cell of a table and every point of a chart is exactly one case.
+Every cell of a table and all_axes point of a chart is exactly one case.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,35 +16,36 @@ from profcollect.quantities import Unit, choose_unit, stored_unit
 from profcollect.spec.report import MetricSettings, ReportSettings, Scale, ViewSettings
 from profcollect.text import assignments, joined, one_line
 
-# Ratios say something without a baseline; plain counts are left for a spec to ask for.
-_RATIOS = (
+# Counter metrics shown by default. Ratios mean something alone; plain counts are shown only on request.
+_DEFAULT_RATIOS = (
     "ipc", "achieved_occupancy", "mips", "cgma", "cgma_flops", "dram_bandwidth_gbs", "arithmetic_intensity",
 )  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
 class Layout:
+    """The role of each axis, which is a parameter of the grid or `target`."""
+
     axes: tuple[str, ...]
     """Every axis of the run."""
     run_axis: str | None
     group: tuple[str, ...]
     x: str | None
     series: tuple[str, ...] | None
-    """None leaves the choice to each panel, since targets need not have the same axes."""
+    """None lets each panel choose, since targets may have different axes."""
     rank_within: tuple[str, ...] = ()
 
-    def under(self, view: ViewSettings, group: Sequence[str] = ()) -> "Layout":
-        """The layout of one declared table or chart. What it names for one role leaves any other."""
+    def for_view(self, view: ViewSettings, group: Sequence[str] = ()) -> "Layout":
+        """The layout of an entry of `tables`, `bars` or `charts`. An axis that it names changes role."""
         facets = [getattr(view, "row", None), getattr(view, "column", None)]
         named = {view.x, *(view.series or ()), *(view.group or ()), *facets}
         series = self.series and tuple(axis for axis in self.series if axis not in named)
-        return Layout(
-            self.axes,
-            self.run_axis,
-            tuple(axis for axis in group if axis not in named) if view.group is None else tuple(view.group),
-            view.x or (None if self.x in named else self.x),
-            (series or None) if view.series is None else tuple(view.series),
-            self.rank_within,
+        group = [axis for axis in group if axis not in named] if view.group is None else view.group
+        return replace(
+            self,
+            group=tuple(group),
+            x=view.x or (None if self.x in named else self.x),
+            series=(series or None) if view.series is None else tuple(view.series),
         )
 
 
@@ -54,34 +55,33 @@ class Panel:
 
     cases: list[CaseData]
     place: dict[str, Value | None]
-    """The group, and any further axes that had to be split off."""
+    """The values of the group axes, and of any other axes by which the cases had to be split."""
     x: str | None
     series: tuple[str, ...]
     context: str
-    """Names the axes that are not shown: their one value, or that they vary."""
+    """Describes the axes that are not shown, such as `dtype=f32; batch also varies`."""
     rank_within: tuple[str, ...] = ()
-    """Cases that differ on these do different jobs, so neither is better."""
+    """Cases that differ on these axes do different jobs, so they are not ranked against each other."""
 
     @property
     def title(self) -> str:
         return assignments(self.place)
 
 
-def choose_layout(data: RunData, cases: Sequence[CaseData], view: ViewSettings) -> Layout:
-    """The layout that the settings ask for, completed from the grid."""
-    every = axes.all_axes(data)
+def choose_layout(data: RunData, cases: Sequence[CaseData], view: ReportSettings) -> Layout:
+    """The layout that the settings ask for. What they leave out is guessed from the grid."""
+    all_axes = axes.all_axes(data)
     series = None if view.series is None else tuple(view.series)
     taken = [*(view.group or ()), *(series or ()), *filter(None, [data.run_axis])]
-    x = view.x or _suggest_x(cases, [axis for axis in every if axis not in taken])
+    x = view.x or _suggest_x(cases, [axis for axis in all_axes if axis not in taken])
     if view.group is not None:
         group = view.group
     elif TARGET not in (*taken, x) and _targets_differ(cases, data.axes):
         group = [TARGET]
     else:
-        rest = _rest(cases, [*taken, *filter(None, [x])], every)
+        rest = _further_axes(cases, [*taken, *filter(None, [x])], all_axes)
         group = rest[:1] if len(rest) > (series is None) and rest[0] != CASE_ID else []
-    within = tuple(getattr(view, "rank_within", ()))
-    return Layout(tuple(every), data.run_axis, tuple(group), x, series, within)
+    return Layout(tuple(all_axes), data.run_axis, tuple(group), x, series, tuple(view.rank_within))
 
 
 def panels(cases: Sequence[CaseData], layout: Layout, facets: Sequence[str] = ()) -> Iterator[Panel]:
@@ -101,8 +101,8 @@ def panels(cases: Sequence[CaseData], layout: Layout, facets: Sequence[str] = ()
             yield from _panels(others, layout, place | named, x, facets)
 
 
-def context(cases: Sequence[CaseData], hidden: Sequence[str]) -> str:
-    """Say what a view does not show."""
+def describe_hidden(cases: Sequence[CaseData], hidden: Sequence[str]) -> str:
+    """Describes the axes that a table or chart does not show: their one value, or that they vary."""
     fixed = assignments(axes.constant(cases, hidden))
     changing = []
     for axis in axes.varying(cases, hidden):
@@ -114,27 +114,27 @@ def context(cases: Sequence[CaseData], hidden: Sequence[str]) -> str:
     return joined("; ", fixed, note)
 
 
-def rivals(cases: Sequence[CaseData], layout: Layout, x: str) -> list[str]:
-    """The axes that tell apart what is compared along x: the groups; with one group, the series."""
+def compared_axes(cases: Sequence[CaseData], layout: Layout, x: str) -> list[str]:
+    """The axes whose values are compared at each x: the group axes or, with one group, the series axes."""
     if groups := axes.varying(cases, layout.group):
         return groups
     declared = layout.series or ()
     others = axes.varying(cases, [axis for axis in dict.fromkeys((*declared, *layout.axes)) if axis != x])
-    # A number that merely follows x, such as a batch size, is no rival.
+    # A number that only changes along with x, such as a batch size, is not something to compare.
     return axes.distinguishing(cases, [x], others) or [
         axis for axis in others if axis in declared or not axes.numeric(axes.values(cases, axis))
     ]
 
 
-def largest_shared(cases: Sequence[CaseData], layout: Layout, name: str) -> Value | None:
-    """The largest x, if any, at which every group has a figure; with one group, every series."""
-    x = layout.x
-    drawn = [case for case in cases if x and figure(case, name) is not None]
-    drawn = [case for case in drawn if x and axes.coordinate(case, x) is not None]
-    if not x or not axes.numeric(sizes := axes.values(drawn, x)):
+def largest_shared_x(cases: Sequence[CaseData], layout: Layout, x: str, name: str) -> Value | None:
+    """The largest x at which every group (with one group, every series) has the metric `name`."""
+    drawn = [c for c in cases if figure(c, name) is not None and axes.coordinate(c, x) is not None]
+    if not axes.numeric(sizes := axes.values(drawn, x)):
         return None
     shared = set(sizes)
-    for members in axes.split(drawn, [*rivals(drawn, layout, x), *filter(None, [layout.run_axis])]).values():
+    for members in axes.split(
+        drawn, [*compared_axes(drawn, layout, x), *filter(None, [layout.run_axis])]
+    ).values():
         shared &= set(axes.values(members, x))
     return max(shared, key=float, default=None)
 
@@ -150,7 +150,7 @@ def _panels(
     if layout.run_axis and layout.run_axis not in (*place, x, *series, *facets):
         series.insert(0, layout.run_axis)
     shown = [*facets, *series, *filter(None, [x])]
-    rest = _rest(cases, shown, layout.axes)
+    rest = _further_axes(cases, shown, layout.axes)
     if CASE_ID in rest:
         series.append(rest.pop())
     if rest and not set(series) - {layout.run_axis} and layout.series != ():
@@ -158,17 +158,20 @@ def _panels(
     hidden = [axis for axis in layout.axes if axis not in (*place, *rest, *shown, *series)]
     for found, members in axes.split(cases, rest).items():
         further = dict(zip(rest, found, strict=True))
-        yield Panel(members, place | further, x, tuple(series), context(members, hidden), layout.rank_within)
+        yield Panel(
+            members, place | further, x, tuple(series), describe_hidden(members, hidden), layout.rank_within
+        )
 
 
-def _rest(cases: Sequence[CaseData], shown: Sequence[str], every: Sequence[str]) -> list[str]:
-    # `target` comes last: where a parameter already tells the targets apart, that says more.
-    candidates = sorted((axis for axis in every if axis not in shown), key=lambda axis: axis == TARGET)
+def _further_axes(cases: Sequence[CaseData], shown: Sequence[str], all_axes: Sequence[str]) -> list[str]:
+    """The further axes that are needed, beside `shown`, to tell the cases apart."""
+    # `target` comes last, since a parameter that tells the targets apart is more informative.
+    candidates = sorted((axis for axis in all_axes if axis not in shown), key=lambda axis: axis == TARGET)
     return axes.distinguishing(cases, shown, candidates)
 
 
 def _suggest_x(cases: Sequence[CaseData], candidates: Sequence[str]) -> str | None:
-    """The numeric axis with the most values; of equals, the last, where people put the size."""
+    """The numeric axis with the most values. A tie goes to the last, as grids often end with the size."""
     found = {axis: axes.values(cases, axis) for axis in reversed(candidates)}
     sizes = [axis for axis, values in found.items() if len(values) > 1 and axes.numeric(values)]
     return max(sizes, key=lambda axis: len(found[axis]), default=None)
@@ -199,7 +202,7 @@ class ShownMetric:
 
 
 class MetricChoice:
-    """The metrics of a run's report: those asked for, else those worth showing."""
+    """Chooses a report's metrics: those that the spec asks for, or else defaults among those measured."""
 
     def __init__(self, data: RunData, cases: Sequence[CaseData], settings: ReportSettings) -> None:
         self._data = data
@@ -215,23 +218,23 @@ class MetricChoice:
         return stored_unit(self._data.metric(name))
 
     def per_group(self) -> list[MetricSettings]:
-        """Those that get a table and a chart per group."""
+        """The metrics that get a table and a chart per group."""
         if self._settings.metrics is not None:
             wanted = self._settings.metrics
             if not wanted or any(self.has(metric.name) for metric in wanted):
                 return wanted
         own = [name for name in self._measured if name not in CATALOGUE]
-        names = [*self._times(), *self._among((*RATES, "speedup")), *own, *self._among(_RATIOS)]
+        names = [*self._times(), *self._among((*RATES, "speedup")), *own, *self._among(_DEFAULT_RATIOS)]
         return [MetricSettings(name=name) for name in names or self._measured]
 
     def summary(self) -> list[MetricSettings]:
-        """Those of the summary. The first ranks the cases."""
+        """The summary's metrics. The first ranks the cases."""
         if wanted := [metric for metric in self._settings.summary or () if self.has(metric.name)]:
             return wanted
         names = [*self._among(["duration_ns"]), *self._among(RATES)[:1], *self._among(["speedup"])]
         chosen = [MetricSettings(name=name) for name in names]
         untimed = [case for case in self._cases if "duration_ns" not in case.metrics]
-        # The wall clock is always there, and matters less than anything that was measured on purpose.
+        # Every case has a wall time, so it is shown only for cases that have nothing else.
         others = [metric for metric in self.per_group() if metric.name not in (*names, "wall_ns")]
         if len(chosen) < 2:
             chosen += [metric for metric in others if self.has(metric.name)][:2]
@@ -245,7 +248,7 @@ class MetricChoice:
         return chosen
 
     def show(self, metric: MetricSettings, cases: Sequence[CaseData]) -> ShownMetric:
-        """Complete `metric` from the report's `metrics` entry of that name and the values in `cases`."""
+        """Fills in what `metric` leaves out, from its entry in the report's `metrics` and the values."""
         known = self._data.metric(metric.name)
         general = self._declared.get(metric.name, metric)
         found = (figure(case, metric.name) for case in cases)
@@ -255,7 +258,7 @@ class MetricChoice:
             raise ReportError(
                 f"{self._data.name}: report: {error}; edit the spec and pass it as --spec"
             ) from None
-        # A range is in the unit beside it, and may start at a zero that a log axis lacks.
+        # The report's range holds only for the same unit and scale: a log axis cannot start at its zero.
         same_axis = metric.unit in (None, general.unit) and metric.scale in (None, general.scale)
         bounds = metric.range or (general.range if same_axis else None)
         if bounds and not (metric.unit or general.unit):
@@ -272,7 +275,7 @@ class MetricChoice:
     def show_together(
         self, metrics: Sequence[MetricSettings], cases: Sequence[CaseData]
     ) -> list[ShownMetric]:
-        """Like `show`, but times that stand side by side take one unit, unless each names its own."""
+        """Like `show`, but metrics stored in one unit are shown in one unit, unless they name their own."""
         units: dict[str, Unit] = {}
         together = []
         for metric in metrics:

@@ -15,7 +15,7 @@ from jinja2 import Environment, StrictUndefined
 from profcollect.analysis import axes
 from profcollect.analysis.figures import caveats, figure, origin
 from profcollect.atomic import replace_files
-from profcollect.model import CaseData, RunData
+from profcollect.model import CaseData, Pass, RunData
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.quantities import choose_unit, format_number, format_quantity
 from profcollect.reports.chart_data import Palette
@@ -34,10 +34,10 @@ from profcollect.reports.status import (
 from profcollect.text import assignments, format_value, joined, one_line, printable, withheld_lines
 from profcollect.tools import cache_folder
 
-# More tables than this make a page that nobody reads and a browser lays out slowly.
+# The most tables and charts on the page, and rows in a table. A browser lays out more only slowly.
 MAX_ITEMS = 200
 MAX_ROWS = 200
-# What half the page holds: characters of a table, pixels of a plot.
+# A table wider than this in characters, or a plot in pixels, gets the full width of the page.
 HALF_TABLE, HALF_CHART = 78, 560
 
 # A case takes up to 2 kB, and a browser opens some tens of megabytes without a wait.
@@ -49,8 +49,8 @@ OUTPUT_LENGTH = 4_000
 _SNIPPET = "window.vegaEmbed = vegaEmbed; window.vegaLite = vegaLite; window.vega = vega;"
 
 
-def page_sections(report: Report) -> list[Section]:
-    """The sections that fit on the page. Those that sum the run up always do."""
+def _page_sections(report: Report) -> list[Section]:
+    """The sections, cut to MAX_ITEMS in all. The kernel and status tables are always kept."""
     kept, room = [], MAX_ITEMS
     for section in report.sections:
         if section.title in CLOSING_SECTIONS:
@@ -62,13 +62,13 @@ def page_sections(report: Report) -> list[Section]:
 
 
 def page_charts(report: Report) -> dict[str, VegaLite]:
-    plans = [item.chart for section in page_sections(report) for item in section.items if item.chart]
+    plans = [item.chart for section in _page_sections(report) for item in section.items if item.chart]
     palette = Palette(report.data, report.settings)
     return {plan.name: draw(plan, palette).to_dict(validate=False) for plan in plans}
 
 
 def render_page(report: Report, charts: dict[str, VegaLite]) -> tuple[str, str]:
-    """The page, and why it has no charts if they are lost. `charts` is from `page_charts`."""
+    """The HTML, and the reason if it could not include the charts. `charts` is from `page_charts`."""
     bundle, failure = vega_bundle() if charts else ("", "")
     folder = files(__package__)
     environment = Environment(
@@ -80,7 +80,7 @@ def render_page(report: Report, charts: dict[str, VegaLite]) -> tuple[str, str]:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     template = environment.from_string((folder / "page.html.j2").read_text("utf-8"))
-    sections = page_sections(report)
+    sections = _page_sections(report)
     left_out = sum(len(s.items) for s in report.sections) - sum(len(s.items) for s in sections)
     if failure:
         charts, sections = {}, _without_charts(sections)
@@ -122,6 +122,7 @@ def _is_wide(item: Item, charts: dict[str, VegaLite]) -> bool:
 
 
 def _case_list(report: Report) -> dict[str, Any]:
+    """The data of the page's list of cases, which page.js filters, sorts and lays out."""
     data = report.data
     cases = data.cases
     if len(cases) > MAX_CASES:
@@ -146,7 +147,7 @@ def _case_list(report: Report) -> dict[str, Any]:
         columns.append(
             {"title": metric.header, "numeric": True, "origins": sorted(sources), "caveat": caveat}
         )
-    # Sorting puts unlike figures next to each other, so then each row says where its own are from.
+    # Sorting can put figures from different devices or clocks side by side, so each row names its own.
     mixed = next((metric for metric, sources in zip(shown, origins, strict=True) if len(sources) > 1), None)
     if mixed:
         columns.append({"title": "Origin", "numeric": False})
@@ -160,7 +161,7 @@ def _case_list(report: Report) -> dict[str, Any]:
 
 
 class _Texts(dict[str, int]):
-    """Labels and sources repeat in every case; each is sent once, and a case holds its number."""
+    """Numbers each distinct text. Labels and sources repeat in every case, so cases hold only the numbers."""
 
     def __missing__(self, text: str) -> int:
         self[text] = len(self)
@@ -194,16 +195,7 @@ def _case(
         "params": assignments(case.params),
         "metrics": [_metric(data, case, name, texts) for name, v in case.metrics.items() if math.isfinite(v)],
         "kernels": _kernels(case, texts),
-        "passes": [
-            [
-                step.name,
-                step.status,
-                printable("\n".join(map(shlex.join, step.commands))),
-                one_line(step.cause),
-                _tail(step.output) if step.status != "ok" and step.output != case.output else "",
-            ]
-            for step in case.passes
-        ],
+        "passes": [_pass(step, case) for step in case.passes],
     }
     row = {"id": case.id, "status": case.status, "cells": cells, "keys": keys}
     return row | {name: value for name, value in details.items() if value}
@@ -234,6 +226,12 @@ def _kernels(case: CaseData, texts: _Texts) -> list[list[int | str]]:
             launch,
         ])  # fmt: skip
     return rows
+
+
+def _pass(step: Pass, case: CaseData) -> list[str]:
+    commands = printable("\n".join(map(shlex.join, step.commands)))
+    output = _tail(step.output) if step.status != "ok" and step.output != case.output else ""
+    return [step.name, step.status, commands, one_line(step.cause), output]
 
 
 def _tail(output: str) -> str:

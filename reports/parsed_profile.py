@@ -13,20 +13,20 @@ from profcollect.quantities import choose_unit, format_quantity
 from profcollect.text import counted, csv_text, one_line, withheld_lines
 
 ACTIVITIES = {"copies": "Copies", "api_calls": "API calls", "nvtx_ranges": "NVTX ranges"}
-_DESCRIBED = ("min_duration_ns", "max_duration_ns", "grid", "block", "nvtx_range", "device", "estimates")
+_CSV_DETAILS = ("min_duration_ns", "max_duration_ns", "grid", "block", "nvtx_range", "device", "estimates")
 
 _TERMINAL_ROWS = 200
 _ACTIVITY_ROWS = 10
 
 MAX_KERNELS = 20
-_SILENT = (
-    "A rule is silent without its counters, so this is no clean bill of health: most are in "
-    "`ncu --set full`, and in rocprof's VALUBusy, MemUnitBusy, LDSBankConflict and OccupancyPercent."
+_NO_FINDING_CAVEAT = (
+    "Each check needs certain counters, so a problem may have gone unseen. Most of them come from "
+    "`ncu --set full`, or from rocprof's VALUBusy, MemUnitBusy, LDSBankConflict and OccupancyPercent."
 )
 
 
 def profile_json(profile: Profile, warnings: list[str], findings: list[Finding] | None) -> Iterator[str]:
-    """One record per line, so that a million launches need no memory."""
+    """Yields the JSON a record at a time, so that a million launches need little memory."""
     yield f'{{"profiler": {json.dumps(profile.profiler)}, "simulated": {json.dumps(profile.simulated)}'
     yield ',\n"records": ['
     for number, record in enumerate(profile):
@@ -51,7 +51,7 @@ def profile_csv(profile: Profile) -> Iterator[str]:
             *(" ".join(record.estimates), *map(record.raw.get, counters)),
         ]
 
-    header: list[object] = ["kernel", "short_name", *metrics, *_DESCRIBED]
+    header: list[object] = ["kernel", "short_name", *metrics, *_CSV_DETAILS]
     header += [f"raw:{name}" for name in counters]
     rows = chain([header], map(row, profile))
     while block := list(islice(rows, 1024)):
@@ -137,7 +137,7 @@ def _print_table(title: str, names: list[str], columns: list[tuple[str, list[str
 def explanation(
     kernels: Sequence[tuple[Record, list[Finding]]], process: list[Finding], width: int
 ) -> Iterator[str]:
-    """`kernels` come with the most time-consuming first."""
+    """The lines of `--explain`. `kernels` must be sorted by time, longest first."""
     explained = [(record, findings) for record, findings in kernels if findings]
     for record, findings in explained[:MAX_KERNELS]:
         yield _heading(record)
@@ -148,7 +148,7 @@ def explanation(
     if len(explained) > MAX_KERNELS:
         yield f"The {MAX_KERNELS} longest of {len(explained):,} kernels; --format json has them all."
     if not explained:
-        yield textwrap.fill(f"No finding{' about a kernel' if process else ''}. {_SILENT}", width)
+        yield textwrap.fill(f"No finding{' about a kernel' if process else ''}. {_NO_FINDING_CAVEAT}", width)
     elif silent := len(kernels) - len(explained):
         yield f"No rule applies to {counted(silent, 'other kernel')}."
 

@@ -17,12 +17,12 @@ from profcollect.reports.table import (
 )
 from profcollect.text import joined, one_line
 
-# A summary of more rows gives up its blank lines to stay on one screen.
+# A summary with more rows is printed without blank lines, so that it fits on one screen.
 ROOMY_ROWS = 9
 
 
 def print_report(console: Console, report: Report, *, summary: bool = False) -> None:
-    """The summary and the findings come last, where they stay on the screen."""
+    """The summary and the findings come last, so that they stay on the screen."""
     console.print(Text.assemble((report.title, "bold"), f": {report.byline}"))
     for line in _introduction(report, summary):
         print_line(console, line)
@@ -43,7 +43,7 @@ def print_report(console: Console, report: Report, *, summary: bool = False) -> 
 
 
 def _shared_legend(tables: list[Table]) -> str:
-    """Each sign once: of "* best" and "* best at that n", the longer."""
+    """One legend for all the tables. Of "* best" and "* best at that n", only the longer is kept."""
     signs = dict.fromkeys(line for table in tables for line in table.legend)
     return "; ".join(line for line in signs if not any(other.startswith(f"{line} ") for other in signs))
 
@@ -63,7 +63,7 @@ def markdown_report(report: Report, *, summary: bool = False) -> str:
 
 
 def latex_report(report: Report, *, summary: bool = False) -> str:
-    """Tables to `\\input`; the rest is in comments."""
+    """Tables for a document to `\\input`. The findings and notes are LaTeX comments."""
     remarks = [f"{report.title}: {report.byline}", *report.summary.findings, *report.problems, *report.notes]
     comments = "\n".join(
         f"% {one_line(line)}" for line in [*remarks, r"Needs \usepackage{booktabs,longtable}."]
@@ -78,7 +78,7 @@ def _tables(report: Report, summary: bool) -> list[Table]:
 
 
 def _introduction(report: Report, summary: bool) -> list[str]:
-    """The caption, and any device that no table is about to name."""
+    """The caption, and a line for any devices that the tables do not name."""
     said = " ".join(text for table in _tables(report, summary) for text in (table.subtitle, *table.notes))
     names = [name for name in map(device_name, devices(report.data)) if name not in said]
     caption = one_line(report.settings.caption or "")

@@ -12,36 +12,30 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 Call = tuple[str, dict[str, Any]]
 """A function of vl-convert, and its arguments."""
 
 SECONDS_PER_CALL = 60
 NOT_INSTALLED = "the renderer is not installed; run `pip install vl-convert-python`"
-# Each limit's flag of ulimit, and the value from which it cannot be what stopped the renderer.
+# For each resource limit: its `ulimit` flag, and a value that is certainly enough for the renderer.
 _LIMITS = {"RLIMIT_AS": ("-v", 2**37), "RLIMIT_DATA": ("-d", 2**32), "RLIMIT_NPROC": ("-u", 2**63)}
 
 
-class Rendered(NamedTuple):
-    contents: list[bytes | None]
-    """For each call, its result or None."""
-    failure: str
-    """Why the first None is one, and the remedy."""
-
-
-def render(calls: Sequence[Call]) -> Rendered:
+def render(calls: Sequence[Call]) -> tuple[list[bytes | None], str]:
+    """Each call's result, or None if it failed; and the reason for the failure, with what to try."""
     if not calls:
-        return Rendered([], "")
+        return [], ""
     try:
         done = subprocess.run(
             [sys.executable, "-P", __file__, str(SECONDS_PER_CALL)],
             input=json.dumps(calls).encode(),
             capture_output=True,
-            env=os.environ | {"TOKIO_WORKER_THREADS": "1"},  # else one per core, which `ulimit -u` counts
+            env=os.environ | {"TOKIO_WORKER_THREADS": "1"},  # `ulimit -u` counts every thread
         )
     except OSError as error:
-        return Rendered([None] * len(calls), _explain(f"cannot start: {error.strerror}", ""))
+        return [None] * len(calls), _explain(f"cannot start: {error.strerror}", "")
     lines = done.stdout.split(b"\n")[:-1]
     answers = [json.loads(line) for line in lines if line.startswith((b'{"content": ', b'{"error": '))]
     contents = [base64.b64decode(answer["content"]) if "content" in answer else None for answer in answers]
@@ -50,7 +44,7 @@ def render(calls: Sequence[Call]) -> Rendered:
         status = done.returncode
         end = f"stopped ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})"
         failure = _explain(end, done.stderr.decode(errors="replace"))
-    return Rendered(contents + [None] * missing, failure)
+    return contents + [None] * missing, failure
 
 
 def _explain(end: str, errors: str) -> str:
@@ -64,9 +58,8 @@ def _explain(end: str, errors: str) -> str:
         lacks_threads = re.search(r"thread|temporarily unavailable|Check failed: Start\(", f"{end} {errors}")
         for name, (flag, ample) in _LIMITS.items():
             limit = resource.getrlimit(getattr(resource, name))[0]
-            if 0 <= limit < ample and (
-                lacks_threads or flag != "-u"
-            ):  # some `ulimit -u` is nearly always set
+            # Nearly every machine sets `ulimit -u`, so blame it only if a thread failed to start.
+            if 0 <= limit < ample and (lacks_threads or flag != "-u"):
                 setting = f"ulimit {flag} {limit if flag == '-u' else limit // 1024}"
                 return f"the renderer cannot run under `{setting}`; lift that limit, or use another machine"
     said = [line.strip("# ") for line in errors.splitlines() if "error" in line.lower() or "Fatal" in line]
@@ -75,6 +68,7 @@ def _explain(end: str, errors: str) -> str:
 
 
 def _serve(seconds: float) -> None:
+    """The child process: reads the calls from stdin, and prints a line of JSON for each."""
     if sys.platform != "win32":
         import resource
 

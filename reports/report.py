@@ -19,16 +19,16 @@ from profcollect.reports.table import Table
 from profcollect.spec.report import BarSettings, ReportSettings, ViewSettings
 from profcollect.text import Slugs, assignments, counted, format_value, joined, one_line
 
-# Beyond this, bars that nobody asked for are too thin to read.
+# A default bar chart with more bars is unreadable, so it is left out.
 MAX_DEFAULT_BARS = 40
-# A chart of more takes a gigabyte to render, and stalls a browser.
+# A chart with more points takes a gigabyte to render, and stalls a browser.
 MAX_CHART_POINTS = 20_000
 KERNELS, STATUS = CLOSING_SECTIONS = ("Kernels", "Status")
 
-# What people look for first, so that its absence is explained even if the spec names no metric.
+# If one of these is missing, the report says why even when the spec names no metrics.
 _EXPECTED, _EXPECTED_OF_A_GPU = ("duration_ns",), ("ipc", "achieved_occupancy")
-# Reasons can quote a case's own file or figures, so there may be as many as cases.
-_MAX_PARTIAL = 3
+# The reason for withholding a metric may quote a case's file or figures, so each case can have its own.
+_MAX_REASONS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,13 +46,13 @@ class Section:
 
 
 class Report:
-    """Each part is worked out when first asked for, so a summary does not pay for the tables."""
+    """A run with its report settings. Parts are built on first use, so `--summary` stays fast."""
 
     def __init__(self, data: RunData, settings: ReportSettings | None = None) -> None:
         self.data = data
         self.settings = settings or ReportSettings()
         self._selected = axes.select(data.cases, self.settings)
-        # A target skipped as a whole, such as one that has a fallback, is left to the tally.
+        # A target whose cases were all skipped, as when its fallback ran, appears only in the status table.
         tried = {case.target for case in self._selected if case.status != "skipped"}
         self.cases = [case for case in self._selected if case.target in tried]
         self.layout = choose_layout(data, self.cases, self.settings)
@@ -60,7 +60,7 @@ class Report:
         self.title = one_line(self.settings.title or data.name)
         self.byline = f"{run_name(data)}; {status_line(data)}"
         self.warnings = [one_line(warning) for warning in data.warnings]
-        """The run's own; working out `sections` adds those about tables and charts that came out empty."""
+        """The run's warnings. Building `sections` adds one for each table or chart that cannot be made."""
         self._slugs = Slugs()
         self._slugs("summary")
 
@@ -75,8 +75,8 @@ class Report:
     @cached_property
     def notes(self) -> list[str]:
         """What the report leaves out, and why."""
-        is_unsettled = not all(ranking.is_fair for ranking in self.summary.rankings)
-        lines = _missing_metric_lines(self.data, self.cases, self.settings, needs_iterations=is_unsettled)
+        lacks_winner = not all(ranking.is_fair for ranking in self.summary.rankings)
+        lines = _missing_metric_lines(self.data, self.cases, self.settings, needs_iterations=lacks_winner)
         if selection := axes.describe_filter(self.settings):
             shown = f"{len(self._selected):,} of {len(self.data.cases):,} cases"
             lines.insert(0, f"Tables and charts show {shown}: {selection}.")
@@ -84,10 +84,10 @@ class Report:
 
     @cached_property
     def sections(self) -> list[Section]:
-        """The summary first and the tally last."""
+        """The summary first and the status table last. Empty sections are left out."""
         data = self.data
         summary = [Item(self.summary.table)] if self.summary.table else []
-        tally = [Item(status_table(data, self._slugs("status")))] if data.cases else []
+        status = [Item(status_table(data, self._slugs("status")))] if data.cases else []
         diagnosis = diagnosis_table(self.cases, self.layout.axes, self._slugs)
         sections = [
             Section("Summary", [*summary, *self._bars()]),
@@ -97,7 +97,7 @@ class Report:
             Section("Charts", list(self._declared_charts())),
             *self._groups(),
             Section(KERNELS, [Item(table) for table in self._kernel_tables()]),
-            Section(STATUS, tally),
+            Section(STATUS, status),
         ]
         return [section for section in sections if section.items]
 
@@ -125,7 +125,7 @@ class Report:
 
     def _rooflines(self) -> Iterator[Item]:
         for table, plan in rooflines(self.cases, self.layout, self.choice, self._slugs):
-            # Apart, since the table has a row for every case.
+            # Separate items, since the table is too long to stand beside the chart.
             if plan:
                 yield Item(chart=plan)
             if table:
@@ -137,7 +137,7 @@ class Report:
             cases = self._select(view, f"bars[{index}]")
             for metric in view.metrics or self.choice.summary():
                 plan = summary_bars(view, cases, self.layout, metric, self.choice, self._slugs)
-                # Unasked, bars are drawn only where they do not repeat the one chart of a run without x.
+                # A run without x gets no default bars, since its per-metric charts are the same bars.
                 if plan and (declared or (self.layout.x and 1 < len(plan.cases) <= MAX_DEFAULT_BARS)):
                     if self._fits(plan):
                         yield Item(chart=plan)
@@ -149,7 +149,7 @@ class Report:
 
     def _declared_tables(self) -> Iterator[Item]:
         for index, view in enumerate(self.settings.tables):
-            layout = self.layout.under(view, self.layout.group)
+            layout = self.layout.for_view(view, self.layout.group)
             remarks = (view.caption, axes.describe_filter(view, layout.axes))
             notes = [one_line(remark) for remark in remarks if remark]
             order = [*filter(None, [layout.x]), *(layout.series or ())]
@@ -194,7 +194,10 @@ class Report:
 def _missing_metric_lines(
     data: RunData, cases: Sequence[CaseData], settings: ReportSettings, *, needs_iterations: bool
 ) -> list[str]:
-    """One line per reason. `needs_iterations` says that a ranking has no winner for want of that key."""
+    """Says which metrics are missing, with a line per reason.
+
+    `needs_iterations` means that a ranking has no winner because the spec does not give `iterations`.
+    """
     good = [case for case in cases if case.status == "ok"]
     wanted = [name for _, kind, name in settings.references() if kind == "metric"]
     if settings.metrics is None and good:
@@ -217,23 +220,23 @@ def _missing_metric_lines(
             absent.setdefault(reason, []).append(name)
 
     lines = []
-    for reason, (names, members) in list(withheld.items())[:_MAX_PARTIAL]:
+    for reason, (names, members) in list(withheld.items())[:_MAX_REASONS]:
         some = f" for {counted(len(members), 'case')}" if len(members) < len(good) else ""
         lines.append(f"No {', '.join(names)}{some}: {reason}")
     if rest := len(withheld) - len(lines):
         lines.append(f"Figures are left out for {counted(rest, 'more reason')}; `profcollect show` has them")
     lines += [f"No {', '.join(names)}: {reason}" for reason, names in absent.items()]
-    # Several gaps share this remedy, which is too long to repeat.
+    # Several reasons end with this advice, which is too long to repeat.
     remedy = f"; {SAY_ITERATIONS}"
     if needs_iterations or any(reason.endswith(remedy) for reason in (*withheld, *absent)):
-        waiting = [line.removesuffix(remedy) + "." for line in lines if line.endswith(remedy)]
+        fixable = [line.removesuffix(remedy) + "." for line in lines if line.endswith(remedy)]
         others = [line for line in lines if not line.endswith(remedy)]
-        lines = [*waiting, f"To settle that, {SAY_ITERATIONS}.", *others]
+        lines = [*fixable, f"To fix that, {SAY_ITERATIONS}.", *others]
     return [one_line(line) for line in lines]
 
 
 def overlay(runs: Sequence[RunData]) -> RunData:
-    """One run is returned as it is. Cases are never merged, so nothing is pooled across runs."""
+    """Several runs as one, with the run as a further axis. Cases from different runs are never merged."""
     if len(runs) == 1:
         return runs[0]
     named = dict(zip(_run_names(runs), runs, strict=True))
@@ -260,8 +263,8 @@ def overlay(runs: Sequence[RunData]) -> RunData:
             first = merged.custom_metrics.setdefault(metric.name, metric)
             if (first.unit, first.description) != (metric.unit, metric.description):
                 raise ReportError(
-                    f"{name}: the metric {metric.name} is defined otherwise than in the runs before it; "
-                    "pass --spec to compute it one way for all"
+                    f"{name}: the metric {metric.name} is defined differently in an earlier run; "
+                    "pass --spec to use one definition for all the runs"
                 )
     measured = {name for case in merged.cases for name in case.metrics}
     merged.unavailable = {name: why for name, why in merged.unavailable.items() if name not in measured}

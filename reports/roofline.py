@@ -1,4 +1,4 @@
-"""The roofline's table, and what its chart shows, worked out without loading Altair."""
+"""The roofline's table of percentages of peak, and the plan of its chart. It does not load Altair."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,13 +13,16 @@ from profcollect.reports.table import Table
 from profcollect.spec.report import MetricSettings
 from profcollect.text import Slugs
 
-# More points than this are a smear, and slow to draw.
+# More points than this are unreadable, and slow to draw.
 MAX_POINTS = 2_000
-# Where nothing groups them, this many points can each have a colour and a name.
+# If the report has no group or series, up to this many points each get a colour and a legend entry.
 MAX_NAMED = 7
 _COLUMNS = (
-    *("gflops", "percent_of_peak_flops"),
-    *("bandwidth_gbs", "dram_bandwidth_gbs", "percent_of_peak_bandwidth"),
+    "gflops",
+    "percent_of_peak_flops",
+    "bandwidth_gbs",
+    "dram_bandwidth_gbs",
+    "percent_of_peak_bandwidth",
 )
 BUSY = "The device was busy when its peaks were measured, so they may be too low."
 BYTES = {"counted": "bytes counted at DRAM", "declared": "bytes declared by work.bytes"}
@@ -32,7 +35,7 @@ class RooflinePlan:
     cases: list[CaseData]
     bandwidth: float
     compute: dict[str, float]
-    """The flat roofs, by precision."""
+    """Peak GFLOP/s by precision, drawn as the flat roofs."""
     series: list[str]
     names: list[str]
     """The axes that name a case."""
@@ -41,7 +44,7 @@ class RooflinePlan:
 def rooflines(
     cases: Sequence[CaseData], layout: Layout, choice: MetricChoice, slugs: Slugs
 ) -> Iterator[tuple[Table | None, RooflinePlan | None]]:
-    """A table and a chart for each device. Two of one model, with peaks of their own, get one each."""
+    """A table and a chart per device. Two devices of one model are kept apart if their peaks differ."""
     devices: dict[object, list[CaseData]] = {}
     for case in cases:
         if case.roofline and case.status == "ok":
@@ -55,10 +58,7 @@ def rooflines(
         )
         plan = _plan(name, members, layout, notes)
         if not plan and not any(case.roofline and case.roofline.bytes for case in members):
-            notes = [
-                *notes,
-                "A roofline chart needs bytes: declare work.bytes, or count them with a profiler.",
-            ]
+            notes.append("A roofline chart needs bytes: declare work.bytes, or count them with a profiler.")
         yield table and replace(table, notes=[*table.notes, *notes]), plan
 
 
@@ -86,7 +86,7 @@ def _plan(name: str, cases: list[CaseData], layout: Layout, notes: list[str]) ->
     drawn, bandwidth = [], None
     for case in cases:
         line = case.roofline
-        # A case whose target gives another peak for the same precision has no roof here.
+        # One roof is drawn per precision, so a case whose target declares a different peak is left out.
         if line and line.intensity and line.compute and line.bandwidth and figure(case, "gflops"):
             if roofs.setdefault(line.precision, line.compute.value) == line.compute.value:
                 drawn.append(case)

@@ -13,14 +13,11 @@ from profcollect.analysis.figures import TIMING, device_name
 from profcollect.model import CaseData, Device, MeasurementWarning, RunData, Status, WarningKind
 from profcollect.text import counted, joined, one_line, shorten
 
-MAX_CASE_WARNINGS = 20
-
-STATUSES: tuple[Status, ...] = get_args(Status)
-# Causes that quote a figure can all differ.
+# Causes may quote a figure, so every case can have a different one.
 MAX_CAUSES = 10
 CAUSE_LENGTH = 200
 
-# The gravest first.
+# The most serious first.
 _WARNING_NAMES: dict[WarningKind, str] = {
     "above_peak": "a rate above the device's peak",
     "shared": "another process on the GPU",
@@ -31,7 +28,7 @@ _WARNING_NAMES: dict[WarningKind, str] = {
     "slow_first": "a slow first sample",
     "outliers": "outliers",
 }
-# These put a figure itself in warning; the others mostly widen an interval, which tables show anyway.
+# These suggest that a figure is wrong. The others are noise, which the tables show as a wider interval.
 _SERIOUS = ("above_peak", "shared", "throttled", "resolution")
 
 
@@ -46,7 +43,7 @@ def run_name(data: RunData) -> str:
 
 
 def run_details(data: RunData) -> dict[str, str]:
-    """The circumstances of one run. The process environment is never among them."""
+    """Where, when and with what a run was measured. Never its environment, which may hold secrets."""
     described = []
     for device in devices(data):
         driver = f"driver {device.driver}" if device.driver else ""
@@ -64,28 +61,25 @@ def run_details(data: RunData) -> dict[str, str]:
     return {name: one_line(value) for name, value in found.items() if value}
 
 
-def case_warnings(data: RunData, limit: int = MAX_CASE_WARNINGS) -> list[str]:
+def case_warnings(data: RunData, limit: int) -> list[str]:
     """The cases' warnings, each text once, the commonest first."""
     names = axes.all_axes(data)
-    warned: dict[str, tuple[int, CaseData]] = {}
+    warned: dict[str, list[CaseData]] = {}
     for case in data.cases:
         for warning in case.warnings:
-            count, first = warned.get(warning, (0, case))
-            warned[warning] = (count + 1, first)
+            warned.setdefault(warning, []).append(case)
     lines = []
-    for warning, (count, first) in sorted(warned.items(), key=lambda item: -item[1][0])[:limit]:
-        others = f" and {counted(count - 1, 'other case')}" if count > 1 else ""
+    for warning, (first, *rest) in sorted(warned.items(), key=lambda item: -len(item[1]))[:limit]:
+        others = f" and {counted(len(rest), 'other case')}" if rest else ""
         lines.append(one_line(f"{axes.case_name(first, names)}{others}: {warning}"))
-    if len(warned) > limit:
-        lines.append(
-            f"{counted(len(warned) - limit, 'more warning')} about cases; --format json has them all."
-        )
+    if more := len(warned) - len(lines):
+        lines.append(f"{counted(more, 'more warning')} about cases; --format json has them all.")
     return lines
 
 
 def status_counts(cases: Sequence[CaseData]) -> dict[Status, int]:
     counts = Counter(case.status for case in cases)
-    return {status: counts[status] for status in STATUSES if counts[status]}
+    return {status: counts[status] for status in get_args(Status) if counts[status]}
 
 
 def status_text(data: RunData) -> str:

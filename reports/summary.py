@@ -21,17 +21,17 @@ from profcollect.analysis.ranking import Ranking, rank, same_work, same_work_wit
 from profcollect.model import RATES, CaseData
 from profcollect.quantities import format_interval, format_number
 from profcollect.reports.case_tables import side_by_side
-from profcollect.reports.layout import Layout, MetricChoice, ShownMetric, largest_shared, rivals
+from profcollect.reports.layout import Layout, MetricChoice, ShownMetric, compared_axes, largest_shared_x
 from profcollect.reports.roofline import was_busy
 from profcollect.reports.table import Table
 from profcollect.spec.report import MetricSettings, ReportSettings
 from profcollect.text import assignments, counted, format_value, listing, one_line, shorten
 
-# More than this is no longer a summary.
+# The summary should fit on one screen.
 MAX_ROWS = 24
 
-# More than these take more lines than a summary has; JSON lists them all.
-MAX_RANKINGS, MAX_TIES, MAX_MIXES, MAX_SHARES = 12, 2, 3, 4
+# How many of each the sentences name, for the same reason. JSON lists them all.
+MAX_RANKINGS, MAX_TIES, MAX_KERNEL_SETS, MAX_SHARES = 12, 2, 3, 4
 
 _NAME_LENGTH = 40
 _OVERLAPS = {INTERVAL: "95% intervals", RANGE: "samples", DEVIATION: "standard deviations"}
@@ -41,7 +41,7 @@ _TIMES = ("duration_ns", "host_duration_ns", "wall_ns")
 @dataclass(frozen=True, slots=True)
 class Summary:
     cases: list[CaseData] = field(default_factory=list)
-    """Those compared, whatever their status."""
+    """The cases that are compared, whatever their status."""
     rankings: list[Ranking] = field(default_factory=list)
     table: Table | None = None
     findings: list[str] = field(default_factory=list)
@@ -60,37 +60,37 @@ def summarise(
     metrics = [metric for metric in choice.show_together(wanted, compared) if any_has(compared, metric.name)]
     order = metrics
     if x and x not in within and not settings.summary and same_work_within(compared, within) is False:
-        # Along a size the shortest time is just the smallest job; the peak rate is the news.
+        # Across sizes, the shortest time only finds the smallest problem, so rank by rate.
         order = sorted(metrics, key=lambda metric: metric.name not in RATES)
     rankings = _rankings(compared, order, within)
-    has_contest = any(len(ranking.cases) > 1 for ranking in rankings)
+    has_ranking = any(len(ranking.cases) > 1 for ranking in rankings)
     names = axes.varying(compared, layout.axes)
 
     size = x if x in within and x not in settings.rank_within else None
-    findings = ranking_lines(rankings, metrics, names, settings.rank_within, size)
-    may_be_no_size = settings.x is None and same_work_within(cases, settings.rank_within) is None
-    if size and may_be_no_size and has_contest:
-        findings += best_anywhere(cases, choice.show(wanted[0], cases), layout)
-    findings += speedup_lines(compared, names)
-    findings += share_lines(compared, names)
+    findings = _ranking_lines(rankings, metrics, names, settings.rank_within, size)
+    x_may_not_be_a_size = settings.x is None and same_work_within(cases, settings.rank_within) is None
+    if size and x_may_not_be_a_size and has_ranking:
+        findings += _best_at_any_x(cases, choice.show(wanted[0], cases), layout)
+    findings += _speedup_lines(compared, names)
+    findings += _kernel_share_lines(compared, names)
     if len(rankings) == 1 and rankings[0].is_fair:
         findings += [one_line(f"Limit: {finding}") for finding in rankings[0].cases[0].findings[:1]]
 
     rows = _best_rows(compared, rankings, layout.group)
     if any("duration_ns" in case.launch_counts for case in rows):
-        # Such a time is a whole process's, so what it is made of stands beside it.
+        # This time is a total over the whole process, so show the launch count and the mean launch too.
         shown = {metric.name for metric in metrics}
         beside = [MetricSettings(name=name) for name in ("calls", "mean_launch_ns") if name not in shown]
         metrics = [*metrics, *(choice.show(metric, rows) for metric in beside)]
     if not settings.summary and any_has(rows, "percent_of_peak"):
-        # It ranks nothing: the case nearest to a roof need not be the fastest.
+        # This column ranks nothing, since the case nearest to a peak need not be the fastest.
         label = "Of peak when busy" if any(map(was_busy, rows)) else None
         share = MetricSettings(name="percent_of_peak", label=label, better="none")
         metrics = [*metrics, choice.show(share, rows)]
     table = side_by_side(rows, metrics, layout.axes, within, "summary", _title(compared, size))
     if table and len(rows) < len(compared):
         count = f"{len(rows)} of {len(compared):,} cases"
-        if not (has_contest and all(ranking.is_fair for ranking in rankings)):
+        if not (has_ranking and all(ranking.is_fair for ranking in rankings)):
             which = f"Only {count}"
         else:
             which = f"The best {count}" if len(rankings) == 1 else f"{count}, the best of each ranking"
@@ -104,12 +104,14 @@ def _compared(
 ) -> tuple[list[CaseData], list[str]]:
     """The cases to compare, and the axes on which two must agree to be ranked against each other."""
     x = layout.x
-    # Along a guessed x that changes no work, such as a tile size, the cases are rivals too.
+    # A guessed x that does not change the work, such as a tile size, is tuned: all its values compete.
     is_equal = same_work_within(cases, settings.rank_within)
-    # So they are where nothing tells, and a job has no other rivals.
-    is_alone = len(axes.split(cases, [*settings.rank_within, x or axes.TARGET])) == len(cases)
-    is_tuning = settings.x is None and (is_equal or (is_equal is None and is_alone and settings.rank_within))
-    if x is None or is_tuning or not rivals(cases, layout, x):
+    # If the work is unknown, assume the same where each `rank_within` job has nothing else to compare.
+    has_one_series = len(axes.split(cases, [*settings.rank_within, x or axes.TARGET])) == len(cases)
+    is_tuning = settings.x is None and (
+        is_equal or (is_equal is None and has_one_series and settings.rank_within)
+    )
+    if x is None or is_tuning or not compared_axes(cases, layout, x):
         return list(cases), list(settings.rank_within)
     compared = []
     for members in axes.split(cases, settings.rank_within).values():
@@ -119,7 +121,7 @@ def _compared(
 
 
 def _clocks_are_mixed(cases: Sequence[CaseData]) -> bool:
-    """Whether a device has times by its own clock and by the host's, so that only host times compare."""
+    """Whether one device has cases timed by different clocks. Only their host times can then be compared."""
     clocks: dict[str, set[str]] = {}
     for case in cases:
         if figure(case, "duration_ns") is not None and figure(case, "host_duration_ns") is not None:
@@ -128,7 +130,7 @@ def _clocks_are_mixed(cases: Sequence[CaseData]) -> bool:
 
 
 def _rankings(cases: list[CaseData], metrics: list[ShownMetric], within: list[str]) -> list[Ranking]:
-    """Each case is ranked by the first metric that it has, if that metric has a better end."""
+    """Each case is ranked by the first metric that it has, unless that metric has no direction."""
     rankings = []
     for metric in metrics:
         rankings += rank(cases, metric.name, metric.direction, within)
@@ -139,12 +141,12 @@ def _rankings(cases: list[CaseData], metrics: list[ShownMetric], within: list[st
 def _at_largest(cases: list[CaseData], x: str, layout: Layout, name: str) -> list[CaseData]:
     if not axes.numeric(axes.values(cases, x)):
         return cases
-    size = largest_shared(cases, layout, name)
+    size = largest_shared_x(cases, layout, x, name)
     if size is not None:
         return [case for case in cases if axes.coordinate(case, x) in (size, None)]
     # No size is shared: each group is shown at its own largest, and only equal sizes are ranked.
     kept = []
-    for members in axes.split(cases, rivals(cases, layout, x)).values():
+    for members in axes.split(cases, compared_axes(cases, layout, x)).values():
         sizes = axes.values([case for case in members if figure(case, name) is not None] or members, x)
         kept += [case for case in members if axes.coordinate(case, x) in (*sizes[-1:], None)]
     return kept
@@ -159,64 +161,67 @@ def _title(compared: list[CaseData], x: str | None) -> str:
 
 
 def _best_rows(compared: list[CaseData], rankings: list[Ranking], group: Sequence[str]) -> list[CaseData]:
-    """All the cases, in grid order; where they are too many, the first few of each ranking and group."""
+    """The table's cases, in grid order. If there are too many, keeps the best of each ranking and group."""
     if len(compared) <= MAX_ROWS:
         return compared
     position = {id(case): index for ranking in rankings for index, case in enumerate(ranking.cases)}
 
-    def merit(case: CaseData) -> tuple[bool, int]:
+    def standing(case: CaseData) -> tuple[bool, int]:
         return case.status != "ok", position.get(id(case), len(compared))
 
-    groups = (sorted(members, key=merit) for members in axes.split(compared, group).values())
-    turn = {id(case): index for members in groups for index, case in enumerate(members)}
-    ordered = sorted(compared, key=lambda case: (merit(case), turn[id(case)]))
+    groups = (sorted(members, key=standing) for members in axes.split(compared, group).values())
+    place_in_group = {id(case): index for members in groups for index, case in enumerate(members)}
+    ordered = sorted(compared, key=lambda case: (standing(case), place_in_group[id(case)]))
     kept = {id(case) for case in ordered[:MAX_ROWS]}
     return [case for case in compared if id(case) in kept]
 
 
-def ranking_lines(
+def _ranking_lines(
     rankings: list[Ranking],
     metrics: list[ShownMetric],
     names: list[str],
     jobs: Sequence[str],
     size: str | None,
 ) -> list[str]:
-    """`names` are the axes that name a case; rivals agree on the axes `jobs` and `size`."""
-    contests = [ranking for ranking in rankings if len(ranking.cases) > 1]
+    """Sentences on the best case of each ranking.
+
+    `names` are the axes that name a case. The cases of one ranking agree on the axes `jobs` and `size`.
+    """
+    ranked = [ranking for ranking in rankings if len(ranking.cases) > 1]
     origins = {(ranking.metric, ranking.origin) for ranking in rankings}
     origins_differ = len(origins) > len({name for name, _ in origins})
-    if not contests:
+    if not ranked:
         if len(rankings) < 2:
             return []
         at = f" at one {size}" if size else ""
         if jobs and len({assignments(ranking.place) for ranking in rankings}) == len(rankings):
             return [f"No two measured cases do the same job (`rank_within`){at}, so none is ranked."]
         return [f"No two cases were measured alike{at}, so none is ranked."]
-    lines = _no_winner_lines([ranking for ranking in contests if not ranking.is_fair], len(contests))
-    contests = [ranking for ranking in contests if ranking.is_fair]
-    for ranking in contests[:MAX_RANKINGS]:
+    lines = _no_winner_lines([ranking for ranking in ranked if not ranking.is_fair], len(ranked))
+    ranked = [ranking for ranking in ranked if ranking.is_fair]
+    for ranking in ranked[:MAX_RANKINGS]:
         own_names, ties = _naming_axes(ranking, names), ranking.ties()
         lines.append(_best_line(ranking, metrics, own_names, origins_differ))
         lines += _uncertainty_lines(ranking, ties, own_names)
         if ranking.metric in _TIMES:
             lines += _margin_lines(ranking, ties, metrics, own_names)
-    if len(contests) > MAX_RANKINGS:
-        lines.append(f"--format json has {counted(len(contests) - MAX_RANKINGS, 'more ranking')}.")
+    if len(ranked) > MAX_RANKINGS:
+        lines.append(f"--format json has {counted(len(ranked) - MAX_RANKINGS, 'more ranking')}.")
     if origins_differ:
         lines.append("Cases on different devices, or measured differently, are ranked apart.")
     return lines
 
 
-def _no_winner_lines(unfair: list[Ranking], contests: int) -> list[str]:
+def _no_winner_lines(unfair: list[Ranking], total: int) -> list[str]:
     if not unfair:
         return []
     places = listing([assignments(ranking.place) or ranking.origin for ranking in unfair], MAX_TIES, "; ")
-    where = f" at {places}" if len(unfair) < contests else ""
+    where = f" at {places}" if len(unfair) < total else ""
     return [f"No best{where}: the figures are totals over different numbers of launches."]
 
 
 def _naming_axes(ranking: Ranking, names: list[str]) -> list[str]:
-    """Where parameters tell the cases apart, their targets only lengthen the sentence."""
+    """The axes by which to name a ranking's cases. `target` is left out if the parameters suffice."""
     names = axes.varying(ranking.cases, names)
     params = [axis for axis in names if axis != axes.TARGET]
     if (
@@ -258,7 +263,7 @@ def _uncertainty_lines(ranking: Ranking, ties: list[CaseData], names: list[str])
 def _margin_lines(
     ranking: Ranking, ties: list[CaseData], metrics: list[ShownMetric], names: list[str]
 ) -> list[str]:
-    """Of a ranking by time: how far the last case is behind or, if their work differs, the highest rate."""
+    """For a ranking by time: how much slower the last case is or, if the work differs, the highest rate."""
     cases = ranking.cases
     if same_work(cases) is False:
         rate = next((shown for shown in metrics if shown.name in RATES and any_has(cases, shown.name)), None)
@@ -271,13 +276,13 @@ def _margin_lines(
     has_baseline = figure(cases[0], "speedup") is not None
     if has_baseline or len(ties) == len(cases) - 1 or not (first and last and first < last):
         return []
-    rough = " (estimated)" * any(ranking.metric in case.estimates for case in (cases[0], cases[-1]))
+    estimated = " (estimated)" * any(ranking.metric in case.estimates for case in (cases[0], cases[-1]))
     slowest = axes.case_name(cases[-1], names)
-    return [f"The slowest, {slowest}, takes {format_number(last / first)}x as long{rough}."]
+    return [f"The slowest, {slowest}, takes {format_number(last / first)}x as long{estimated}."]
 
 
-def best_anywhere(cases: Sequence[CaseData], metric: ShownMetric, layout: Layout) -> list[str]:
-    """Nothing says that a guessed x is a size, so the best of all may be what is wanted."""
+def _best_at_any_x(cases: Sequence[CaseData], metric: ShownMetric, layout: Layout) -> list[str]:
+    """The best case over all of x. A guessed x may be a setting to tune rather than a problem size."""
     rankings = rank(cases, metric.name, metric.direction, layout.rank_within)
     is_one_per_job = len(rankings) == len({assignments(ranking.place) for ranking in rankings})
     if not is_one_per_job or len(rankings) > MAX_RANKINGS:
@@ -291,14 +296,14 @@ def best_anywhere(cases: Sequence[CaseData], metric: ShownMetric, layout: Layout
     return lines
 
 
-def share_lines(cases: list[CaseData], names: list[str]) -> list[str]:
+def _kernel_share_lines(cases: list[CaseData], names: list[str]) -> list[str]:
     """Which kernels make up the profiled times, so that one which only resets the data is noticed."""
     good = [case for case in cases if case.status == "ok"]
-    mixes: dict[frozenset[str], list[CaseData]] = {}
+    by_kernels: dict[frozenset[str], list[CaseData]] = {}
     for case in (case for case in good if len(case.shares) > 1):
-        mixes.setdefault(frozenset(case.shares), []).append(case)
+        by_kernels.setdefault(frozenset(case.shares), []).append(case)
     lines = []
-    for members in list(mixes.values())[:MAX_MIXES]:
+    for members in list(by_kernels.values())[:MAX_KERNEL_SETS]:
         kernels = sorted(members[0].shares, key=lambda name: -sum(case.shares[name] for case in members))
         parts = [
             f"{shorten(name, _NAME_LENGTH)} {_percents([case.shares[name] for case in members])}"
@@ -311,8 +316,8 @@ def share_lines(cases: list[CaseData], names: list[str]) -> list[str]:
         whose = f" of {axes.case_name(members[0], names)}{others}" if len(members) < len(good) else ""
         lines.append(one_line(f"Kernel time{whose}: {', '.join(parts)}."))
     if lines:
-        more = ", and `profcollect show` has each case's" * (len(mixes) > MAX_MIXES)
-        lines[-1] += f" `kernels` chooses which count{more}."
+        more = "; `profcollect show` lists them for any case" * (len(by_kernels) > MAX_KERNEL_SETS)
+        lines[-1] += f" The spec's `kernels` key selects which are counted{more}."
     return lines
 
 
@@ -321,7 +326,7 @@ def _percents(shares: list[float]) -> str:
     return f"{low}%" if low == high else f"{low} to {high}%"
 
 
-def speedup_lines(cases: list[CaseData], names: list[str]) -> list[str]:
+def _speedup_lines(cases: list[CaseData], names: list[str]) -> list[str]:
     known = [(value, case) for case in cases if (value := figure(case, "speedup")) is not None]
     if all(value == 1 for value, _ in known):
         return []

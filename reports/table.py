@@ -21,11 +21,11 @@ BEST = "*"
 NOT_MEASURED = "-"
 
 GAP = 2
-# Text wraps down to this width before figures are moved to a further part.
+# In a narrow terminal, labels wrap down to this width before the table is split into parts.
 MIN_LABEL = 12
 _RULE = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
-# An underscore within a word is plain text. `@`, `#` and `://` would mention, cite and link.
+# An underscore within a word is plain text. On GitHub, `@`, `#` and `://` would make links.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)(?=[.)]( |$))")
 
@@ -61,12 +61,13 @@ _LIGATURE = re.compile(r"([-,'`])(?=\1)|[!?](?=`)")
 class Cell:
     text: str = ""
     value: Value | None = None
-    """What exports hold: unrounded, in the header's unit."""
+    """The unrounded value for exports, in the header's unit."""
     spread: str = ""
     best: bool = False
     origin: str = ""
+    """The device and the clock that measured it."""
     mark: str = ""
-    """The letter of the note that gives the origin, in a table that has several."""
+    """In a table with several origins, the letter of the footnote that gives this cell's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,14 +84,14 @@ class Table:
     legend: list[str] = field(default_factory=list)
     """What the signs mean. Tables printed together share one legend."""
     unit: str = ""
-    """That of all the figures, where only the title names it."""
+    """The unit of all the figures, if the headers do not name it."""
 
     def legend_in_bold(self) -> list[str]:
         """The legend for formats that set the best cell in bold."""
         return [line.replace(BEST, "Bold:", 1) if line.startswith(BEST) else line for line in self.legend]
 
     def unrounded(self) -> list[list[Value | None]]:
-        """The header and the rows. An export has no title or notes, so further columns say what those do."""
+        """The header and the rows for export, which has no notes: the origin and the unit become columns."""
         header: list[Value | None] = [*self.headers]
         rows = [[cell.value for cell in row] for row in self.rows]
         if any(cell.origin for row in self.rows for cell in row):
@@ -131,7 +132,7 @@ def split_columns(widths: Sequence[int], labels: int, room: int, gap: int = GAP)
 
 
 def _text(text: str, style: str = "") -> Text:
-    """Rich reads no markup in a `Text`, but passes escape codes on."""
+    """Rich ignores markup in a `Text` but would pass escape codes to the terminal, so they are removed."""
     return Text(one_line(text), style)
 
 
@@ -140,6 +141,7 @@ def print_line(console: Console, line: str, style: str = "") -> None:
 
 
 def print_table(console: Console, table: Table) -> None:
+    """Never cuts a figure short: the columns that do not fit continue in a further part below."""
     print_line(console, table.title, "bold")
     if table.subtitle:
         print_line(console, table.subtitle, "dim")
@@ -166,7 +168,7 @@ def print_table(console: Console, table: Table) -> None:
 
 
 def _aligned_figures(cells: tuple[Cell, ...]) -> list[Text]:
-    """Figures end in one place, with their spreads and marks after them."""
+    """A column of figures, padded so that the numbers line up, and the spreads and marks after them too."""
     spread = max(len(cell.spread) for cell in cells)
     marks = [(BEST if cell.best else "") + (f"[{cell.mark}]" if cell.mark else "") for cell in cells]
     mark = max(map(len, marks))

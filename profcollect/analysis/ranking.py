@@ -18,12 +18,14 @@ class Ranking:
 
     metric: str
     place: dict[str, Value | None]
+    """The parameter values that its cases share, such as the size."""
     origin: str
+    """The device and the clock."""
     cases: list[CaseData]
 
     @property
     def is_fair(self) -> bool:
-        """False where its figures are totals over unlike launches, so that the order shows no winner."""
+        """False if the figures are totals over different numbers of launches, which cannot be compared."""
         return not launches_differ(self.cases, self.metric)
 
     def winners(self) -> list[CaseData]:
@@ -36,7 +38,7 @@ class Ranking:
         ]
 
     def deciding_metric(self) -> str:
-        """The metric whose spread tells the cases apart. A program may report one only for its rate."""
+        """The metric whose spread decides ties. Some programs report a spread only for their rate."""
         name, best = self.metric, self.cases[0]
         if name == "duration_ns" and not spread(best, name) and same_work(self.cases):
             return next((rate for rate in RATES if spread(best, rate)), name)
@@ -69,7 +71,7 @@ def rank(
 
 
 def same_work(cases: Sequence[CaseData]) -> bool | None:
-    """Whether the timed cases all do the same amount of work; None where no rate tells."""
+    """Whether the timed cases all do the same work, judging by rate times time; None without a rate."""
     timed = [(case, time) for case in cases if (time := figure(case, "duration_ns"))]
     for rate in RATES:
         amounts = [speed * time for case, time in timed if (speed := figure(case, rate))]
@@ -82,7 +84,7 @@ def same_work(cases: Sequence[CaseData]) -> bool | None:
 
 
 def same_work_within(cases: Sequence[CaseData], within: Sequence[str]) -> bool | None:
-    """Whether the cases of each job do the same work; None where no rate tells. Jobs may differ."""
+    """Like `same_work`, but the work may differ between values of the axes `within`."""
     answers = {
         same_work(members)
         for members in axes.split(cases, within).values()
@@ -92,7 +94,7 @@ def same_work_within(cases: Sequence[CaseData], within: Sequence[str]) -> bool |
 
 
 def _differ(one: CaseData, other: CaseData, name: str) -> bool:
-    """The intervals of a few samples are so wide that they overlap even where a direct test has no doubt."""
+    """Tests the ratio directly: with few samples, intervals overlap even for clearly different cases."""
     test = ratio(one.samples.get(name, ()), other.samples.get(name, ()), are_rates=name in RATES)
     return test is not None and test.is_plainly_not_one
 

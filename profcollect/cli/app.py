@@ -1,4 +1,4 @@
-"""The `profcollect` command. Each subcommand's module imports what is heavy only when it runs."""
+"""The `profcollect` command. Subcommands import slow modules only when they run, to keep start-up fast."""
 
 import gc
 import os
@@ -29,7 +29,7 @@ class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:  # Typer would exit with 1, which says that a case failed or a gate tripped
+        except BrokenPipeError:  # Typer would exit with 1, which means a failed case or gate
             _leave_closed_pipe()
 
 
@@ -69,7 +69,7 @@ def _options(
 def main() -> None:
     # Start-up and large runs make many objects and little garbage.
     gc.set_threshold(100_000)
-    # NumPy's idle threads slow its import. Commands that measure must leave the programs' environment alone.
+    # NumPy imports faster with one thread. `run` and `doctor` are left out: their programs would inherit it.
     if sys.argv[1:2] in (["parse"], ["import"], ["report"], ["compare"], ["show"], ["list"], ["purge"]):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for name in ("stdout", "stderr"):
@@ -85,17 +85,14 @@ def main() -> None:
             gc.freeze()  # collecting on the way out would only delay the exit
             sys.stdout.flush()
     except ProfcollectError as error:
-        _fail(str(error), BAD_INPUT)
+        _fail(str(error))
     except BrokenPipeError:
         _leave_closed_pipe()
     except OSError as error:
-        _fail(
-            f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error),
-            BAD_INPUT,
-        )
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
     except UnicodeEncodeError as error:  # in an argument or a file name that a spec gives
         text = ascii(error.object[:200])
-        _fail(f"the locale's encoding, {error.encoding}, cannot hold {text}; set PYTHONUTF8=1", BAD_INPUT)
+        _fail(f"the locale's encoding, {error.encoding}, cannot hold {text}; set PYTHONUTF8=1")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
 
@@ -107,9 +104,9 @@ def _leave_closed_pipe() -> NoReturn:
     sys.exit(CLOSED_PIPE)
 
 
-def _fail(message: str, status: int) -> None:
+def _fail(message: str) -> NoReturn:
     from profcollect.text import printable
 
     message = printable(message)  # it may quote another person's files
     print(f"error:\n{message}" if "\n" in message else f"error: {message}", file=sys.stderr)
-    sys.exit(status)
+    sys.exit(BAD_INPUT)

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from profcollect.cli.options import BAD_INPUT, RESULTS, Iterations, Results
-from profcollect.cli.report import CHART_KINDS
+from profcollect.cli.options import BAD_INPUT, CHART_KINDS, RESULTS, Iterations, Results
 from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
     from profcollect.analysis.comparison import Comparison
     from profcollect.model import RunData
 
-_TRIPPED = 1
+_GATE_FAILED = 1
 
 
 class Format(StrEnum):
@@ -29,32 +28,31 @@ def compare(
         str, typer.Argument(metavar="BASE", help="A run's folder or label, or a profiler's file.")
     ],
     new: Annotated[
-        str | None, typer.Argument(metavar="NEW", help="The same; left out, --new chooses cases of BASE.")
+        str | None, typer.Argument(metavar="NEW", help="Like BASE. Leave it out to compare parts of BASE.")
     ] = None,
     results: Results = RESULTS,
     fail_on_slowdown: Annotated[
         str | None,
         typer.Option(
             metavar="PERCENT",
-            help="Exit 1 if a case is shown to be worse by more, or is no longer ok; "
-            "2 if no case can be judged.",
+            help="Exit 1 if a case is shown to be more than PERCENT worse, or is no longer ok. "
+            "Exit 2 if no case can be judged.",
         ),
     ] = None,
     metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Compare this, such as global_loads, and not the time.")
+        str | None, typer.Option(metavar="NAME", help="The metric to compare, in place of the time.")
     ] = None,
     tolerance: Annotated[
-        str, typer.Option(metavar="PERCENT", help="A case whose interval lies within this is the same.")
+        str,
+        typer.Option(metavar="PERCENT", help="Call a case `same` if its change is shown to be within this."),
     ] = "5",
     base_only: Annotated[
-        list[str] | None, typer.Option("--base", metavar="K=V", help="The cases of BASE to take.")
+        list[str] | None, typer.Option("--base", metavar="K=V", help="Use only these cases of BASE.")
     ] = None,
     new_only: Annotated[
-        list[str] | None, typer.Option("--new", metavar="K=V", help="The cases of NEW to take.")
+        list[str] | None, typer.Option("--new", metavar="K=V", help="Use only these cases of NEW.")
     ] = None,
-    output_format: Annotated[
-        Format, typer.Option("--format", help="md suits a pull request.")
-    ] = Format.table,
+    output_format: Annotated[Format, typer.Option("--format", help="The output format.")] = Format.table,
     chart: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also draw the changes: .svg, .png or .json.")
     ] = None,
@@ -63,7 +61,7 @@ def compare(
     ] = None,
     iterations: Iterations = None,
 ) -> None:
-    """Say which cases got faster or slower, and which counters moved with them. It measures nothing.
+    """Say which cases got faster or slower, and which counters changed. It runs no program.
 
     \b
       profcollect compare main branch --fail-on-slowdown 5 --format md
@@ -98,8 +96,8 @@ def compare(
     _print(comparison, output_format)
     if chart:
         _draw(comparison, chart)
-    # A gate that could judge nothing was given runs that do not suit it.
-    raise typer.Exit(_TRIPPED if comparison.tripped else BAD_INPUT if comparison.is_blind else 0)
+    # If the gate could judge no case, the runs were unsuitable, which counts as bad input.
+    raise typer.Exit(_GATE_FAILED if comparison.tripped else BAD_INPUT if comparison.is_blind else 0)
 
 
 def _fraction(text: str, flag: str) -> float:
@@ -113,7 +111,7 @@ def _fraction(text: str, flag: str) -> float:
 
 
 def _names(base: str, new: str) -> tuple[str, str]:
-    """Paths go by their last parts, where those differ."""
+    """Names for the two sides. Paths are shortened to their last parts if those differ."""
     one, other = Path(base), Path(new)
     if one.name and other.name and one.name != other.name and one.exists() and other.exists():
         return one.name, other.name
@@ -127,7 +125,7 @@ def _read(
     from profcollect.api import load
     from profcollect.results.folder import list_runs
 
-    # A label such as `main` may well be the name of a program here too.
+    # A label such as `main` may also be the name of a file here. The label wins.
     if not Path(name).is_file() or any(run.label == name for run in list_runs(results)):
         run = load(name, results=results, spec=spec, iterations=iterations)
         return run.data, run.folder.resolve()
@@ -168,7 +166,7 @@ def _draw(comparison: "Comparison", path: Path) -> None:
     files, failure = chart_files(charts, [path.suffix.lower()[1:]])
     if not files:
         warn(f"{path} is not written, since {failure or 'no case has a change to draw'}")
-        path.unlink(missing_ok=True)  # an earlier chart would pass for this comparison's
+        path.unlink(missing_ok=True)  # an earlier chart could be mistaken for this one
         return
     (content,) = files.values()
     path.parent.mkdir(parents=True, exist_ok=True)

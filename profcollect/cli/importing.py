@@ -14,19 +14,18 @@ def import_files(
     ],
     pattern: Annotated[
         list[str] | None,
-        typer.Option(
-            "--pattern", metavar="TEXT", help="How names give parameters; * is anything. May be repeated."
-        ),
+        typer.Option(metavar="TEXT", help="A file name with {parameter} and * in it. May be repeated."),
     ] = None,
     spec: Annotated[
         str | None,
-        typer.Option("--spec", metavar="SPEC", help="A spec with formulas and a report. It is not run."),
+        typer.Option(
+            "--spec", metavar="SPEC", help="A spec whose formulas and `report` key to use. It is not run."
+        ),
     ] = None,
     results: Results = RESULTS,
     label: Label = None,
     decimal: Annotated[
-        str | None,
-        typer.Option("--decimal", metavar=".|,", help="The decimal mark, where a file does not tell."),
+        str | None, typer.Option(metavar=".|,", help="The decimal mark, if a file is ambiguous.")
     ] = None,
     iterations: Iterations = None,
 ) -> None:

@@ -12,11 +12,11 @@ from profcollect.errors import ProfcollectError
 def init(
     study: Annotated[
         str | None,
-        typer.Argument(metavar="STUDY", help="Without one, they are listed.", autocompletion=study_names),
+        typer.Argument(metavar="STUDY", help="Leave it out to list the studies.", autocompletion=study_names),
     ] = None,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the copy goes.")] = Path(),
 ) -> None:
-    """Copy a bundled study and its programs, to edit. No file is overwritten.
+    """Copy a bundled study and its programs, so that you can edit them. No file is overwritten.
 
     \b
       profcollect init matmul

@@ -6,7 +6,7 @@ from profcollect.cli.options import RESULTS, Results
 
 
 def list_runs(results: Results = RESULTS) -> None:
-    """List the runs, oldest first, with a tally of their cases.
+    """List the runs, oldest first, with how many of their cases ended in each status.
 
     \b
       profcollect list --results results

@@ -7,6 +7,7 @@ import typer
 
 BAD_INPUT, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 RESULTS = Path("results")
+CHART_KINDS = ("svg", "png", "json")
 Results = Annotated[Path, typer.Option("--results", metavar="DIR", help="The folder that holds the runs.")]
 Label = Annotated[
     str | None, typer.Option("--label", metavar="NAME", help="A name by which to find the run later.")
@@ -16,7 +17,7 @@ Iterations = Annotated[
     typer.Option(
         "--iterations",
         metavar="N|launches",
-        help="How often the program repeated its work; `launches` takes each kernel at its mean launch.",
+        help="How many times the program repeated its work; `launches` counts each kernel once, at its mean.",
     ),
 ]
 
@@ -28,6 +29,7 @@ def study_names() -> list[str]:
 
 
 def spec_names(incomplete: str) -> list[str]:
+    """Completions for SPEC. Given none, the shell offers file names."""
     if "/" in incomplete:
         return []
     own = (path.name for folder in (Path(), Path("targets")) for path in folder.glob("*.y*ml"))

@@ -1,6 +1,5 @@
 """Printing to stdout and stderr. A command still finishes if its pipe is closed, as by `head`."""
 
-import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def silence(stream: IO[str]) -> None:
-    """What is printed from now on goes nowhere."""
+    """Redirects `stream` to the null device."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, stream.fileno())
     os.close(nowhere)
@@ -28,7 +27,7 @@ def _while_open(stream: IO[str]) -> Iterator[None]:
         yield
         stream.flush()
     except BrokenPipeError:
-        silence(stream)  # files are still to be written, and a gate's status given
+        silence(stream)  # the command still has to write its files and set its exit status
 
 
 @contextmanager
@@ -47,18 +46,13 @@ def terminal() -> Iterator["Console"]:
 
 
 def print_document(text: str) -> None:
-    """In UTF-8, whatever the locale. CSV keeps its text as it is, unless a terminal would obey it."""
+    """Prints in UTF-8, whatever the locale. Escape sequences are removed only for a terminal."""
     with _while_open(sys.stdout):
         sys.stdout.buffer.write(utf8(printable(text) if sys.stdout.isatty() else text))
 
 
-def use_utf8() -> None:
-    """For JSON and CSV that are written to stdout piece by piece, whatever the locale."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-
-
 def tell(line: str) -> None:
+    """Prints a message on stderr."""
     with _while_open(sys.stderr):
         print(one_line(line), file=sys.stderr)
 
@@ -68,6 +62,7 @@ def warn(line: str) -> None:
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "") -> str:
+    """Rows of text as left-aligned columns."""
     rows = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)

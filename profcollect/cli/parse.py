@@ -1,5 +1,6 @@
 """`profcollect parse`: one profiler file or folder, in the common metrics."""
 
+import io
 import shutil
 import sys
 from enum import StrEnum
@@ -18,12 +19,12 @@ class Format(StrEnum):
 
 def parse(
     path: Annotated[str, typer.Argument(help="A profiler's file, a folder of them, or - for stdin.")],
-    summary: Annotated[bool, typer.Option("--summary", help="One row per kernel: means and calls.")] = False,
+    summary: Annotated[bool, typer.Option("--summary", help="One row per kernel, not per launch.")] = False,
     format: Annotated[Format, typer.Option(help="JSON also holds raw counters and sources.")] = Format.table,
     kernel: Annotated[list[str] | None, typer.Option(metavar="REGEX", help="Keep these kernels.")] = None,
     exclude: Annotated[list[str] | None, typer.Option(metavar="REGEX", help="Drop these kernels.")] = None,
-    nvtx: Annotated[str | None, typer.Option(metavar="RANGE", help="Keep launches in this range.")] = None,
-    skip: Annotated[int, typer.Option(min=0, metavar="N", help="Drop each kernel's first launches.")] = 0,
+    nvtx: Annotated[str | None, typer.Option(metavar="RANGE", help="Keep only this NVTX range.")] = None,
+    skip: Annotated[int, typer.Option(min=0, metavar="N", help="Drop each kernel's first N launches.")] = 0,
     raw: Annotated[bool, typer.Option("--raw", help="Add the vendor's counters to CSV.")] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Say what limits each kernel, and what to try next.")
@@ -39,14 +40,14 @@ def parse(
       profcollect parse ncu.csv --kernel matmul --explain
     """
     from profcollect import parsers
-    from profcollect.cli.output import use_utf8, warn
+    from profcollect.cli.output import warn
     from profcollect.parsers import diagnosis
     from profcollect.reports.parsed_profile import profile_csv, profile_json
 
     if explain and format is Format.csv:
-        raise ProfcollectError("--explain prints text, or with --format json, adds `findings`; CSV has none")
-    if format is not Format.table:
-        use_utf8()
+        raise ProfcollectError("--explain does not work with CSV; leave out --format, or use --format json")
+    if format is not Format.table and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
     selected = bool(kernel or exclude or nvtx or skip)
     profile = parsers.parse(path, summary=summary and not selected, decimal=decimal)
     warnings = list(profile.warnings)
@@ -57,8 +58,8 @@ def parse(
         profile = profile.summary() if summary else profile
     for warning in warnings:
         warn(warning)
-    # With some kernels left out, copies and launches would seem to take more of the time than they do.
     kernels, process = diagnosis.explain(profile) if explain else ([], [])
+    # With some kernels left out, copies and launch overhead would seem a larger share of the time.
     process = [] if selected else process
     if format is Format.json:
         findings = [*(finding for _, found in kernels for finding in found), *process]

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-import textwrap
 import threading
 import time
 from collections import Counter
@@ -32,6 +31,8 @@ _STATUS_WORDS: dict[Status, str] = {
 
 
 class Lines(Observer):
+    """Progress as plain lines, for a log."""
+
     def __init__(self) -> None:
         self.folder: Path | None = None
         self._lock = threading.Lock()
@@ -81,17 +82,15 @@ class Lines(Observer):
         # A build's output is the same for every case that it fails.
         if result.output and (result.cause, result.output) not in self._shown:
             self._shown.add((result.cause, result.output))
-            self.say(
-                textwrap.indent(
-                    "\n".join(result.output.splitlines()[-_OUTPUT_LINES:]), "  | ", lambda _: True
-                )
-            )
+            self.say("\n".join(f"  | {line}" for line in result.output.splitlines()[-_OUTPUT_LINES:]))
 
     def warn(self, message: str) -> None:
         self.say(f"warning: {message}")
 
 
 class Bar(Lines):
+    """Progress as a bar, for a terminal."""
+
     def __init__(self) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -122,12 +121,9 @@ class Bar(Lines):
 
     def running(self, case: Case, name: str) -> None:
         description = f"{name}: {show_case(case.target, case.params)}"
+        done, left = self._done, self.time_left()
         self._progress.update(
-            self._task,
-            completed=self._done,
-            total=self._total,
-            description=description,
-            left=self.time_left(),
+            self._task, completed=done, total=self._total, description=description, left=left
         )
         self._progress.start()
 
@@ -137,7 +133,7 @@ def progress() -> Lines:
 
 
 def _validation_table(data: RunData) -> list[str]:
-    """Statuses by target and by the first named axis, then what was declined apart from what went wrong."""
+    """The result of `--validate-only`: status counts by target and the first non-numeric axis, and causes."""
     tried = [case for case in data.cases if case.status != "skipped"]
     if not tried:
         return []
@@ -156,7 +152,7 @@ def _validation_table(data: RunData) -> list[str]:
 
 
 def _causes(data: RunData) -> list[str]:
-    """Why cases did not end ok: what was declined, then what went wrong."""
+    """Why cases did not end `ok`, grouped by status and cause."""
     lines: list[str] = []
     tried = [case for case in data.cases if case.status != "skipped"]
     for status in ("unsupported", "timeout", "failed", "invalid"):
@@ -175,7 +171,7 @@ def _causes(data: RunData) -> list[str]:
 def conclusion(data: RunData, results: Path | None) -> list[str]:
     """The last lines of a command that made a run.
 
-    `results` is where to send the reader for a report; a run that only validated has none, and a tally.
+    `results` is the folder to name in the suggested `report` command. It is None for `--validate-only`.
     """
     warnings = Counter(warning for case in data.cases for warning in case.warnings)
     lines = [

@@ -17,17 +17,14 @@ def purge(
     ] = None,
     results: Results = RESULTS,
     keep: Annotated[
-        int | None, typer.Option("--keep", metavar="N", min=0, help="Keep the newest N runs of each study.")
+        int | None, typer.Option(metavar="N", min=0, help="Keep the newest N runs of each study.")
     ] = None,
     older_than: Annotated[
-        float | None,
-        typer.Option("--older-than", metavar="DAYS", min=0, help="Only runs last measured this long ago."),
+        float | None, typer.Option(metavar="DAYS", min=0, help="Only runs last measured over DAYS ago.")
     ] = None,
-    yes: Annotated[
-        bool, typer.Option("--yes", help="Delete them. Without it, they are only listed.")
-    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Delete the runs, rather than list them.")] = False,
 ) -> None:
-    """Delete old runs, with their reports. Running ones stay, and labelled ones unless named.
+    """Delete old runs, with their reports. Runs in progress are kept, and so are labelled runs unless named.
 
     \b
       profcollect purge --keep 3
@@ -41,7 +38,7 @@ def purge(
         raise ProfcollectError("say which runs: a study, a label or a run, --keep N or --older-than DAYS")
     candidates = choose(results, names or [], keep, older_than, _are_active)
     rows, total, errors = [], 0.0, []
-    # Nothing is printed until all is deleted, since the output may go to a file on the full disk.
+    # Delete before printing, since the output may be redirected to a file on the full disk.
     for one in (one for one in candidates if not one.spared):
         size, folder = size_of(one.run.folder) / 1e6, one.run.folder
         cases = stored_status(folder.path) if folder.exists() else "no manifest"

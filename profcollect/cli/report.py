@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from profcollect.cli.options import RESULTS, Iterations, Results
+from profcollect.cli.options import CHART_KINDS, RESULTS, Iterations, Results
 from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
@@ -23,8 +23,7 @@ class Format(StrEnum):
     parquet = "parquet"
 
 
-CHART_KINDS = ("svg", "png", "json")
-# The page and the CSV are in every report folder already.
+# The file that each format adds to the report folder, which always has the page and the CSV.
 _FILES = {Format.json: "report.json", Format.md: "report.md", Format.latex: "report.tex"}
 
 
@@ -40,7 +39,7 @@ def report(
         bool, typer.Option("--summary", help="Only compare the cases at the largest size that they share.")
     ] = False,
     output_format: Annotated[
-        Format, typer.Option("--format", help="What goes to stdout; parquet goes to the report folder.")
+        Format, typer.Option("--format", help="The output format. parquet is written to the report folder.")
     ] = Format.table,
     out: Annotated[
         Path | None,
@@ -55,7 +54,7 @@ def report(
     ] = "svg",
     spec: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Redraw with this spec's formulas and report, measuring nothing."),
+        typer.Option(metavar="FILE", help="Use this spec's formulas and `report` key, not the saved ones."),
     ] = None,
     iterations: Iterations = None,
 ) -> None:
@@ -77,18 +76,18 @@ def report(
 
     wanted: list[str | None] = [*runs] if runs else [None]
     loaded = [load(run, results=results, spec=spec, iterations=iterations) for run in wanted]
-    drawn = Report(overlay([run.data for run in loaded]), loaded[0].settings)
-    extra = _print(drawn, output_format, summary)
+    content = Report(overlay([run.data for run in loaded]), loaded[0].settings)
+    extra = _print(content, output_format, summary)
     writes_files = out or output_format is Format.parquet or (output_format is Format.table and not summary)
-    unreliable = measurement_warning_lines(drawn.data, condensed=summary)
+    unreliable = measurement_warning_lines(content.data, condensed=summary)
     if writes_files:
-        drawn.tables()  # finds the entries of `report` that draw nothing, and warns of them
-    for line in (*drawn.warnings, *unreliable, *case_warnings(drawn.data, 1 if summary else 5)):
+        content.tables()  # adds a warning for each entry of `report` that comes out empty
+    for line in (*content.warnings, *unreliable, *case_warnings(content.data, 1 if summary else 5)):
         warn(line)
     if writes_files:
         # An overlay must not replace the first run's own report.
-        default = loaded[0].folder / ("report" if len(loaded) == 1 else f"report-{slug(drawn.data.id)}")
-        _write(drawn, out, default, kinds, extra)
+        default = loaded[0].folder / ("report" if len(loaded) == 1 else f"report-{slug(content.data.id)}")
+        _write(content, out, default, kinds, extra)
 
 
 def _chart_kinds(option: str) -> list[str]:
@@ -102,32 +101,32 @@ def _chart_kinds(option: str) -> list[str]:
     return kinds
 
 
-def _print(drawn: "Report", output_format: Format, summary: bool) -> dict[str, bytes]:
-    """Returns the format's own file for the report folder, by name, if it has one."""
+def _print(content: "Report", output_format: Format, summary: bool) -> dict[str, bytes]:
+    """Prints the report. Returns the file, if any, that this format adds to the report folder."""
     from profcollect.cli.output import print_document, terminal, warn
     from profcollect.reports import exports, printing
     from profcollect.text import utf8
 
-    cases = drawn.summary.cases if summary and drawn.summary.cases else drawn.data.cases
+    cases = content.summary.cases if summary and content.summary.cases else content.data.cases
     match output_format:
         case Format.table:
             with terminal() as console:
-                printing.print_report(console, drawn, summary=summary)
+                printing.print_report(console, content, summary=summary)
             return {}
         case Format.parquet:
-            return {"cases.parquet": exports.parquet_bytes(drawn.data, cases)}
+            return {"cases.parquet": exports.parquet_bytes(content.data, cases)}
         case Format.json:
-            text = exports.json_text(drawn, cases)
+            text = exports.json_text(content, cases)
         case Format.csv:
-            text = exports.tidy_csv(drawn.data, cases)
+            text = exports.tidy_csv(content.data, cases)
         case Format.md:
-            text = printing.markdown_report(drawn, summary=summary)
+            text = printing.markdown_report(content, summary=summary)
         case Format.latex:
-            text = printing.latex_report(drawn, summary=summary)
+            text = printing.latex_report(content, summary=summary)
         case Format.html:
             from profcollect.reports.page import page_charts, render_page
 
-            text, failure = render_page(drawn, page_charts(drawn))
+            text, failure = render_page(content, page_charts(content))
             if failure:
                 warn(f"the page has no charts, since {failure}")
     print_document(text)
@@ -135,7 +134,7 @@ def _print(drawn: "Report", output_format: Format, summary: bool) -> dict[str, b
 
 
 def _write(
-    drawn: "Report", out: Path | None, default: Path, kinds: list[str], extra: dict[str, bytes]
+    content: "Report", out: Path | None, default: Path, kinds: list[str], extra: dict[str, bytes]
 ) -> None:
     from profcollect.cli.output import tell, warn
     from profcollect.errors import FolderError
@@ -144,11 +143,11 @@ def _write(
     try:
         if out is None:
             refuse_link(default)
-        written = write_report(drawn, out or default, kinds, extra)
+        written = write_report(content, out or default, kinds, extra)
     except FolderError as error:
         if out or extra:
             raise
-        warn(str(error))  # the tables are out, and nobody asked for this folder by name
+        warn(str(error))  # the tables are already printed, and the user did not ask for files
         return
     for line in written.warnings:
         warn(line)

@@ -22,21 +22,19 @@ def run(
         str,
         typer.Argument(
             metavar="SPEC",
-            help="Looked for as given, in ./targets, then among the bundled studies.",
+            help="A spec's path, or its name in ./targets or among the bundled studies.",
             autocompletion=spec_names,
         ),
     ],
     results: Results = RESULTS,
     only: Annotated[
         list[str] | None,
-        typer.Option(
-            "--only", metavar="K=V", help="Keep the cases that match: a value, a,b,c or first..last."
-        ),
+        typer.Option(metavar="K=V", help="Run only the matching cases. V is a value, a,b,c or first..last."),
     ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", metavar="K=V", help="Replace an axis (a value or a,b,c), a `let` or a placeholder."
+            "--set", metavar="K=V", help="Set a grid axis (to a value or a,b,c), a `let` or a placeholder."
         ),
     ] = None,
     profiler: Annotated[
@@ -44,13 +42,11 @@ def run(
         typer.Option(
             "--profiler",
             metavar="P",
-            help="Use these in place of the spec's; also auto or none.",
+            help="A profiler to use in place of the spec's, or auto or none. May be repeated.",
             autocompletion=profiler_names,
         ),
     ] = None,
-    repeats: Annotated[
-        int | None, typer.Option("--repeats", metavar="N", min=1, help="Timed processes per case.")
-    ] = None,
+    repeats: Annotated[int | None, typer.Option(metavar="N", min=1, help="Timed processes per case.")] = None,
     label: Label = None,
     resume: Annotated[
         bool,
@@ -60,11 +56,10 @@ def run(
         bool, typer.Option("--dry-run", help="Print the cases and their commands, and run none.")
     ] = False,
     validate_only: Annotated[
-        bool, typer.Option("--validate-only", help="Check the answers, and time nothing.")
+        bool, typer.Option("--validate-only", help="Check the programs' results without timing them.")
     ] = False,
     devices: Annotated[
-        str | None,
-        typer.Option("--devices", metavar="0,1|all", help="Measure on these of the visible GPUs at once."),
+        str | None, typer.Option(metavar="0,1|all", help="Share the cases among these GPUs, in parallel.")
     ] = None,
     slurm: Annotated[bool, typer.Option("--slurm", help="Submit the cases to Slurm as a job array.")] = False,
     detach: Annotated[
@@ -97,18 +92,18 @@ def run(
     if not slurm and (cluster or detach):
         raise ProfcollectError(f"--{next(iter(cluster), 'detach')} needs --slurm")
     executor = choose_executor(devices, cluster if slurm else None, detach=detach)
-    from profcollect.runner.posix.process import interrupt_on_termination  # only now known to load here
+    from profcollect.runner.posix.process import interrupt_on_termination  # POSIX only, checked above
 
     file = locate(spec)
     options = Options(only or [], settings or [], profiler or [], repeats, validate_only)
     display = progress()
     try:
-        # A lost terminal is no reason to cancel jobs that run elsewhere.
+        # Closing the terminal must not cancel Slurm jobs.
         with interrupt_on_termination(hangup=not slurm), closing(display):
             display.say(f"Spec: {file}")
             sweep = Sweep(file, options, results, label, executor, resume=resume)
             if not slurm:
-                _introduce(sweep.study, display)
+                _print_devices_and_warnings(sweep.study, display)
             if dry_run:
                 print(*executor.describe(sweep.study, results), sep="\n")
                 if sweep.resumed:
@@ -129,7 +124,7 @@ def run(
     raise typer.Exit(exit_status(measured.data) if finished else 1)
 
 
-def _introduce(study: "Study", display: "Lines") -> None:
+def _print_devices_and_warnings(study: "Study", display: "Lines") -> None:
     used = {case.target for case in study.selected}
     is_assumed: dict[str, bool] = {}
     for name, target in study.targets.items():

@@ -19,7 +19,7 @@ def show(
     words: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[RUN] [K=V|ID]...", help="A run, by default the newest; then a case's parameters or id."
+            metavar="[RUN] [K=V|ID]...", help="A run (the newest by default), then a case's parameters or id."
         ),
     ] = None,
     results: Results = RESULTS,
@@ -79,7 +79,7 @@ def _lines(case: "CaseData", data: "RunData", folder: Path) -> Iterator[str]:
     from profcollect.text import one_line, withheld_lines
 
     yield show_case(case.target, case.params)
-    facts = [
+    overview = [
         ["case", case.id],
         ["run", str(folder)],
         ["status", f"{case.status}: {case.cause}" if case.cause else case.status],
@@ -89,10 +89,10 @@ def _lines(case: "CaseData", data: "RunData", folder: Path) -> Iterator[str]:
             None,
             (case.device.kind.upper(), case.device.runtime, case.device_id and f"device {case.device_id}"),
         )
-        facts.append(["device", f"{case.device.name} ({', '.join(details)})"])
-    facts += [["warning", warning] for warning in all_warnings(case)]
-    facts += [["finding", one_line(str(finding))] for finding in case.findings]
-    yield columns(facts, "  ")
+        overview.append(["device", f"{case.device.name} ({', '.join(details)})"])
+    overview += [["warning", warning] for warning in all_warnings(case)]
+    overview += [["finding", one_line(str(finding))] for finding in case.findings]
+    yield columns(overview, "  ")
     if case.metrics:
         yield "\nMetrics"
         yield columns([_metric(case, name, data) for name in case.metrics], "  ")

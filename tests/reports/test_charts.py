@@ -241,4 +241,4 @@ def test_huge_integers_are_drawn_and_garbled_figures_are_counted():
     figures = {2**70: 2**80, 2**71: 2**81, 2**72: 1.7e308}
     chart = charts(run(case({"n": n}, metrics={"own": value}) for n, value in figures.items()))["own"]
     assert len(marks(chart, "symbol")) == 2
-    assert "Not drawn: 1 beyond any axis." in svg_text(chart)
+    assert "Not drawn: 1 too large or small to draw." in svg_text(chart)

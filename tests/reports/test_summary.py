@@ -66,7 +66,7 @@ def test_cases_whose_intervals_are_apart_are_not_called_a_tie():
     assert summary.findings == ["Best: k=a (1.00 ms).", "The slowest, k=b, takes 1.30x as long."]
 
 
-def test_a_win_on_one_sample_is_called_doubtful():
+def test_a_win_on_one_sample_is_said_to_be_possibly_noise():
     assert "may be noise" in report([case({"k": "a"}, 1), case({"k": "b"}, 2)]).summary.findings[1]
 
 
@@ -228,7 +228,7 @@ def test_overlaid_runs_stay_apart_under_one_label_and_beside_a_parameter_named_r
 
 def test_runs_that_define_one_metric_differently_are_not_overlaid():
     runs = [run([], id=unit, custom_metrics={"lag": Metric("lag", "lag", unit)}) for unit in ("ns", "B")]
-    with pytest.raises(ReportError, match="B: the metric lag is defined otherwise"):
+    with pytest.raises(ReportError, match="B: the metric lag is defined differently"):
         overlay(runs)
 
 

@@ -46,7 +46,7 @@ def measured(tmp_path_factory):
 
 
 @pytest.fixture
-def folder(measured, tmp_path, cached_bundle):
+def folder(measured, tmp_path):
     return shutil.copytree(measured, tmp_path / "work")
 
 
@@ -124,7 +124,7 @@ def test_the_folder_is_written_though_nobody_reads_the_output(folder, output_for
     assert (folder / "out/index.html").is_file()
 
 
-def test_reading_a_run_starts_none_of_its_programs_and_imports_none_of_its_code(tmp_path, cached_bundle):
+def test_reading_a_run_starts_none_of_its_programs_and_imports_none_of_its_code(tmp_path):
     (tmp_path / "work.py").write_text("open('ran', 'w')\ndef make():\n    return lambda: None\n")
     (tmp_path / "demo.yaml").write_text(
         """
