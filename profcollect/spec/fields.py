@@ -24,8 +24,18 @@ from profcollect.spec.limits import refuse_if_new
 from profcollect.spec.problems import UnknownValueError
 from profcollect.spec.values import NumberAsTyped, as_typed, has_leading_zero, parse_value, plain, show
 
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+SCALAR_SCHEMA = WithJsonSchema({"type": ["string", "number", "boolean"]})
+AS_TYPED = PlainSerializer(lambda source: source.text)
+
 _BRACE_HINT = "write {{ and }} for a literal brace"
 _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|;|[012&]?>>?(&[12]|[\w./{].*)?|<")
+# In a search pattern, `{name}` is a parameter and `{1,3}` is a repeat count.
+# Escapes are matched too, so that `\{name}` and `\N{name}` keep their meaning.
+_IN_PATTERN = re.compile(r"\\N\{[^{}]*\}|\\.|\{([^\W\d]\w*)\}", re.DOTALL)
+_QUANTIFIER = re.compile(r"[*+?]|\{[\d,]+\}")
+_PATTERN_KEYS = ("regex", "key", "include", "exclude", "nvtx")
 
 
 class Template:
@@ -56,7 +66,7 @@ class Template:
             raise UnknownValueError(self.line, f"'{self.text}': {error} has no value here") from None
 
 
-def split_command(text: str) -> list[str]:
+def _split_command(text: str) -> list[str]:
     """Split as a shell would, and refuse what only a shell could carry out."""
     try:
         words = shlex.split(text.replace("\\\n", " "))
@@ -75,17 +85,12 @@ def split_command(text: str) -> list[str]:
     return words
 
 
-T = TypeVar("T")
-M = TypeVar("M", bound=BaseModel)
-SCALAR_SCHEMA = WithJsonSchema({"type": ["string", "number", "boolean"]})
-AS_TYPED = PlainSerializer(lambda source: source.text)
-
-
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 def typed_text(value: object) -> str:
+    """A scalar as it stands in the file, so that `1.10` does not become 1.1."""
     if isinstance(value, YamlScalar):
         return value.typed
     if isinstance(value, Value):
@@ -106,19 +111,19 @@ def located_text(value: object, line: int | None = None) -> str:
     return text
 
 
-def to_template(value: object) -> Template:
+def _to_template(value: object) -> Template:
     return Template(typed_text(value), line_of(value))
 
 
-def to_expression(value: object) -> Expression:
+def _to_expression(value: object) -> Expression:
     if is_unquoted_placeholder(value):
         raise ValueError("a formula names parameters without braces")
     if isinstance(value, list | dict) or value is None:
         raise ValueError("expected a number or a formula")
-    return read_formula(str(value) if isinstance(value, str) else show(to_value(value)), line_of(value))
+    return read_formula(str(value) if isinstance(value, str) else show(_to_value(value)), line_of(value))
 
 
-def to_value(value: object) -> Value:
+def _to_value(value: object) -> Value:
     if isinstance(value, YamlScalar) and isinstance(value, int) and has_leading_zero(value.typed):
         refuse_if_new(f"{value.typed} is ambiguous: write {int(value)} for the number, or quote it as text")
     if is_unquoted_placeholder(value):
@@ -130,17 +135,14 @@ def to_value(value: object) -> Value:
 
 def to_parameter(value: object) -> Value:
     """A parameter's value, which remembers how a number was typed."""
-    checked = to_value(value)
-    return (
-        parse_value(value.typed) if isinstance(value, YamlScalar) and not isinstance(value, str) else checked
-    )
+    checked = _to_value(value)
+    is_number = isinstance(value, YamlScalar) and not isinstance(value, str)
+    return parse_value(typed_text(value)) if is_number else checked
 
 
 def _to_let(value: object) -> Expression:
-    formula = to_expression(value)
-    return (
-        Constant(given, formula.line) if isinstance(given := to_parameter(value), NumberAsTyped) else formula
-    )
+    formula, given = _to_expression(value), to_parameter(value)
+    return Constant(given, formula.line) if isinstance(given, NumberAsTyped) else formula
 
 
 def _to_regex(value: object) -> re.Pattern[str]:
@@ -160,7 +162,7 @@ def _check_name(name: str) -> str:
 def _split(value: object) -> object:
     if not isinstance(value, str):
         return [value] if isinstance(value, Value) else value
-    return [located_text(word, line_of(value)) for word in split_command(value)]
+    return [located_text(word, line_of(value)) for word in _split_command(value)]
 
 
 def one_or_more(input_type: Any) -> BeforeValidator:
@@ -205,8 +207,8 @@ def names_in(value: object) -> frozenset[str]:
 Text = Annotated[str, PlainValidator(typed_text), SCALAR_SCHEMA]
 Name = Annotated[str, AfterValidator(_check_name)]
 Scalar = Annotated[Value, PlainValidator(to_parameter), SCALAR_SCHEMA]
-TemplateText = Annotated[Template, PlainValidator(to_template), SCALAR_SCHEMA, AS_TYPED]
-Formula = Annotated[Expression, PlainValidator(to_expression), SCALAR_SCHEMA, AS_TYPED]
+TemplateText = Annotated[Template, PlainValidator(_to_template), SCALAR_SCHEMA, AS_TYPED]
+Formula = Annotated[Expression, PlainValidator(_to_expression), SCALAR_SCHEMA, AS_TYPED]
 Let = Annotated[Expression, PlainValidator(_to_let), SCALAR_SCHEMA, AS_TYPED]
 Regex = Annotated[
     re.Pattern[str], PlainValidator(_to_regex), SCALAR_SCHEMA, PlainSerializer(lambda regex: regex.pattern)
@@ -231,13 +233,6 @@ def _to_steps(value: object) -> object:
 
 
 Steps = Annotated[StepList, BeforeValidator(_to_steps, json_schema_input_type=str | list[Text] | StepList)]
-
-
-# In a search pattern, `{name}` is a parameter and `{1,3}` is a repeat count.
-# Escapes are matched too, so that `\{name}` and `\N{name}` keep their meaning.
-_IN_PATTERN = re.compile(r"\\N\{[^{}]*\}|\\.|\{([^\W\d]\w*)\}", re.DOTALL)
-_QUANTIFIER = re.compile(r"[*+?]|\{[\d,]+\}")
-_PATTERN_KEYS = ("regex", "key", "include", "exclude", "nvtx")
 
 
 def pattern_placeholders(model: BaseModel) -> set[str]:

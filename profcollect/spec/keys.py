@@ -86,7 +86,7 @@ class Capture(Quantity):
     """A number in the program's output."""
 
     regex: Regex | None = doc("A regular expression whose group holds the number.")
-    key: Text | None = Field(None, alias="json", description="A key of a JSON line; dots reach nested keys.")
+    key: Text | None = doc("A key of a JSON line; dots reach nested keys.", alias="json")
     take: Literal["first", "last", "min", "max", "sum", "mean", "median"] | None = doc(
         "What to make of several matches. By default the median, as an estimate if they differ."
     )
@@ -322,7 +322,7 @@ class Target(Model):
         "How many times the program repeats its work; or `launches`, to take each kernel at its mean launch."
     )
     capture: Captures | None = doc("Values that the program reports.")
-    validation: Validation | None = Field(None, alias="validate", description="How to tell a right answer.")
+    validation: Validation | None = doc("How to tell a right answer.", alias="validate")
     unsupported: Unsupported | None = doc("How the program declines a variant.")
     repeats: Annotated[Repeats, shorthand("count", int | str | Repeats)] | None = doc(
         f"Timed processes per case, {DEFAULT_REPEATS} by default; or a precision."
