@@ -238,22 +238,30 @@ class RunFolder:
     def watched(self) -> tuple[list[Watched], int]:
         """Those of the last attempt that has any, and when it last wrote a file, in nanoseconds."""
         for home in map(self.attempt, reversed(self._attempts())):
-            found = []
-            for path in home.glob("*.watched"):
-                with suppress(ProfcollectError, ValueError):
-                    found.append(_watched().validate_json(_read(path)))
-            if found:
+            if found := _watched_in(home):
                 return found, max(_modified(path) for path in (home, *home.iterdir()))
         return [], 0
 
     def state(self) -> RunState:
         state = RunState()
-        if watched := self.watched()[0]:
-            state.current = {snapshot for each in watched for snapshot in each.current}
-        for number in self._attempts():
+        for home in map(self.attempt, self._attempts()):
             state.start_attempt()
-            read_journals(sorted(filter(Path.is_file, self.attempt(number).glob("*.jsonl"))), state)
+            watched = _watched_in(home)
+            known = set() if watched else state.snapshots()
+            read_journals(sorted(filter(Path.is_file, home.glob("*.jsonl"))), state)
+            if watched:
+                state.current = {snapshot for each in watched for snapshot in each.current}
+            elif new := state.snapshots() - known:  # its record is lost, and its journals tell of a change
+                state.current = new
         return state
+
+
+def _watched_in(attempt: Path) -> list[Watched]:
+    found = []
+    for path in attempt.glob("*.watched"):
+        with suppress(ProfcollectError, ValueError):  # pydantic's own parser refuses names that are not UTF-8
+            found.append(_watched().validate_python(json.loads(_read(path))))
+    return found
 
 
 def _read(path: Path) -> bytes:

@@ -169,6 +169,9 @@ class RunState:
     def is_current(self, begin: Begin | None) -> bool:
         return begin is None or self.current is None or begin.inputs in self.current
 
+    def snapshots(self) -> set[str]:
+        return {case.begin.inputs for case in self.cases.values() if case.begin}
+
     def case(self, identity: str) -> CaseState:
         if (state := self.cases.get(identity)) is None:
             state = self.cases[identity] = CaseState()

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +22,9 @@ from profcollect.spec.plan import digest
 from profcollect.spec.recipe import COMPILER_VARIABLE, Preparation
 from profcollect.spec.scripts import words_in
 from profcollect.text import listing
+
+# Where compilers that are given -MD list their headers, and CMake the libraries that it links.
+_LISTS = (".d", "/link.txt", "/build.ninja")
 
 
 def prepare_all(bench: Workbench, work: Iterable[PlannedCase]) -> bool:
@@ -66,9 +70,10 @@ def _keys(bench: Workbench, preparation: Preparation, setup: Preparation | None)
 def is_reusable(bench: Workbench, preparation: Preparation, setup: Preparation | None = None) -> bool:
     state = bench.state.case(preparation.id)
     begin, earlier = state.begin, next(state.results(), None)
-    # What a setup started has ended with the attempt.
-    if not (begin and earlier and earlier.status == "ok") or LEFT_DAEMONS in earlier.sources:
+    if not (begin and earlier and earlier.status == "ok"):
         return False
+    if LEFT_DAEMONS in earlier.sources:  # what a setup starts lasts as long as the attempt
+        return earlier.sources[LEFT_DAEMONS] == str(bench.attempt)
     is_same = begin.keys == _keys(bench, preparation, setup) and bench.state.is_current(begin)
     return is_same and not any(_lost(bench, preparation, earlier))
 
@@ -87,6 +92,7 @@ def _run(bench: Workbench, preparation: Preparation, setup: Preparation | None =
     state, inputs = bench.state.case(preparation.id), bench.inputs
     # Forget the earlier build first, or one killed half-way could pass for it.
     begin = Begin("begin", preparation.id, _keys(bench, preparation, setup), inputs=inputs.snapshots.id)
+    must_compile = preparation.kind == "build" or _has_new_flags(bench, state.begin, begin)
     bench.record(state, begin)
     places = bench.places.of_build(preparation).of_pass(preparation.id, f"{bench.attempt}-{preparation.kind}")
     bench.observer.preparing(preparation.kind, places.argv(preparation.steps[0]))
@@ -99,7 +105,7 @@ def _run(bench: Workbench, preparation: Preparation, setup: Preparation | None =
         (cwd if BUILD_DIR in preparation.cwd else folder).mkdir(parents=True, exist_ok=True)
     result = Pass("pass", preparation.id, preparation.kind, "prepare")
     execution = Execution(bench.launcher, result, places, preparation.env, preparation.cwd)
-    headers = _run_steps(bench, preparation, execution, cwd)
+    headers = _run_steps(bench, preparation, execution, cwd, must_compile=must_compile)
 
     made = {f"{MADE}{path.relative_to(folder)}": path for path in sorted(folder.rglob("*")) if path.is_file()}
     loaded = libraries(map(str, made.values()), cwd, os.environ | places.env(preparation.env))
@@ -109,14 +115,24 @@ def _run(bench: Workbench, preparation: Preparation, setup: Preparation | None =
     made |= {name: inputs.snapshots.project / name for name in kept}
     code = {name: content(path) for name, path in made.items() if is_code(path) or name in written}
     result.files = dict.fromkeys(made, "") | code
-    result.sources[PRODUCT] = digest([code[name] for name in code if is_code(made[name])])
+    makes_data = preparation.kind == "setup" and LEFT_DAEMONS not in result.sources
+    result.sources[PRODUCT] = digest([code[name] for name in code if makes_data or is_code(made[name])])
     if not edited:  # this snapshot has the headers and libraries too
         bench.record(state, replace(begin, inputs=inputs.snapshots.id))
     bench.record(state, result)
     return edited
 
 
-def _run_steps(bench: Workbench, preparation: Preparation, execution: Execution, cwd: Path) -> list[str]:
+def _has_new_flags(bench: Workbench, earlier: Begin | None, begin: Begin) -> bool:
+    if not earlier:
+        return False
+    variables = (name[1:] for name in bench.inputs.snapshots.since(earlier.inputs) or () if name[0] == "$")
+    return earlier.keys != begin.keys or any(map(COMPILER_VARIABLE.fullmatch, variables))
+
+
+def _run_steps(
+    bench: Workbench, preparation: Preparation, execution: Execution, cwd: Path, *, must_compile: bool
+) -> list[str]:
     """Returns the files that compilers say they have read."""
     places, ending = execution.places, None
     words = [word for step in preparation.steps for text in step for word in words_in(text)]
@@ -126,27 +142,27 @@ def _run_steps(bench: Workbench, preparation: Preparation, execution: Execution,
         listed = Path(scratch, "headers.d")
         env = {
             "SUNPRO_DEPENDENCIES": str(listed),
+            "CCACHE_DISABLE": "1",  # given that variable, ccache 4.7 writes no object and reports success
             "CC_PRINT_HEADERS": "1",
             "CC_PRINT_HEADERS_FILE": str(listed),
         }
         is_cmake = "cmake" in words or any((folder / "CMakeCache.txt").exists() for folder in folders)
-        if (
-            preparation.kind == "build"
-            and not (is_cmake or "clean" in words)
-            and bench.inputs.has_built_files()
-        ):
+        if must_compile and not (is_cmake or "clean" in words) and bench.inputs.has_built_files():
             env |= _forcing_make(Path(scratch), os.environ | places.env(preparation.env))
         try:
             for argv in preparation.steps:
                 ended = execution.run(argv, preparation.timeout, env=env)
                 if ended.left_processes and preparation.kind == "setup":
-                    execution.result.sources[LEFT_DAEMONS] = "yes"
+                    execution.result.sources[LEFT_DAEMONS] = str(bench.attempt)
                 if not ended.ok:
                     raise NotOk("failed", ended.describe())
         except NotOk as failure:
             ending = NotOk(failure.status, f"{preparation.kind}: {failure.cause}")
-        lists = [path for path in (listed, *Path(places.build).rglob("*.d")) if path.is_file()]
-        text = "\n".join(os.fsdecode(path.read_bytes()) for path in lists)
+        own = (path for path in Path(places.build).rglob("*") if str(path).endswith(_LISTS))
+        text = ""
+        for path in filter(Path.is_file, (listed, *own, *bench.inputs.new_lists(_LISTS))):
+            with suppress(OSError):
+                text += f"{os.fsdecode(path.read_bytes())}\n"
     # Ours hold values from the shell, which are never stored.
     execution.result.env = places.env(preparation.env) | ({"MAKEFLAGS": "-B"} if "MAKEFLAGS" in env else {})
     execution.finish(ending)

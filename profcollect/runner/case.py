@@ -109,6 +109,8 @@ class CaseRun:
         for result in prepared:
             if result.status != "ok":
                 return self._unprepared(result.status, result.cause, result.output)
+            if names := self._bench.inputs.overwritten.intersection(result.files):
+                return self._unprepared("failed", f"{min(names)} was replaced after the {result.name}")
         for pattern in self.planned.recipe.inputs:
             if not self._bench.inputs.exists(self._places.real(pattern)):
                 return self._unprepared(

@@ -22,12 +22,13 @@ from profcollect.tools import NoAnswer, ask
 # These identify a login, a terminal or a job, and differ from one to the next.
 _IDENTIFYING = re.compile(
     r"_|PWD|OLDPWD|SHLVL|SHELL|USER|LOGNAME|MAIL|HOST(NAME)?|ENVIRONMENT|TMPDIR|DISPLAY|XAUTHORITY|STY|WINDOW(ID)?"
-    r"|COLUMNS|LINES|PS\d|PROMPT_COMMAND|(NO_|FORCE_|LS_)?COLOR\w*|EDITOR|VISUAL|PAGER|KRB5CCNAME|MOTD_SHOWN"
+    r"|COLUMNS|LINES|PS\d|PROMPT_COMMAND|(NO_|FORCE_|LS_|CLI)?COLOR(S|TERM|FGBG)?|EDITOR|VISUAL|PAGER|KRB5CCNAME|MOTD_SHOWN"
     r"|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|PYTEST_CURRENT_TEST|JOB_(ID|NAME|URL)|BUILD_(ID|NUMBER|TAG|URL)"
-    r"|(TERM|TMUX|HIST|_ModuleTable|__LMOD)\w*|\w*SESSION\w*|XDG_(RUNTIME_DIR|SEAT|VTNR)|GPU_DEVICE_ORDINAL"
+    r"|TERM(CAP|IN\w+|_\w+)?|HIST(FILE|SIZE|CONTROL|IGNORE|TIME)\w*|(TMUX|_ModuleTable|__LMOD)\w*"
+    r"|\w*SESSION(_?ID|_(KEY|NAME|MANAGER))?|(XDG|DBUS)_SESSION_\w+|XDG_(RUNTIME_DIR|SEAT|VTNR)"
     r"|(SSH|SUDO|GPG|GNOME|KONSOLE|KITTY|WAYLAND|WSL|WT|VSCODE|JPY|CI|GITHUB|ACTIONS|RUNNER|BUILDKITE)_\w+"
     r"|(SLURMD?|SBATCH|SALLOC|SRUN|SQUEUE|SCANCEL|PBS|LSB|LSF|SGE|FLUX|PMIX?)_(?!CPUS_PER_TASK|NTASKS)\w+"
-    r"|ZE_AFFINITY_MASK|PROFCOLLECT_(OWNER|LOCK_DIR)"
+    r"|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK|PROFCOLLECT_(OWNER|LOCK_DIR)"
 )
 _JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 _SEARCHED = ("PYTHONPATH", "LD_PRELOAD")
@@ -110,16 +111,16 @@ def _used(groups: _Groups, folder: Path, variables: Iterable[str], *, marks: boo
         found |= {f"{path}/" for path in mentions.in_command if marks and not here.is_relative_to(path)}
         # A library that is loaded by name at run time is on no list.
         found |= {f"{glob.escape(each)}/*.so*" for each in _library_folders(here, env)}
+        if not marks:  # nor is an archive that the linker finds
+            found |= {f"{glob.escape(each)}/*.a" for each in _library_folders(here, env, "LIBRARY_PATH")}
         for python in mentions.paths:
             if re.search(r"/python[\d.]*$", python) and os.access(python, os.X_OK):
                 found.update(_packages(python, mentions.words))
     return found
 
 
-def _library_folders(cwd: Path, env: Mapping[str, str]) -> list[str]:
-    return [
-        str(cwd / each) for each in env.get("LD_LIBRARY_PATH", "").split(":") if each and "\0" not in each
-    ]
+def _library_folders(cwd: Path, env: Mapping[str, str], name: str = "LD_LIBRARY_PATH") -> list[str]:
+    return [str(cwd / each) for each in env.get(name, "").split(":") if each and "\0" not in each]
 
 
 def libraries(paths: Iterable[str], cwd: Path, env: Mapping[str, str]) -> set[str]:
@@ -129,7 +130,7 @@ def libraries(paths: Iterable[str], cwd: Path, env: Mapping[str, str]) -> set[st
         "LD_LIBRARY_PATH": ":".join(_library_folders(cwd, env)),
     }
     with suppress(NoAnswer):
-        if programs := list(filter(_is_elf, paths)):
+        if programs := set(map(os.path.realpath, filter(_is_elf, paths))):  # $ORIGIN follows links
             listed = ask(["ldd", *programs], _SECONDS, given, cwd=cwd).output
             return {
                 str(cwd / path) for path in re.findall(r"^\t(?:.* => )?(.*/.*) \(0x", listed, re.MULTILINE)

@@ -63,7 +63,8 @@ class Listing:
 
     def __init__(self, project: Path, ignored: re.Pattern[str], own: set[str]) -> None:
         """`own` are the names of the spec and of the results."""
-        self._project, self._ignored, self._own = project, ignored, own
+        self._project, self._ignored = project, ignored
+        self._own = {*own, str(project)}  # or a folder above it would list it again, under other names
         self._folders: dict[str, tuple[Stamps, Stamps, list[str]]] = {}
 
     def of(self, root: str) -> Stamps:

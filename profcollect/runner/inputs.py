@@ -46,7 +46,7 @@ class Inputs:
         last = others[-1].watched()[0] if others else []
         self._known_outputs = self._outputs.union(*(each.outputs for each in last))
         self._known_products = self._products.union(*(each.products for each in last))
-        self._snapshots = {case.begin.inputs for case in attempt.state.cases.values() if case.begin}
+        self._snapshots = attempt.state.snapshots()
         self._lock, self._ran = threading.Lock(), set[object]()
         # By a case's or a target's pass, the looks that followed it; by a file, those that found it changed.
         self._looks: dict[object, set[int]] = defaultdict(set)
@@ -55,6 +55,9 @@ class Inputs:
         self._used: set[str] = set()
         """What the cases' commands name or load."""
         self._trees = {"."}
+        self._lists: dict[str, str] = {}
+        self.overwritten: set[str] = set()
+        """Programs that somebody has replaced since they were built, which a Slurm task cannot mend."""
         self._take_up(with_environment=with_environment)
 
     def _take_up(self, *, with_environment: bool) -> None:
@@ -108,6 +111,13 @@ class Inputs:
 
     def _is_declared(self, name: str) -> bool:
         return any(name in self.snapshots.roots[root] for root in self._declared)
+
+    def new_lists(self, endings: tuple[str, ...]) -> list[Path]:
+        """The watched files with these endings, but for those already returned as they are now."""
+        self.snapshots.look()
+        known = self._lists
+        self._lists = {name: stamp for name, stamp in self.snapshots.stamps.items() if name.endswith(endings)}
+        return [self.snapshots.project / name for name, _ in self._lists.items() - known.items()]
 
     def after_preparing(self, read: Iterable[str], loaded: set[str]) -> tuple[list[str], list[str]]:
         """The files that a setup or a build has written, and the sources that were edited meanwhile."""
@@ -187,6 +197,8 @@ class Inputs:
 
     def _take(self, is_own: Mapping[str, bool], *, in_use: bool = False, is_final: bool = False) -> list[str]:
         edited = self.snapshots.take(is_own, in_use=in_use)
+        if not self._leads:
+            self.overwritten.update(n for n in edited if is_code(self.snapshots.project / n))
         if self._writer:
             self.snapshots.save(as_latest=self._leads)
         self._publish(is_final=is_final)

@@ -81,12 +81,18 @@ class Local:
         with workshop(attempt, observer, Inputs(attempt, "main")) as shop:
             bench = shop.bench("main")
             variants = [planned for work in self._work.values() for planned in work.values()]
-            shop.may_have_daemons = prepare_all(shop.for_preparing(bench), variants or study.work)
+            shop.may_have_daemons = False
             benches = [
                 replace(shop.bench(f"gpu{index}"), device_id=slot.id, env=slot.env)
                 for index, slot in enumerate(self._slots)
             ]
-            until_unedited(bench, lambda: self._measure(attempt, shop.stop, bench, benches))
+
+            def measure() -> None:
+                # On a second try too, since the edit may have been to a build's source or its program.
+                shop.may_have_daemons |= prepare_all(shop.for_preparing(bench), variants or study.work)
+                self._measure(attempt, shop.stop, bench, benches)
+
+            until_unedited(bench, measure)
         return True
 
     def _measure(self, attempt: Attempt, stop: Stop, bench: Workbench, benches: list[Workbench]) -> None:

@@ -9,13 +9,16 @@ from pathlib import Path
 
 from profcollect.spec.formulas import SPEC_DIR
 
-C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cl", ".cu", ".cuh", ".h", ".hip", ".hpp", ".inc", ".wgsl")
+_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".def")
+C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cl", ".cu", ".hip", ".wgsl", *_HEADER_SUFFIXES)
 _SCRIPT_SUFFIXES = (".py", ".sh", ".jl", ".cmake", ".mk")
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "CMakeLists.txt", "meson.build")
 _BUILD_TOOLS = ("make", "gmake", "cmake", "meson")
 _LONGEST_SCRIPT = 2**18
 
 _WORD = re.compile(r"""[^\s"'`=:,;|&<>(){}\[\]@]+""")
+_QUOTED = re.compile(r"""(["'])(.*?)(?=\1)""")  # quotes may nest, so each starts a text
+_UPWARDS = re.compile(r"parent\.parent|parents\[|dirname\(.*dirname\(")
 _VARIABLE = re.compile(r"\$[({]?(\w+)[)}]?")
 _FOLDER_OPTION = re.compile(r"^-(?:[CILS]|isystem|iquote)")
 _COMMENT = re.compile(r"^\s*#(?!!).*", re.MULTILINE)
@@ -28,6 +31,12 @@ def is_source(name: str) -> bool:
 
 def words_in(text: str) -> list[str]:
     return _WORD.findall(text)
+
+
+def normal(path: str) -> str:
+    """Without `..`, which after a link leads to the parent of its target."""
+    head, up, tail = path.rpartition("/../")
+    return os.path.normpath(f"{os.path.realpath(head)}/../{tail}" if up else path)
 
 
 def is_shared(path: str) -> bool:
@@ -50,22 +59,23 @@ class Mentions:
         self._search = [os.path.join(self.cwd, folder) for folder in env.get("PATH", "").split(":") if folder]
         self.words: set[str] = set()
         texts = set(texts)
-        words = {*texts, *self._words(" ".join(texts))}
+        words = {*texts, *(text.partition("=")[2] for text in texts), *self._words("\n".join(texts))}
         self.in_command = self._find(words, [self.cwd], may_be_missing=True) | self._on_path(words)
         """Absolute, as all paths here are. These need not exist yet."""
         self.paths = set(self.in_command)
         self.tools: set[str] = set()
-        """Those of `paths` that a script finds on PATH. They are not read in turn."""
+        """Those of `paths` that a script finds among the system's programs. They are not read in turn."""
         read: set[str] = set()
         while unread := self.paths - read:
             read |= unread
             for path in unread:
                 words, folder = set(self._words_of(path)), os.path.dirname(path)
-                found = self._find(words, [self.cwd, folder])
+                found = self._find(words, list({self.cwd, folder, os.path.dirname(os.path.realpath(path))}))
                 # An installed script, such as a version manager's, names whole installations.
                 is_installed = folder in self._search and folder != self.cwd
                 self.paths |= set(filter(os.path.isfile, found)) if is_installed else found
-                self.tools |= self._on_path(words)
+                for tool in self._on_path(words):
+                    (self.tools if re.match("/(usr/)?s?bin/", tool) else self.paths).add(tool)
                 read |= found if is_installed else set()
             if not self.words.isdisjoint(_BUILD_TOOLS):
                 self.paths |= self._find(set(_MAKEFILES), [self.cwd, *filter(os.path.isdir, self.paths)])
@@ -74,9 +84,15 @@ class Mentions:
     def _words(self, text: str) -> list[str]:
         """An unknown variable mostly stands for the script's own folder or the project's."""
         self.words.update(_VARIABLE.findall(text))
-        return words_in(_VARIABLE.sub(lambda found: self._env.get(found[1], "."), text))
+        text = _VARIABLE.sub(lambda found: self._env.get(found[1], "."), text)
+        quoted = [inner for _, inner in _QUOTED.findall(text)]  # a name with spaces, or `environ["DATA"]`
+        return [*words_in(text), *quoted, *filter(None, map(self._env.get, quoted))]
 
     def _words_of(self, path: str) -> list[str]:
+        if "CMakeCache.txt" in self._listing(os.path.dirname(path)) and path.endswith(
+            ("/Makefile", ".cmake")
+        ):
+            return []  # what CMake generates names half of the system
         with suppress(OSError, ValueError):
             if Path(path).is_file() and (is_source(path) or os.access(path, os.X_OK)):
                 with Path(path).open(encoding="utf-8", errors="replace") as file:
@@ -87,6 +103,7 @@ class Mentions:
                 words = self._words(_COMMENT.sub("", text))
                 if path.endswith(".py"):  # `import kernels.gemm`
                     words += [word.partition(".")[0] + suffix for word in words for suffix in ("", ".py")]
+                    words += [f"../{word}" for word in words if word] if _UPWARDS.search(text) else []
                 # The slash of `$(dirname "$0")/bench` does not start at the root.
                 return words + [f".{word}" for word in words if word.startswith("/")]
         return []
@@ -98,7 +115,7 @@ class Mentions:
         for text in (os.path.expanduser(text) for text in texts if text and "\0" not in text):
             paths = (os.path.join(folder, text) for folder in folders)
             found.update(paths if may_be_missing and "/" in text else filter(os.path.exists, paths))
-        return {path for path in map(os.path.normpath, found) if not is_shared(path)}
+        return {path for path in map(normal, found) if not is_shared(path)}
 
     def _on_path(self, words: set[str]) -> set[str]:
         return {f"{folder}/{name}" for folder in self._search for name in words & self._listing(folder)}

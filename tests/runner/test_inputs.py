@@ -281,3 +281,103 @@ def test_a_file_that_keeps_changing_costs_one_more_try_and_no_result(project, me
     cases = measure("command: sh -c 'echo >> calls; for f in pl*; do echo >> $f; done'\nrepeats: 2")
     assert (len(samples(cases)[0]), len(project.lines("calls"))) == (2, 4)
     assert "plot.py changed while the cases ran" in project.load().warnings[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "script"),
+    [
+        ("./wrapper", 'sh "OUTSIDE/my tools/bench"'),
+        ("./wrapper '--run=OUTSIDE/my tools/bench'", 'sh "${1#*=}"'),
+        ("./wrapper", 'sh "$(printenv "TOOLS")"/b*'),
+        ("./wrapper", "launch"),
+        ("./link", ""),
+    ],
+)
+def test_a_file_counts_behind_spaces_variables_and_links(
+    project, sees, outside, monkeypatch, command, script
+):
+    tools = outside / "my tools"
+    monkeypatch.setenv("TOOLS", str(tools))
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{outside}/bin")
+    project.write(outside / "bin/launch", f"#!/bin/sh\nsh '{tools}/bench'")
+    project.write(tools / "start", '#!/bin/sh\ncd "$(dirname "$(readlink "$0")")"; sh bench')
+    (project.folder / "link").symlink_to(tools / "start")
+    project.write("wrapper", f"#!/bin/sh\n{script}\n".replace("OUTSIDE", str(outside)))
+    spec = f"command: {command}".replace("OUTSIDE", str(outside))
+    assert sees(spec, lambda value: project.write(tools / "bench", f"echo V {value}"))
+
+
+def test_a_module_beside_the_specs_folder_counts(project, sees, outside):
+    path = f"str(pathlib.Path(__file__).resolve().parents[1] / '{outside.name}')"
+    project.write("main.py", f"import pathlib, sys\nsys.path.append({path})\nimport lib")
+    assert sees(
+        "command: '{python} -B main.py'", lambda v: project.write(outside / "lib.py", f"print('V {v}')")
+    )
+
+
+PRINTS_K = '#include <stdio.h>\nint k(void);\nint main() { printf("V %d\\n", k()); }'
+
+
+@needs_cc
+@pytest.mark.parametrize("spec", ["command: bin/m", "build: cc m.c -lstatic -o m\ncommand: ./m"])
+def test_a_library_counts_behind_a_link_and_on_the_linkers_path(project, sees, outside, monkeypatch, spec):
+    def write(value):
+        project.write(outside / "k.c", f"int k(void) {{ return {value}; }}")
+        steps = "mkdir -p bin lib; cc -fPIC -c k.c; cc -shared k.o -o lib/libk.so; ar rcs lib/libstatic.a k.o"
+        link = f"cc {project.folder}/m.c -lk -Wl,-rpath,'$ORIGIN/../lib' -o bin/m"
+        subprocess.run(f"{steps}; [ -e bin/m ] || {link}", shell=True, cwd=outside, check=True)
+
+    monkeypatch.setenv("LIBRARY_PATH", f"{outside}/lib")
+    project.write("m.c", PRINTS_K)
+    (project.folder / "bin").symlink_to(outside / "bin")
+    assert sees(spec, write)
+
+
+@needs_cc
+def test_a_header_counts_where_the_compiler_writes_its_own_list(project, sees, outside):
+    project.write("m.c", f"#include <k.h>\n{PRINTS_K}")
+    project.write("flags", f"-I{outside}")
+    spec = "build: cc -MMD @flags m.c -o m\ncommand: ./m"
+    assert sees(spec, lambda value: project.write(outside / "k.h", f"int k(void) {{ return {value}; }}"))
+
+
+@needs_cc
+def test_a_setups_make_compiles_again_with_new_flags(project, sees, monkeypatch):
+    project.write("m.c", f"{PRINTS_K} int k(void) {{ return K; }}")
+    assert sees("setup: make m\ncommand: ./m", lambda value: monkeypatch.setenv("CFLAGS", f"-DK={value}"))
+
+
+def test_builds_run_without_ccache(measure):
+    spec = "build: sh -c 'echo V $CCACHE_DISABLE > made'\ncommand: cat made"
+    assert values(measure(spec + CAPTURE)) == [1]
+
+
+@pytest.mark.parametrize("name", ["HISTOGRAM_BINS", "TERMS", "NUM_SESSIONS"])
+def test_a_variable_counts_that_only_resembles_a_logins(sees, monkeypatch, name):
+    assert sees(f"command: sh -c 'echo V ${name}'", lambda value: monkeypatch.setenv(name, str(value)))
+
+
+def test_a_program_that_is_replaced_in_mid_run_is_built_again(project, measure):
+    project.write("source", "#!/bin/sh\necho V 1")
+    project.write("go", "#!/bin/sh\n[ -e once.log ] || sed -i s/1/9/ app; touch once.log; ./app")
+    assert values(measure("build: cp source app\ncommand: ./go" + CAPTURE)) == [1]
+
+
+def test_data_that_a_setup_makes_anew_is_not_mixed_with_the_old(project, measure):
+    spec = "setup: sh -c 'echo V $$ > data'\ngrid: {n: [1, 2]}\ncommand: sh -c 'cat data' {n}" + CAPTURE
+    measure(spec, only=["n=1"])
+    (project.folder / "data").unlink()
+    first, second = values(measure(resume=True))
+    assert first == second
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_old_results_stay_hidden_with_odd_names_and_without_the_watch_record(project, measure, is_lost):
+    project.write("go", "#!/bin/sh\necho >> \"$(printf 'out\\377')\"; cat data")
+    project.write("data", "V 1")
+    measure("command: ./go {n}\ngrid: {n: [1, 2]}" + CAPTURE)
+    project.write("data", "V 9")
+    assert values(measure(resume=True, only=["n=1"])) == [9]
+    if is_lost:
+        next(project.folder.glob("results/*/*/attempts/0002/*.watched")).unlink()
+    assert values(project.cases()) == [9]
