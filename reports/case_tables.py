@@ -212,7 +212,7 @@ def kernel_tables(
     groups: dict[tuple[str, str, str], list[tuple[CaseData, Record]]] = {}
     for case in cases:
         for record in case.kernels:
-            if case.status == "ok" and record.metrics.get("duration_ns") and record.metrics.get("calls", 1):
+            if case.status == "ok" and record.metrics.get("duration_ns") and record.calls:
                 run = axes.case_name(case, [run_axis]) if run_axis else ""
                 key = (run, device_name(case.device), record.sources.get("duration_ns", ""))
                 groups.setdefault(key, []).append((case, record))

@@ -156,7 +156,7 @@ def _case(case: CaseData) -> dict[str, Any]:
         "device": case.device and _device(case.device),
         "device_id": case.device_id,
         "raw": case.raw,
-        "kernels": [record.model_dump(exclude={"weights"}) for record in case.kernels],
+        "kernels": [record.model_dump(exclude={"weights", "process"}) for record in case.kernels],
         "passes": [
             {"name": step.name, "commands": step.commands, "status": step.status, "cause": step.cause}
             for step in case.passes

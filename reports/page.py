@@ -219,7 +219,7 @@ def _kernels(case: CaseData, texts: _Texts) -> list[list[int | str]]:
         times = (record.metrics.get("duration_ns"), record.min_duration_ns, record.max_duration_ns)
         launch = " / ".join("x".join(map(str, size)) for size in (record.grid, record.block) if size)
         rows.append([
-            texts[one_line(record.short_name or record.kernel)],
+            texts[one_line(record.name)],
             texts[one_line(record.kernel)],
             "" if calls is None else format_number(round(calls) if calls % 1 == 0 else calls),
             *("" if time is None else format_quantity(time, CATALOGUE["duration_ns"]) for time in times),

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from itertools import chain, islice
 
 from profcollect.parsers import CATALOGUE, Activity, Profile, Record
-from profcollect.parsers.diagnosis import Finding, total_time
+from profcollect.parsers.diagnosis import Finding
 from profcollect.quantities import choose_unit, format_quantity
 from profcollect.text import counted, csv_text, one_line, withheld_lines
 
@@ -154,10 +154,10 @@ def explanation(
 
 
 def _heading(record: Record) -> str:
-    calls, time = round(record.metrics.get("calls", 1)), total_time(record)
+    calls, time = round(record.calls), record.total_ns
     about = [f"{calls:,} launches"] if calls > 1 else []
     about += [format_quantity(time, CATALOGUE["duration_ns"])] if time else []
-    return one_line(record.short_name or record.kernel) + (f" ({', '.join(about)})" if about else "")
+    return one_line(record.name) + (f" ({', '.join(about)})" if about else "")
 
 
 def _numbered(findings: list[Finding], width: int) -> Iterator[str]:

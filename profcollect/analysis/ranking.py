@@ -123,7 +123,7 @@ class KernelTotal:
         return self.total / self.calls
 
     def add(self, record: Record) -> None:
-        calls, mean = record.metrics.get("calls", 1), record.metrics["duration_ns"]
+        calls, mean = record.calls, record.metrics["duration_ns"]
         self.calls += calls
         self.total += calls * mean
         # A record that holds only the mean of several launches leaves the extremes unknown.
@@ -136,6 +136,5 @@ def rank_kernels(records: Iterable[Record]) -> list[KernelTotal]:
     """Adds up timed records by kernel. The kernel with the most time comes first."""
     totals: dict[str, KernelTotal] = {}
     for record in records:
-        name = record.kernel
-        totals.setdefault(name, KernelTotal(name, record.short_name or name)).add(record)
+        totals.setdefault(record.kernel, KernelTotal(record.kernel, record.name)).add(record)
     return sorted(totals.values(), key=lambda kernel: -kernel.total)
