@@ -34,7 +34,12 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """What `profcollect.run` and `profcollect.load` return."""
+    """A stored run, as `run`, `load` and `import_files` return it. Its figures are computed on first use.
+
+    Attributes:
+        folder: The run's folder, which `load` accepts.
+        manifest: The spec's text, the options and the machine that the run was made with.
+    """
 
     def __init__(
         self,
@@ -53,6 +58,7 @@ class Run:
 
     @cached_property
     def data(self) -> RunData:
+        """The cases, with the run's axes, machine and warnings, and why each absent metric is absent."""
         state, self._state = self._state or self._store.state(), None
         plan = self._store.plan(self.manifest)
         with using_limits(STORED):
@@ -60,17 +66,20 @@ class Run:
 
     @property
     def cases(self) -> list[CaseData]:
+        """The cases in grid order, each with its `params`, `status` and `metrics`."""
         return self.data.cases
 
     @cached_property
     def settings(self) -> ReportSettings:
+        """The spec's `report` section."""
         return report_settings(self._spec, (case.params for case in self.cases))
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row per case: its target, parameters, status and metrics."""
+        """A pandas DataFrame with a row per case: its target, parameters, status and metrics."""
         return reports.to_frame(self.data)
 
-    def tables(self) -> Any:
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        """The report's tables as pandas DataFrames, unrounded, by name."""
         return reports.tables(self.data, self.settings)
 
     def charts(self) -> dict[str, Any]:
@@ -85,21 +94,27 @@ def load(
     spec: str | Path | None = None,
     iterations: int | str | None = None,
 ) -> Run:
-    """Open a run by its folder or label, by default the newest. Nothing is executed.
+    """Open a stored run. Nothing is executed.
 
-    `spec` supplies edited formulas, baseline and report in place of the stored ones, and `iterations`
-    replaces the spec's key of that name.
+    Args:
+        run: The run's folder, label or id, or its spec's name. By default, the run last written to.
+        results: The folder in which to look for it.
+        spec: An edited spec, whose formulas, baseline and report replace the stored ones.
+        iterations: Replaces the spec's `iterations`: a number, a formula or `"launches"`.
+
+    Raises:
+        ProfcollectError: There is no such run, it is damaged, or `spec` has a mistake.
     """
     folder = find_run(run, Path(results))
     manifest = folder.manifest()
-    told = None if iterations is None else str(iterations)
+    count = None if iterations is None else str(iterations)
     if spec is None:
-        return Run(folder, manifest, stored_spec(manifest.spec, Path(manifest.spec_file)), iterations=told)
+        return Run(folder, manifest, stored_spec(manifest.spec, Path(manifest.spec_file)), iterations=count)
     edited = read_spec(locate(spec))
     edited.known_params = list({name: None for case in folder.plan(manifest) for name in case.params})
     check_spec(edited, to_run=False)
     edited.check()
-    return Run(folder, manifest, edited, iterations=told)
+    return Run(folder, manifest, edited, iterations=count)
 
 
 Pairs = Mapping[str, object] | Iterable[str]
@@ -121,8 +136,23 @@ def run(
 ) -> Run:
     """Measure a spec, as `profcollect run` does, and print nothing.
 
-    `only` and `set` map names to a value or a list, and `slurm` may hold keys of the spec's `slurm`.
-    Raises ProfcollectError for a bad spec; a case that fails is a case with that status.
+    A case that fails raises nothing: it is returned with its `status` and `cause`.
+
+    Args:
+        spec: A spec file, or the name of a built-in study.
+        results: The folder in which the run is stored.
+        only: Measure only the cases with these values. It maps each parameter to a value or a list.
+        set: Replace the values of these parameters, given in the same way.
+        profilers: The profilers to use in place of the spec's. An empty list means none.
+        repeats: How many processes to time for each case, in place of the spec's `repeats`.
+        label: A name by which `load` and the commands can find the run.
+        resume: Continue this spec's last run, and measure only what is missing or has changed.
+        validate_only: Check each case's result, and time nothing.
+        devices: The GPUs to spread the cases over: an index, several, or `"all"`.
+        slurm: True to measure in Slurm jobs, or keys that replace those of the spec's `slurm`.
+
+    Raises:
+        ProfcollectError: The spec or an argument has a mistake, or the run cannot be stored.
     """
     names = (
         [] if profilers is None else [profilers] if isinstance(profilers, str) else [*profilers] or ["none"]
@@ -186,7 +216,7 @@ class Sweep:
             self.study.warnings += cases_left_out(self.study, self.resumed, earlier)
 
     def foresee(self, *, with_environment: bool) -> str:
-        """What a resume would reuse."""
+        """Describe what a resume would reuse, for --dry-run."""
         from profcollect.runner.resume import describe_reuse, foreseen_reasons
 
         assert self.resumed
@@ -194,7 +224,7 @@ class Sweep:
         return describe_reuse(foreseen_reasons(attempt, with_environment=with_environment))
 
     def measure(self, observer: Observer) -> tuple[Run, bool]:
-        """The run, and whether all of its work was done."""
+        """Run the sweep. Returns the run, and whether all of its work was done."""
         with open_attempt(self.study, self._results, self._label, self.resumed) as attempt:
             observer.started(attempt.folder.path, resumed=self.resumed is not None)
             finished = self._executor.execute(attempt, observer)
@@ -202,6 +232,7 @@ class Sweep:
 
 
 def _pairs(given: Pairs) -> list[str]:
+    """`only` or `set` as the command line writes it: NAME=VALUE,VALUE."""
     if not isinstance(given, Mapping):
         return [given] if isinstance(given, str) else list(given)
     pairs = []

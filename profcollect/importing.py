@@ -37,9 +37,13 @@ from profcollect.spec.locate import locate
 from profcollect.spec.plan import case_id
 from profcollect.spec.problems import LineError, suggest
 from profcollect.spec.profiling import KernelChoice
-from profcollect.spec.values import as_typed, names_as_text, parse_value, show_params
+from profcollect.spec.scope import Scope, names_behind
+from profcollect.spec.spelling import as_typed, settle, spelt
+from profcollect.spec.values import show_params
+from profcollect.text import listing
 from profcollect.version import __version__
 
+# Built-in names for formulas. Profiler files come from a GPU, and nothing else is known of it.
 _FACTS: dict[str, Value] = {"gpu": True}
 _PROFILERS = {"ncu", "nsys", "nvprof", "rocprof", "rocprofv2", "rocprofv3", "oclgrind"}
 _ROUNDING = 1e-3  # how far a printed summary can be from its own trace
@@ -51,6 +55,8 @@ Params = dict[str, Value]
 
 @dataclass
 class _File:
+    """A profiler's file, read as one pass."""
+
     result: Pass
     path: Path
     is_summary: bool = False
@@ -66,7 +72,22 @@ def import_files(
     decimal: str | None = None,
     iterations: int | str | None = None,
 ) -> Run:
-    """Files with the same parameters are one case. One that cannot be read makes its case `failed`."""
+    """Store existing profiler files as a run, as `profcollect import` does. Nothing is executed.
+
+    Files with the same parameters are one case, and a file that cannot be read makes its case `failed`.
+
+    Args:
+        paths: Profiler files, or folders of them.
+        patterns: How file names give parameters, such as `ncu_{algorithm}_{width}.csv`.
+        spec: A spec whose `work`, `metrics`, `baseline`, `kernels` and `report` apply to the files.
+        results: The folder in which the run is stored.
+        label: A name by which `load` and the commands can find the run.
+        decimal: The files' decimal mark, `.` or `,`, where they do not show it.
+        iterations: How often each file's program did its work: a number, a formula or `"launches"`.
+
+    Raises:
+        ProfcollectError: A path is missing, a name fits no pattern, or no file can be read.
+    """
     check_label(label)
     paths = [paths] if isinstance(paths, str | Path) else paths
     patterns = [patterns] if isinstance(patterns, str) else patterns
@@ -126,7 +147,7 @@ def _case(spec: Spec, path: Path, params: Params, options: Options) -> Case:
     for key in target.let:
         with suppress(LineError):  # it may be for a command, and need parameters that the names lack
             scope[key]
-    iterations_of(target, scope)  # a mistake should not wait until the run is read
+    iterations_of(target, scope)  # to report a mistake in it before anything is stored
     return Case(case_id(name, axes), name, dict(scope))
 
 
@@ -319,7 +340,7 @@ def _is_number(value: Value) -> bool:
 def _parameters(
     paths: list[Path], patterns: list[Pattern], numbers: set[str], warnings: list[str]
 ) -> dict[Path, Params]:
-    """`numbers` are the parameters that formulas read."""
+    """Each file's parameters. `numbers` are those that formulas read, which must be numeric."""
     if not patterns:
         stems = [path.absolute().name.removesuffix(".gz") for path in paths]
         stems = [stem if path.is_dir() else Path(stem).stem for path, stem in zip(paths, stems, strict=True)]
@@ -362,10 +383,12 @@ def match_paths(
     written = " or ".join(pattern.text for pattern in patterns)
     if named := [str(path) for path in unmatched if path in paths or not found]:
         raise ProfcollectError(
-            f"{_some(named)}: the name does not match --pattern {written}; * matches anything"
+            f"{listing(named, 5)}: the name does not match --pattern {written}; * matches anything"
         )
     if unmatched:
-        warnings.append(f"left out, since the name does not match {written}: {_some([*map(str, unmatched)])}")
+        warnings.append(
+            f"left out, since the name does not match {written}: {listing([*map(str, unmatched)], 5)}"
+        )
     chosen = _chosen(found)
     for name in {name for params in chosen.values() for name in params}:
         having = [params for params in chosen.values() if name in params]
@@ -375,12 +398,8 @@ def match_paths(
     return chosen
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
 def _chosen(found: Mapping[Path, list[Params]]) -> dict[Path, Params]:
-    """Where a name splits in several ways, the values that the other names have decide."""
+    """Where a name splits in several ways, prefer the values that unambiguous names have."""
     sure = {pair for readings in found.values() if len(readings) == 1 for pair in readings[0].items()}
     chosen = {}
     for path, readings in found.items():

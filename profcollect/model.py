@@ -19,16 +19,11 @@ DeviceKind = Literal["gpu", "cpu"]
 WarningKind = Literal[
     "spread", "outliers", "slow_first", "resolution", "precision", "above_peak", "throttled", "shared"
 ]
-
-
 # What a pass is for. `time` and `validate` run unprofiled.
 Role = Literal["prepare", "validate", "time", "trace", "counters", "simulation"]
-
-
 PROFILED: tuple[Role, ...] = ("trace", "counters", "simulation")
-
-
 FAULTS = ("invalid", "failed", "timeout")
+RATES = ("gflops", "bandwidth_gbs", "items_per_s")
 
 
 @dataclass(slots=True)
@@ -47,6 +42,8 @@ class Case:
 
 @dataclass(frozen=True, slots=True)
 class Device:
+    """A GPU, or a CPU on which kernels or programs run."""
+
     name: str
     kind: DeviceKind
     runtime: str = ""
@@ -68,7 +65,7 @@ class Device:
 
 @dataclass(frozen=True, slots=True)
 class Peaks:
-    """What small kernels reached on a device."""
+    """The peak rates that small test kernels reached on a device, as stored with a run."""
 
     rates: dict[str, float] = field(default_factory=dict)
     """Any of bandwidth_gbs, fp32_gflops and fp64_gflops."""
@@ -154,10 +151,10 @@ class Pass:
     left_daemons: bool = False
     """A setup left a server running."""
     last: bool = False
-    """The case needs nothing more."""
+    """This pass completes its case."""
     device_state: DeviceState | None = None
     peaks: Peaks | None = None
-    """The device's, on one pass of each case, so that they are superseded along with its samples."""
+    """The device's peaks. One pass of each case holds them, so they are replaced along with its samples."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +164,7 @@ class MeasurementWarning:
     kind: WarningKind
     text: str
     size: float
-    """Orders the doubts of one kind; the largest is quoted."""
+    """Orders the warnings of one kind; the largest is quoted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,7 +196,10 @@ class Roofline:
 
 @dataclass(slots=True)
 class CaseData:
-    """One target at one grid point. Only `ok` cases are ranked or drawn; a failed one may keep metrics."""
+    """One target at one grid point, with its figures.
+
+    Only `ok` cases are ranked or drawn, though a failed one may keep some metrics.
+    """
 
     id: str
     target: str
@@ -207,10 +207,15 @@ class CaseData:
     """The axes, then the `let` values."""
     status: Status
     cause: str = ""
+    """Why it is not `ok`."""
     output: str = ""
+    """What the process that was not `ok` printed."""
     metrics: dict[str, Number] = field(default_factory=dict)
+    """Its figures by metric name. Times are in nanoseconds."""
     sources: dict[str, str] = field(default_factory=dict)
+    """For each metric, the counters, capture or formula that gave it."""
     estimates: list[str] = field(default_factory=list)
+    """The metrics that are approximate. `sources` has the reasons."""
     withheld: dict[str, str] = field(default_factory=dict)
     """For a metric that is absent because its value would be wrong: the reason."""
     simulated: list[str] = field(default_factory=list)
@@ -232,6 +237,7 @@ class CaseData:
     device: Device | None = None
     device_id: str | None = None
     raw: dict[str, Number | str] = field(default_factory=dict)
+    """The profilers' own counters, under their own names."""
     kernels: list[Record] = field(default_factory=list)
     """One summary per kernel, with the timing and counter passes merged."""
     passes: list[Pass] = field(default_factory=list)
@@ -244,6 +250,8 @@ class CaseData:
 
 @dataclass(slots=True)
 class RunData:
+    """A run's cases with all their figures computed: what reports, exports and comparisons read."""
+
     name: str
     id: str
     cases: list[CaseData]
@@ -272,6 +280,3 @@ class RunData:
     def metric(self, name: str) -> Metric:
         """Describe a catalogue metric, one of the spec's own, or a raw counter."""
         return self.custom_metrics.get(name) or CATALOGUE.get(name) or Metric(name, name)
-
-
-RATES = ("gflops", "bandwidth_gbs", "items_per_s")

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from profcollect.analysis.edits import apply_edits, iterations_of
-from profcollect.analysis.formulas import add_derived, add_own, add_speedups, formula_order
-from profcollect.analysis.measured import fill_measured, name_clock, name_device, split_rows
-from profcollect.analysis.noise import NO_SENSORS, SENSED, add_device_state, add_intervals, add_noise_doubts
+from profcollect.analysis.formulas import add_derived, add_spec_metrics, add_speedups, formula_order
+from profcollect.analysis.measured import fill_measured, set_clock, set_device, split_rows
+from profcollect.analysis.noise import NO_SENSORS, SENSED, add_device_state, add_intervals, add_noise_warnings
 from profcollect.analysis.roofline import SHARES, add_findings, add_roofline, device_peaks, why_no_shares
 from profcollect.model import RATES, Case, CaseData, RunData
 from profcollect.parsers.catalogue import CATALOGUE, Metric
@@ -18,8 +18,13 @@ from profcollect.results.journal import CaseState, RunState
 from profcollect.spec.formulas import BuiltIns, Scope
 from profcollect.spec.keys import TIME_UNITS, Target
 from profcollect.spec.load import Spec
+from profcollect.spec.model import Target
 from profcollect.spec.problems import LineError
 from profcollect.text import counted
+
+_SIMULATED = ("thread_instructions", "global_loads", "global_stores", *FLOPS[:3])
+_TRACERS = ("nsys", "nvprof-trace", "rocprof-trace")
+_HARDWARE = "an NVIDIA GPU with ncu, or an AMD GPU with rocprof"
 
 
 def assemble(
@@ -30,6 +35,7 @@ def assemble(
     spec: Spec,
     iterations: str | None = None,
 ) -> RunData:
+    """Compute every case's figures. `spec` may be an edited one, and `iterations` overrides its key."""
     edits = apply_edits(manifest, spec, iterations)
     targets = edits.targets
     facts = {
@@ -63,15 +69,18 @@ def assemble(
             f"{unfinished:,} only in part; unless it is still running, "
             "`profcollect run SPEC --resume` goes on"
         )
-    warnings += add_speedups(cases, targets, axes)
+    devices = {name: info.device for name, info in manifest.targets.items()}
+    warnings += add_speedups(cases, targets, axes, devices)
     orders = {name: formula_order(target) for name, target in targets.items()}
     for case in cases:
         if orders[case.target] and case.metrics:
             target = targets[case.target]
-            add_own(case, target, orders[case.target], Scope(case.params, target.let, facts[case.target]))
+            add_spec_metrics(
+                case, target, orders[case.target], Scope(case.params, target.let, facts[case.target])
+            )
         if case.status == "ok":
             add_intervals(case)
-            add_noise_doubts(case, targets[case.target])
+            add_noise_warnings(case, targets[case.target])
     return RunData(
         name=manifest.name,
         id=run_id,
@@ -93,20 +102,21 @@ def assemble(
 def _unavailable(
     cases: list[CaseData], targets: Mapping[str, Target], manifest: Manifest, state: RunState
 ) -> dict[str, str]:
-    reasons = Reasons(cases, targets, manifest, state).all()
-    if any(case.status == "ok" for case in cases) and not manifest.options.validate_only:
-        peaks = (result.peaks for stored in state.cases.values() for result in stored.results())
-        no_share = why_no_shares(cases, (found.failure for found in peaks if found and found.failure))
-        on_gpu = not all(case.device and case.device.kind == "cpu" for case in cases if case.status == "ok")
-        own = dict.fromkeys(SHARES, no_share) | dict.fromkeys(
-            SENSED, NO_SENSORS if on_gpu else "no case used a GPU"
-        )
-        reasons |= {name: reason for name, reason in own.items() if name in reasons}
-        for case in (case for case in reversed(cases) if case.withheld and case.status == "ok"):
-            reasons |= {name: reason for name, reason in case.withheld.items() if name in reasons}
-            if rate := next((name for name in RATES if name in case.withheld), None):
-                reasons |= {name: case.withheld[rate] for name in SHARES if name in reasons}
-    return reasons
+    """For each metric that no case has, the reason. Later reasons here are more specific, and win."""
+    reasons = _MissingMetrics(cases, targets, manifest, state).reasons()
+    ok = [case for case in cases if case.status == "ok"]
+    if not ok or manifest.options.validate_only:
+        return reasons
+    peaks = (result.peaks for stored in state.cases.values() for result in stored.results())
+    failures = (found.failure for found in peaks if found and found.failure)
+    on_gpu = not all(case.device and case.device.kind == "cpu" for case in ok)
+    specific = dict.fromkeys(SHARES, why_no_shares(cases, failures))
+    specific |= dict.fromkeys(SENSED, NO_SENSORS if on_gpu else "no case used a GPU")
+    for case in reversed(ok):
+        specific |= case.withheld
+        if rate := next((name for name in RATES if name in case.withheld), None):
+            specific |= dict.fromkeys(SHARES, case.withheld[rate])
+    return {name: specific.get(name, reason) for name, reason in reasons.items()}
 
 
 def _axes(plan: Sequence[Case], manifest: Manifest, targets: Mapping[str, Target]) -> list[str]:
@@ -131,7 +141,8 @@ def _axes(plan: Sequence[Case], manifest: Manifest, targets: Mapping[str, Target
     return [name for name in dict.fromkeys([*listed, *others]) if name in used]
 
 
-def _with_lets(planned: Case, edited: set[str], target: Target, facts: BuiltIns) -> Case:
+def _with_lets(planned: Case, edited: set[str], target: Target, facts: Facts) -> Case:
+    """The case with its `edited` let values evaluated again."""
     params = {name: value for name, value in planned.params.items() if name not in edited}
     scope = Scope(params, target.let, facts)
     for name in target.let:
@@ -140,19 +151,18 @@ def _with_lets(planned: Case, edited: set[str], target: Target, facts: BuiltIns)
     return replace(planned, params=params)
 
 
-def _cases(
-    planned: Case, stored: CaseState, state: RunState, target: Target, facts: BuiltIns
-) -> list[CaseData]:
+def _cases(planned: Case, stored: CaseState, state: RunState, target: Target, facts: Facts) -> list[CaseData]:
+    """The planned case with its figures, or a case for each row if its program sweeps by itself."""
     case = CaseData(planned.id, planned.target, planned.params, "ok")
     scope = Scope(planned.params, target.let, facts)
     uncounted = fill_measured(case, stored, target, iterations_of(target, scope))
     prepared = [
         state.cases[key] for key in (stored.begin.preparations if stored.begin else ()) if key in state.cases
     ]
-    # What a case keeps through a failed build is of the program before.
+    # After a failed build, the case's own passes are from the earlier program, so they are not shown.
     shown = prepared if "prepare" in stored.passes else [*prepared, stored]
     case.passes = [result for source in shown for result in source.results() if result.commands]
-    name_device(case, stored)
+    set_device(case, stored)
     if planned.same_as:
         case.warnings.append("it resolves to the same settings as another case, and shares that measurement")
     if not stored.done:
@@ -168,8 +178,7 @@ def _cases(
     for each in cases:
         if each.metrics or each.withheld:
             add_derived(each, target, scope if each is case else scope.including(each.params), uncounted)
-        name_clock(each, target)
-        each.measurement_warnings = []  # rows would share one list
+        set_clock(each, target)
         if each.status != "ok":
             continue
         add_device_state(each, stored)
@@ -185,11 +194,9 @@ def _custom_metrics(targets: Mapping[str, Target]) -> dict[str, Metric]:
     for target in targets.values():
         for name, quantity in target.capture.quantities.items() if target.capture else ():
             if name not in CATALOGUE:
-                is_time = quantity.unit in TIME_UNITS
-                better = quantity.better or ("lower" if is_time else "none")
-                described[name] = Metric(
-                    name, quantity.label or name, "ns" if is_time else quantity.unit or "", better
-                )
+                better = quantity.better or ("lower" if quantity.is_time else "none")
+                unit = "ns" if quantity.is_time else quantity.unit or ""
+                described[name] = Metric(name, quantity.label or name, unit, better)
         for name, metric in target.metrics.items():
             described[name] = Metric(
                 name, metric.label or name, metric.unit, metric.better or "none", "derived", metric.expr.text
@@ -197,12 +204,9 @@ def _custom_metrics(targets: Mapping[str, Target]) -> dict[str, Metric]:
     return described
 
 
-_SIMULATED = ("thread_instructions", "global_loads", "global_stores", *FLOPS[:3])
-_TRACERS = ("nsys", "nvprof-trace", "rocprof-trace")
-_HARDWARE = "an NVIDIA GPU with ncu, or an AMD GPU with rocprof"
+class _MissingMetrics:
+    """Explains why a run lacks a metric, and what would provide it."""
 
-
-class Reasons:
     def __init__(
         self,
         cases: Sequence[CaseData],
@@ -212,6 +216,9 @@ class Reasons:
     ) -> None:
         self._present = {name for case in cases if case.status == "ok" for name in case.metrics}
         self._targets, self._manifest = list(targets.values()), manifest
+        self._captured = [
+            name for target in self._targets if target.capture for name in target.capture.quantities
+        ]
         self._formulas = {
             name: metric.expr for target in self._targets for name, metric in target.metrics.items()
         }
@@ -229,9 +236,8 @@ class Reasons:
         self._devices = {case.device for case in cases if case.device and case.status == "ok"}
         self._any_ok = any(case.status == "ok" for case in cases)
 
-    def all(self) -> dict[str, str]:
-        captured = [name for target in self._targets if target.capture for name in target.capture.quantities]
-        names = dict.fromkeys([*CATALOGUE, *self._formulas, *captured])
+    def reasons(self) -> dict[str, str]:
+        names = dict.fromkeys([*CATALOGUE, *self._formulas, *self._captured])
         absent = names.keys() - self._present
         lacks = {name: min(formula.names & absent, default=name) for name, formula in self._formulas.items()}
 
@@ -243,14 +249,14 @@ class Reasons:
                 name = lacks.get(name, name)
             return name
 
-        return {name: self._why(origin(name), captured) for name in names if name in absent}
+        return {name: self._why(origin(name)) for name in names if name in absent}
 
-    def _why(self, name: str, captured: list[str]) -> str:
+    def _why(self, name: str) -> str:
         if not self._any_ok:
             return "no case ended ok"
         if self._manifest.options.validate_only:
             return "the run only validated; run without --validate-only"
-        if name in captured:
+        if name in self._captured:
             return "no program reported it"
         if name in self._formulas:
             if self._formulas[name].counters:
@@ -262,10 +268,10 @@ class Reasons:
             return (
                 "no baseline has a comparable time"
                 if "duration_ns" in self._present
-                else self._why("duration_ns", captured)
+                else self._why("duration_ns")
             )
         if name in QUOTIENTS:
-            return self._no_quotient(name, captured)
+            return self._no_quotient(name)
         if name == "duration_ns":
             return next((self._dropped[tool] for tool in _TRACERS if tool in self._dropped), None) or (
                 "nothing timed the work itself; add `capture.duration` or a tracing profiler, "
@@ -275,7 +281,7 @@ class Reasons:
             return "it comes from a `kernel` target, or from `capture.host_duration`"
         return "no process was timed" if name == "wall_ns" else self._no_counter(name)
 
-    def _no_quotient(self, name: str, captured: list[str]) -> str:
+    def _no_quotient(self, name: str) -> str:
         over, under, _ = QUOTIENTS[name]
         key = over.lower().removeprefix("work.")
         is_declared = any(getattr(target.work, key, None) for target in self._targets)
@@ -289,7 +295,7 @@ class Reasons:
             (used for used in (over, *under) if used in CATALOGUE and used not in self._present), None
         )
         return (
-            self._why(missing, captured)
+            self._why(missing)
             if missing
             else f"{' + '.join(under)} is zero, or some FLOPs, such as tensor work, went uncounted"
         )

@@ -16,6 +16,7 @@ LARGEST_DRAWN = 1e100
 
 
 def coordinate(case: CaseData, axis: str) -> Value | None:
+    """The case's value on an axis: a parameter, its target or its id."""
     value = case.params.get(axis)
     if value is None:
         return case.target if axis == TARGET else case.id if axis == CASE_ID else None
@@ -63,7 +64,7 @@ def constant(cases: Sequence[CaseData], axes: Sequence[str]) -> dict[str, Value 
 
 
 def distinguishing(cases: Sequence[CaseData], shown: Sequence[str], candidates: Sequence[str]) -> list[str]:
-    """Those of `candidates` that it takes, beside `shown`, to tell all the cases apart."""
+    """The axes from `candidates` that are needed, in addition to `shown`, to tell all the cases apart."""
     keys = [key(case, shown) for case in cases]
     distinct = len(set(keys))
     needed = []

@@ -13,10 +13,12 @@ from profcollect.analysis.figures import (
     SAY_ITERATIONS,
     TIMING,
     clock,
+    comparable_times,
     device_name,
     figure,
     follows_time,
     launches_differ,
+    same_clock,
 )
 from profcollect.analysis.measured import add_host_time
 from profcollect.analysis.statistics import Ratio, ratio
@@ -32,6 +34,10 @@ from profcollect.text import assignments, counted, format_value, listing, one_li
 # Times and rates are slower or faster; any other metric is worse or better.
 Verdict = Literal["slower", "worse", "faster", "better", "cannot tell", "same"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+# Cases are the same where their interval lies within this. Few machines repeat much better across runs.
+DEFAULT_TOLERANCE = 0.05
+
+Key = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +89,8 @@ class Unpaired:
 
 @dataclass(slots=True)
 class Comparison:
+    """What `compare` found, before any output format."""
+
     base: RunData
     new: RunData
     names: tuple[str, str]
@@ -108,37 +116,34 @@ class Comparison:
         return self.limit is not None and bool(self.over_limit or self.lost)
 
     @property
-    def judged(self) -> list[Pair]:
+    def _judged(self) -> list[Pair]:
         """The pairs that a large enough slowdown would have put over the limit."""
         return [pair for pair in self.pairs if pair.least_loss is not None]
 
     @property
     def is_blind(self) -> bool:
-        """There is a gate, and it neither tripped nor could have."""
+        """There is a gate, and it could judge no case."""
         return self.limit is not None and not (self.judged or self.lost)
 
 
 def gravest_first(pairs: Sequence[Pair]) -> list[Pair]:
+    """Regressions first, and within each verdict the largest change first."""
     return sorted(pairs, key=lambda pair: (VERDICTS.index(pair.verdict), -abs(pair.loss or 0)))
 
 
 def most_telling(pairs: Sequence[Pair], most: int) -> list[Pair]:
-    """The `most` gravest, in grid order."""
+    """The first `most` pairs of `gravest_first`, in grid order."""
     kept = set(map(id, gravest_first(pairs)[:most]))
     return [pair for pair in pairs if id(pair) in kept]
 
 
-# Cases are the same where their interval lies within this. Few machines repeat much better across runs.
-DEFAULT_TOLERANCE = 0.05
-
-Key = tuple[tuple[str, str], ...]
-
-
 @dataclass(frozen=True, slots=True)
 class Side:
+    """The base or the new side of a comparison."""
+
     data: RunData
     name: str
-    only: Sequence[str] = field(default_factory=tuple)
+    only: Sequence[str] = ()
     """K=V pairs that choose its cases. A parameter that they fix is left out of the matching."""
 
 
@@ -168,10 +173,10 @@ def compare_runs(
         old, now = before.get(key), after.get(key)
         name = _name([case for case in (old, now) if case], naming)
         if old and now and old.status == now.status == "ok":
-            pairs.append(Pair(name, old, now, wanted or _time(old, now), moves=moves(old, now)))
+            pairs.append(Pair(name, old, now, wanted or _time(old, now), moves=_moves(old, now)))
         else:
             unpaired.append(Unpaired(name, old, now))
-    judge(pairs, tolerance)
+    _judge(pairs, tolerance)
     differences = list(_differences(pairs))
     # Sides chosen by a parameter are meant to differ in it, and in what is computed from it.
     if not (base.only or new.only):
@@ -194,7 +199,7 @@ def _chosen(side: Side, flag: str) -> list[CaseData]:
 
 
 def _ignored(sides: Sequence[Side], chosen: Sequence[list[CaseData]]) -> set[str]:
-    """What tells the sides apart, and so cannot match their cases."""
+    """The axes that tell the two sides apart, and so are left out when matching their cases."""
     named = {pair.partition("=")[0].strip() for side in sides for pair in side.only}
     # Two specs of one target each need not agree on its name, which is by default the file's.
     if not {case.target for case in chosen[0]} & {case.target for case in chosen[1]}:
@@ -225,9 +230,7 @@ def _name(sides: list[CaseData], names: list[str]) -> str:
 def _time(base: CaseData, new: CaseData) -> Metric:
     """The time that both have by one clock."""
     sides = (base, new)
-    if base.by_host != new.by_host and all(
-        case.by_host or "host_duration_ns" in case.metrics for case in sides
-    ):
+    if "host_duration_ns" in (comparable_times(base, new) or ()):
         for case in sides:
             add_host_time(case)
         return CATALOGUE["host_duration_ns"]
@@ -301,7 +304,7 @@ _FROM_COUNTS = ("cgma", "cgma_flops")
 _ROUNDING = 1e-6
 
 
-def judge(pairs: Sequence[Pair], tolerance: float) -> None:
+def _judge(pairs: Sequence[Pair], tolerance: float) -> None:
     """Fill in each pair's change and verdict."""
     tests = [(pair, test) for pair in pairs if (test := _test(pair))]
     # Bonferroni's correction. An exact count takes no share of the risk.
@@ -337,10 +340,12 @@ def _test(pair: Pair) -> Ratio | None:
         lacking = "neither has" if before is after else f"{'base' if before is None else 'new'} has no"
         why = base.withheld.get(name) or new.withheld.get(name)
         pair.reason = f"{lacking} {name}" + (f" ({why})" if why else "")
-    elif follows_time(base, name) and clock(base) != clock(new):
-        pair.reason = f"base is {clock(base) or 'not timed'} and new is {clock(new) or 'not timed'}"
-    elif follows_time(base, name) and _mixes_clocks(base, new):
-        pair.reason = "one side is timed by the host, and the other may be timed by the device"
+    elif follows_time(base, name) and not same_clock(base, new):
+        pair.reason = (
+            f"base is {clock(base) or 'not timed'} and new is {clock(new) or 'not timed'}"
+            if clock(base) != clock(new)
+            else "one side is timed by the host, and the other may be timed by the device"
+        )
     elif follows_time(base, name) and (_hides_overlap(base, new) or _hides_overlap(new, base)):
         pair.reason = (
             "one side's launches overlap, and the other's are added up; "
@@ -366,13 +371,8 @@ def _test(pair: Pair) -> Ratio | None:
     return None
 
 
-def _mixes_clocks(base: CaseData, new: CaseData) -> bool:
-    """Two programs that print one time each have chosen what to time, and are taken at their word."""
-    return base.by_host != new.by_host and any("host_duration_ns" in case.metrics for case in (base, new))
-
-
 def _hides_overlap(one: CaseData, other: CaseData) -> bool:
-    """Whether one's time is a plain sum for want of start times, and the other's shows that this matters."""
+    """Whether `one` had to add its launches up, lacking start times, while those of `other` overlap."""
 
     def overlaps(case: CaseData) -> bool:
         return case.metrics.get("duration_ns", 0) < case.metrics.get("summed_duration_ns", 0) * SLIGHT_OVERLAP
@@ -389,17 +389,17 @@ def _is_exact(case: CaseData, name: str) -> bool:
     return is_count or name in _FROM_COUNTS or name in case.simulated
 
 
-# Hardware counts wander by a percent or two between runs; a simulator's do not wander at all.
+# Hardware counts vary by a percent or two between runs; a simulator's are exact.
 LEAST_MOVE, LEAST_SIMULATED_MOVE = 0.05, 0.001
-# Rates such as a hit rate, which run from 0 to 1, must move by this much of that range.
-LEAST_RATE_MOVE = 0.05
+# Fractions such as a hit rate, which run from 0 to 1, must move by this much of that range.
+LEAST_FRACTION_MOVE = 0.05
 # A few stray events can be a large multiple of next to nothing: these are weighed against a total.
 _AMONG = {
     "dram_read_bytes": ("dram_read_bytes", "dram_write_bytes"),
     "dram_write_bytes": ("dram_read_bytes", "dram_write_bytes"),
     "shared_bank_conflicts": ("shared_bank_conflicts", "instructions"),
 }
-_RATES = ("achieved_occupancy", "l1_hit_rate", "l2_hit_rate")
+_FRACTIONS = ("achieved_occupancy", "l1_hit_rate", "l2_hit_rate")
 # IPC, bandwidth and the like are left out: they follow from the time, so they explain nothing.
 _CAUSES = [
     name
@@ -408,11 +408,11 @@ _CAUSES = [
 ] + ["gpu_clock_mhz", "memory_clock_mhz"]
 
 
-def moves(base: CaseData, new: CaseData) -> list[Move]:
-    """Counts first, by the factor that they moved by, and then rates, which mostly follow from counts."""
+def _moves(base: CaseData, new: CaseData) -> list[Move]:
+    """The counters that changed: counts first, by the largest factor, then fractions such as hit rates."""
     counts = [move for name in _CAUSES if (move := _move(base, new, name))]
     counts.sort(key=lambda move: -round(_distance(move.base, move.new), 3))
-    found = counts + [move for name in _RATES if (move := _move(base, new, name))]
+    found = counts + [move for name in _FRACTIONS if (move := _move(base, new, name))]
     if any(move.metric == "instructions" for move in found):
         return [move for move in found if move.metric != "thread_instructions"]
     return found
@@ -424,9 +424,9 @@ def _move(base: CaseData, new: CaseData, name: str) -> Move | None:
     if before is None or after is None or before == after or is_simulated != (name in new.simulated):
         return None
     if name != "calls" and launches_differ((base, new), name):
-        return None  # it moved with the launches, which are named
-    if name in _RATES:
-        least = LEAST_RATE_MOVE
+        return None  # it changed with the number of launches, and `calls` is listed
+    if name in _FRACTIONS:
+        least = LEAST_FRACTION_MOVE
     else:
         totals = (sum(case.metrics.get(part, 0) for part in _AMONG.get(name, [name])) for case in (base, new))
         least = (LEAST_SIMULATED_MOVE if is_simulated else LEAST_MOVE) * min(totals)

@@ -8,14 +8,14 @@ from profcollect.analysis.totals import Iterations
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Manifest
 from profcollect.spec.fields import names_in
-from profcollect.spec.formulas import Scope, read_formula, with_dependencies
-from profcollect.spec.keys import LAUNCHES, Target
-from profcollect.spec.limits import NEW, using_limits
-from profcollect.spec.load import Spec, stored_spec, unread_key_warnings
+from profcollect.spec.limits import NEW, applying
+from profcollect.spec.load import Spec
+from profcollect.spec.model import Target
 from profcollect.spec.problems import LineError
 from profcollect.spec.selection import apply_settings
 
-_ON_THE_COMMAND_LINE = 0  # As the line of a formula.
+# The line number of a formula that --iterations gave.
+_ON_THE_COMMAND_LINE = 0
 _APPLIED = ("work", "metrics", "baseline", "peaks")
 # Editing these would change the figures, had they been measured that way.
 _MEASURED = ("command", "kernel", "function", "build", "env", "capture", "validate", "timing", "kernels")
@@ -23,6 +23,8 @@ _MEASURED = ("command", "kernel", "function", "build", "env", "capture", "valida
 
 @dataclass
 class Edits:
+    """A stored run's targets as an edited spec changes them."""
+
     targets: dict[str, Target] = field(default_factory=dict)
     """Each stored target as it was measured, with the edited formulas."""
     lets: dict[str, set[str]] = field(default_factory=dict)
@@ -31,7 +33,7 @@ class Edits:
 
 
 def apply_edits(manifest: Manifest, spec: Spec, iterations: str | None = None) -> Edits:
-    """`iterations` is that of --iterations, which goes before the spec's."""
+    """Apply the edits in `spec` that need no new measurement. `iterations` is from --iterations, and wins."""
     stored = spec if spec.text == manifest.spec else stored_spec(manifest.spec, Path(manifest.spec_file))
     if spec is not stored:
         with suppress(ProfcollectError):
@@ -65,8 +67,8 @@ def _edited(
 
     def differs(key: str) -> bool:
         # A spec of formulas alone says nothing of how to measure.
-        has_a_say = edited.command or edited.in_harness or spec.written(name, key) is not None
-        return bool(has_a_say) and spec.written(name, key) != stored.written(name, key)
+        is_specified = edited.command or edited.in_harness or spec.written(name, key) is not None
+        return bool(is_specified) and spec.written(name, key) != stored.written(name, key)
 
     ignored = [f"`{key}`" for key in (("kernels",) if manifest.imported else _MEASURED) if differs(key)]
     changed = {
@@ -93,7 +95,7 @@ def _edited(
 
 
 def with_iterations(target: Target, text: str | None) -> Target:
-    """The target under --iterations."""
+    """The target with the value of --iterations, if one was given."""
     if text is None:
         return target
     try:
@@ -103,10 +105,10 @@ def with_iterations(target: Target, text: str | None) -> Target:
 
 
 def iterations_of(target: Target, scope: Scope) -> Iterations | LineError:
-    """The error of a stored formula is returned, since the rest of its run can still be read."""
+    """Evaluate `iterations`. A stored formula's error is returned, since the rest of the run is readable."""
     if target.iterations is None:
         return None
-    if target.iterations.text == LAUNCHES and LAUNCHES not in scope:
+    if target.is_per_launch(scope):
         return "launches"
     try:
         return target.iterations.count(scope)

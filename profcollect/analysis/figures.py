@@ -1,4 +1,4 @@
-"""One case's figure for one metric: its value, its spread and how it was obtained."""
+"""One case's figure for one metric: its value, spread and origin, and which figures may be compared."""
 
 import math
 from collections.abc import Iterable
@@ -85,6 +85,7 @@ def caveats(case: CaseData, name: str) -> list[str]:
 
 
 def follows_time(case: CaseData, name: str) -> bool:
+    """Whether the metric is computed from `duration_ns`, and so depends on its clock."""
     if name == "percent_of_peak_bandwidth" and "dram_bandwidth_gbs" in case.metrics:
         return False  # counted bytes are over the time of the pass that counted them
     # A formula of the spec's own may or may not use the time; assuming so never hides a difference.
@@ -93,11 +94,38 @@ def follows_time(case: CaseData, name: str) -> bool:
 
 
 def clock(case: CaseData) -> str:
-    """How its `duration_ns` was taken."""
+    """How the case's `duration_ns` was measured, in words."""
     # On a plain CPU the program's timer is the host's clock, so the two need no telling apart.
     if case.timing == "program" and case.by_host and case.device and case.device.runtime:
         return _OWN_CLOCK["host_duration_ns"]
     return TIMING[case.timing] if case.timing else ""
+
+
+def same_clock(one: CaseData, other: CaseData) -> bool:
+    """Whether the two cases' `duration_ns`, and what follows from it, may be compared."""
+    if one.timing != other.timing:
+        return False
+    # Two programs that print one time each have chosen what to time, and are taken at their word.
+    return one.by_host == other.by_host or not any("host_duration_ns" in c.metrics for c in (one, other))
+
+
+def comparable_times(one: CaseData, other: CaseData) -> tuple[str, str] | None:
+    """For each case, the metric that holds its time by a clock that both have; None if they have none."""
+    if same_clock(one, other):
+        return "duration_ns", "duration_ns"
+    first, second = ("duration_ns" if case.by_host else "host_duration_ns" for case in (one, other))
+    both_have_it = first in one.metrics and second in other.metrics
+    return (first, second) if both_have_it and (one.by_host or other.by_host) else None
+
+
+def needs_host_time(cases: Iterable[CaseData]) -> bool:
+    """Whether some cases on one device compare only by `host_duration_ns`, which they all have."""
+    firsts: dict[str, CaseData] = {}
+    return any(
+        not same_clock(case, firsts.setdefault(device_name(case.device), case))
+        for case in cases
+        if figure(case, "duration_ns") is not None and figure(case, "host_duration_ns") is not None
+    )
 
 
 def method(case: CaseData, name: str) -> str:
@@ -115,12 +143,12 @@ def origin(case: CaseData, name: str) -> str:
 
 
 def launches_differ(cases: Iterable[CaseData], name: str) -> bool:
-    """Whether these figures are totals over unlike launches, which may be unlike amounts of work."""
+    """Whether these figures are totals over different launch counts, and so perhaps over different work."""
     return len({case.launch_counts.get(name) for case in cases}) > 1
 
 
 def origins_by_name(named: Iterable[tuple[str, str]]) -> list[str]:
-    """From pairs of a name and an origin, a line per origin; nothing unless a few names settle each."""
+    """A line for each origin, from (name, origin) pairs. Empty if a name has two origins, or one has many."""
     pairs = list(dict.fromkeys(named))
     names: dict[str, list[str]] = {}
     for name, source in pairs:

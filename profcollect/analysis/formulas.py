@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
-from profcollect.analysis.figures import SAY_ITERATIONS
+from profcollect.analysis.figures import SAY_ITERATIONS, comparable_times
+from profcollect.analysis.measured import inherit_labels, mark_estimate
 from profcollect.analysis.statistics import ratio
-from profcollect.model import CaseData
+from profcollect.model import CaseData, Device
 from profcollect.parsers.catalogue import Number
 from profcollect.parsers.derived import Derived, derive, with_dependents
 from profcollect.spec.formulas import Expression, Scope
@@ -18,12 +19,6 @@ from profcollect.spec.selection import Baselines, Point
 from profcollect.spec.values import show_params
 
 _HOW_OFTEN = f"a kernel ran more than once, and nothing says how often the work was done; {SAY_ITERATIONS}"
-
-
-def inherit_labels(case: CaseData, name: str, inputs: Iterable[str]) -> None:
-    for labels in (case.estimates, case.simulated):
-        if labels and any(used in labels for used in inputs):
-            labels.append(name)
 
 
 def _number(case: CaseData, name: str, formula: Expression, scope: Scope) -> Number | None:
@@ -38,7 +33,8 @@ def _number(case: CaseData, name: str, formula: Expression, scope: Scope) -> Num
 
 
 def add_derived(case: CaseData, target: Target, scope: Scope, uncounted_tensor_work: bool) -> None:
-    budget.steps += STEPS_PER_CASE
+    """Add the catalogue's derived metrics, such as `gflops`, from the measured ones and declared `work`."""
+    in_force.steps += STEPS_PER_CASE
     work = {
         name: value
         for name, formula in (vars(target.work).items() if target.work else ())
@@ -65,7 +61,7 @@ def add_derived(case: CaseData, target: Target, scope: Scope, uncounted_tensor_w
 
 
 def _covers_the_same_work(case: CaseData, quotient: Derived) -> bool:
-    """Totals over the whole process divide each other, but not declared work or a program's own time."""
+    """A whole process's total may be divided by another, but not mixed with a figure for one iteration."""
     whole = [
         name in case.launch_counts or (name == "duration_ns" and case.timing == "wall")
         for name in quotient.inputs
@@ -79,7 +75,8 @@ def formula_order(target: Target) -> list[str]:
     return list(TopologicalSorter(graph).static_order())
 
 
-def add_own(case: CaseData, target: Target, order: list[str], scope: Scope) -> None:
+def add_spec_metrics(case: CaseData, target: Target, order: list[str], scope: Scope) -> None:
+    """Evaluate the spec's `metrics`, in the order that `formula_order` gives."""
     values = scope.including({**case.raw, **case.metrics, **case.params})
     for name in order:
         formula = target.metrics[name].expr
@@ -89,7 +86,7 @@ def add_own(case: CaseData, target: Target, order: list[str], scope: Scope) -> N
             continue
         sums = sorted(formula.names & case.launch_counts.keys())
         if sums and not math.isclose(doubled := _with_doubled(formula, sums, values), value):
-            # One that holds a parameter, or falls as launches are added, is declared work by another name.
+            # A formula that reads a parameter, or falls with more launches, assumes an amount of work.
             if formula.names & case.params.keys() or abs(doubled) < abs(value):
                 case.withheld[name] = _HOW_OFTEN
                 continue
@@ -102,7 +99,7 @@ def add_own(case: CaseData, target: Target, order: list[str], scope: Scope) -> N
 
 
 def _with_doubled(formula: Expression, sums: list[str], values: Scope) -> Number:
-    """Its value with twice the launches, which leave a ratio of two totals as it is."""
+    """The formula's value had there been twice the launches. A ratio of two totals does not change."""
     try:
         return formula.number(values.including({name: 2 * values[name] for name in sums}))
     except LineError:
@@ -122,13 +119,18 @@ def _per_process(formula: Expression, samples: Mapping[str, list[float]], values
     return results if all(map(math.isfinite, results)) else []
 
 
-def add_speedups(cases: Sequence[CaseData], targets: Mapping[str, Target], axes: Sequence[str]) -> list[str]:
-    """Returns warnings about the whole run."""
+def add_speedups(
+    cases: Sequence[CaseData],
+    targets: Mapping[str, Target],
+    axes: Sequence[str],
+    planned: Mapping[str, Device | None],
+) -> list[str]:
+    """Add each case's `speedup`, and return warnings about the run. `planned` is each target's device."""
     if not any(target.baseline for target in targets.values()):
         return []
     points = [Point(case.id, case.target, case.params, case.status != "skipped") for case in cases]
     baselines, by_id = Baselines(points, targets, axes), {case.id: case for case in cases}
-    # One of each kind for a target, however many of its cases give it.
+    # By target and kind, so that each is given once.
     warnings: dict[tuple[str, str], str] = {}
     for case, point in zip(cases, points, strict=True):
         wanted = targets[case.target].baseline
@@ -146,13 +148,18 @@ def add_speedups(cases: Sequence[CaseData], targets: Mapping[str, Target], axes:
             if not baselines.exist(case.target):
                 missing = f"no case measured has the baseline's {show_params(wanted)}"
                 warnings[case.target, "none"] = f"no speedup: {missing}"
-        elif (times := _one_clock(case, base, targets)) is None:
+        elif (times := comparable_times(case, base)) is None:
             case.withheld["speedup"] = reason = _why_two_clocks(case, base)
             warnings[case.target, "clocks"] = f"no speedup for {case.target}: {reason}"
+        elif gpus := _spread_over(case, base, planned):
+            case.withheld["speedup"] = reason = (
+                f"it and its baseline ran on different GPU models ({gpus}); give --devices GPUs of one model"
+            )
+            warnings[case.target, "gpus"] = f"no speedup for some cases of {case.target}: {reason}"
         elif case.launch_counts.get(times[0]) != base.launch_counts.get(times[1]):
             case.withheld["speedup"] = f"its launch counts differ from its baseline's; {SAY_ITERATIONS}"
         else:
-            _compare(case, base, times, axes)
+            _add_speedup(case, base, times, axes)
             if case.device and base.device and case.device.name != base.device.name:
                 ours, theirs = (f"{on.name} ({on.kind.upper()})" for on in (case.device, base.device))
                 text = f"the speedup of {case.target} compares {ours} with {theirs}"
@@ -160,18 +167,18 @@ def add_speedups(cases: Sequence[CaseData], targets: Mapping[str, Target], axes:
     return list(dict.fromkeys(warnings.values()))
 
 
-def _one_clock(case: CaseData, base: CaseData, targets: Mapping[str, Target]) -> tuple[str, str] | None:
-    """For each side, the metric that holds its time by a clock that both have."""
-    sides = (case, base)
-    if case.timing == base.timing and case.by_host == base.by_host:
-        return "duration_ns", "duration_ns"
-    ours, theirs = ("duration_ns" if side.by_host else "host_duration_ns" for side in sides)
-    if (case.by_host or base.by_host) and ours in case.metrics and theirs in base.metrics:
-        return ours, theirs
-    # Two programs that print their own times have each chosen what to time.
-    if case.timing == base.timing and not any(targets[side.target].in_harness for side in sides):
-        return "duration_ns", "duration_ns"
-    return None
+def _spread_over(case: CaseData, base: CaseData, planned: Mapping[str, Device | None]) -> str:
+    """The two GPU models, if the cases ran on different ones only because --devices placed them there.
+
+    Targets that were planned on different devices, and imported files, are compared on purpose.
+    """
+    models, was_moved = set(), False
+    for side in (case, base):
+        if side.device and side.device.kind == "gpu":
+            models.add(side.device.name)
+            own = planned[side.target]
+            was_moved |= bool(own and own.runtime and own.name != side.device.name)
+    return " and ".join(sorted(models)) if was_moved and len(models) > 1 else ""
 
 
 def _why_two_clocks(case: CaseData, base: CaseData) -> str:
@@ -187,7 +194,7 @@ def _why_two_clocks(case: CaseData, base: CaseData) -> str:
     )
 
 
-def _compare(case: CaseData, base: CaseData, times: tuple[str, str], axes: Sequence[str]) -> None:
+def _add_speedup(case: CaseData, base: CaseData, times: tuple[str, str], axes: Sequence[str]) -> None:
     ours, theirs = times
     point = {name: base.params[name] for name in axes if name in base.params}
     named = f"{base.target} {show_params(point)}".strip()
@@ -198,7 +205,7 @@ def _compare(case: CaseData, base: CaseData, times: tuple[str, str], axes: Seque
     case.sources["baseline_duration_ns"] = f"{theirs} of {named}"
     case.sources["speedup"] = f"baseline_duration_ns / {ours}"
     if theirs in base.estimates:
-        case.estimates.append("baseline_duration_ns")
+        mark_estimate(case, "baseline_duration_ns")
     if case is not base:
         inherit_labels(case, "speedup", [ours, "baseline_duration_ns"])
         if found := ratio(base.samples.get(theirs, ()), case.samples.get(ours, ())):

@@ -1,36 +1,39 @@
 """What was measured of a case: its status, its passes' metrics merged, its device, clock and rows."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 
-from profcollect.analysis.formulas import inherit_labels
 from profcollect.analysis.totals import (
     TIMES,
     Iterations,
-    as_sample,
     is_sum,
     merge_kernels,
     totals,
+    with_sampling_marked,
     without_set_up,
 )
 from profcollect.model import PROFILED, CaseData, Device, DeviceKind, Pass, Row, Status, Timing
 from profcollect.parsers.catalogue import Number
-from profcollect.parsers.model import Record
+from profcollect.parsers.combine import mean_launch
 from profcollect.parsers.names import model_of
+from profcollect.parsers.record import Record, with_reason
 from profcollect.results.journal import BOUND, CaseState
-from profcollect.results.kernels import mean_launch
-from profcollect.spec.keys import Target, metric_name
+from profcollect.spec.model import Target
+from profcollect.spec.outputs import metric_name
 from profcollect.spec.plan import digest
 from profcollect.spec.problems import LineError
 from profcollect.spec.values import show_params
 
 _WORST_FIRST = ("invalid", "unsupported", "timeout", "failed")
+_UNKNOWN_DEVICE = (
+    "nothing shows whether it used the GPU, so it names no device; set `device: gpu` or `device: cpu`"
+)
 
 
-def median(values: Sequence[Number]) -> Number:
+def _median(values: Sequence[Number]) -> Number:
     middle = values[0] if len(values) == 1 else statistics.median(values)
     return (
         int(middle) if isinstance(middle, float) and middle.is_integer() and abs(middle) < 2**53 else middle
@@ -38,18 +41,34 @@ def median(values: Sequence[Number]) -> Number:
 
 
 def add_samples(case: CaseData, name: str, values: Sequence[Number], source: str) -> None:
+    """Record a metric as the median of its value in each process."""
     case.samples[name] = list(values)
-    case.metrics[name] = median(values)
+    case.metrics[name] = _median(values)
     case.sources[name] = source if len(values) == 1 else f"{source}; median of {len(values)} processes"
+
+
+def mark_estimate(case: CaseData, name: str, *reasons: str) -> None:
+    """List a metric under `estimates`, and add the reasons to its source."""
+    if name not in case.estimates:
+        case.estimates.append(name)
+    for reason in reasons:
+        case.sources[name] = with_reason(case.sources.get(name, name), reason)
+
+
+def inherit_labels(case: CaseData, name: str, inputs: Iterable[str]) -> None:
+    """A metric is an estimate, or simulated, if any that it is computed from is."""
+    for labels in (case.estimates, case.simulated):
+        if labels and any(used in labels for used in inputs):
+            labels.append(name)
 
 
 def fill_measured(
     case: CaseData, state: CaseState, target: Target, iterations: Iterations | LineError
 ) -> bool:
-    """Returns whether tensor work ran that no counter covers."""
+    """Set the case's status and measured metrics. Returns whether tensor work ran that no counter covers."""
     if not isinstance(iterations, LineError):
         return _fill(case, state, target, iterations)
-    # With the count unknown, the figures that hold are those which two different counts agree on.
+    # The count is unknown, so keep only the figures that do not depend on it: those equal at 1 and at 2.
     other = deepcopy(case)
     _fill(other, state, target, 2)
     uncounted = _fill(case, state, target, 1)
@@ -79,7 +98,7 @@ def _fill(case: CaseData, state: CaseState, target: Target, iterations: Iteratio
     for group in groups:
         if group[0].role not in PROFILED:
             _add_unprofiled(case, group, target, divisor)
-    _choose_own_clock(case, target, divisor)
+    _choose_unprofiled_time(case, target, divisor)
     profiled = sorted(
         (group for group in groups if group[0].role in PROFILED),
         key=lambda group: PROFILED.index(group[0].role),
@@ -114,13 +133,12 @@ def _add_unprofiled(case: CaseData, group: list[Pass], target: Target, iteration
                 continue
             values = [value / iterations for value in values]
             source += f", over {iterations} iterations"
-        if doubts := dict.fromkeys(result.estimates[name] for result in having if name in result.estimates):
-            case.estimates.append(name)
-            source = "; ".join([source, *doubts])
         add_samples(case, name, values, source)
+        if reasons := [result.estimates[name] for result in having if name in result.estimates]:
+            mark_estimate(case, name, *reasons)
 
 
-def _choose_own_clock(case: CaseData, target: Target, iterations: int | None) -> None:
+def _choose_unprofiled_time(case: CaseData, target: Target, iterations: int | None) -> None:
     if "duration_ns" in case.metrics:
         if target.timing in ("auto", "program"):
             case.timing = "program"
@@ -133,8 +151,7 @@ def _choose_own_clock(case: CaseData, target: Target, iterations: int | None) ->
         add_samples(case, "duration_ns", [value / count for value in case.samples["wall_ns"]], source)
         case.timing = "wall"
         if "wall_ns" in case.estimates:
-            case.estimates.append("duration_ns")
-            case.sources["duration_ns"] += "; see wall_ns for why it is an estimate"
+            mark_estimate(case, "duration_ns", "see wall_ns for the reason")
 
 
 def _add_profiled(
@@ -152,16 +169,16 @@ def _add_profiled(
         if metric == "duration_ns" and not gives_time:
             continue
         having = [found for found in every if metric in found.metrics]
-        rough = [found for found in having if metric in found.estimates]
-        source = ": ".join(filter(None, [name, (rough or having)[0].sources.get(metric)]))
+        estimated = [found for found in having if metric in found.estimates]
+        source = ": ".join(filter(None, [name, (estimated or having)[0].sources.get(metric)]))
         add_samples(case, metric, [found.metrics[metric] for found in having], source)
         if metric == "duration_ns":
             case.timing = clock
-            case.warnings += [doubt for found in having for doubt in found.time_doubts]
+            case.warnings += [warning for found in having for warning in found.time_warnings]
         elif len(having) == 1:
             del case.samples[metric]
-        if rough:
-            case.estimates.append(metric)
+        if estimated:
+            mark_estimate(case, metric)
         if role == "simulation" and metric != "calls":
             case.simulated.append(metric)
         if is_sum(metric) and having[0].launch_counts:
@@ -183,31 +200,27 @@ def _add_profiled(
 def _kernels_of(group: list[Pass], trace: Pass | None) -> list[Record]:
     """Each kernel over a pass's processes, with the launches of one process as its `calls`."""
     if len(group) == 1:
-        return as_sample(group[0], trace)
+        return with_sampling_marked(group[0], trace)
     by_name: dict[str, list[Record]] = {}
     for result in group:
-        for record in as_sample(result, trace):
+        for record in with_sampling_marked(result, trace):
             by_name.setdefault(record.kernel, []).append(record)
     summaries = []
     for records in by_name.values():
         mean = mean_launch(records)
-        launches = statistics.median_low(record.metrics.get("calls", 1) for record in records)
+        launches = statistics.median_low(record.calls for record in records)
         summaries.append(mean.model_copy(update={"metrics": mean.metrics | {"calls": launches}}))
     return summaries
 
 
-_OUT_OF_SIGHT = (
-    "nothing shows whether it used the GPU, so it names no device; set `device: gpu` or `device: cpu`"
-)
-
-
 @cache
 def _device(name: str, kind: DeviceKind, runtime: str = "", driver: str = "", arch: str = "") -> Device:
+    """One object for all the cases on a device, without the settings that select it."""
     return Device(name, kind, runtime, arch=arch, driver=driver)
 
 
-def name_device(case: CaseData, stored: CaseState) -> None:
-    """A profiler that saw kernels knows better than our finding no GPU, and a GPU needs a sign of its use."""
+def set_device(case: CaseData, stored: CaseState) -> None:
+    """Set the case's device. Kernels that a profiler saw prove a GPU, even where the runner found none."""
     begin = stored.begin
     device = begin.device if begin else None
     case.device_id = begin.device_id if begin else None
@@ -222,13 +235,13 @@ def name_device(case: CaseData, stored: CaseState) -> None:
         if signs == {False}:
             case.device = _device(begin.cpu, "cpu")
         elif signs and case.status == "ok":
-            case.warnings.append(_OUT_OF_SIGHT)
+            case.warnings.append(_UNKNOWN_DEVICE)
     elif device:
         case.device = _device(device.name, device.kind, device.runtime, device.driver, device.arch)
 
 
-def name_clock(case: CaseData, target: Target) -> None:
-    """A function is timed by the host's clock, and so is a program on a plain CPU."""
+def set_clock(case: CaseData, target: Target) -> None:
+    """Set `by_host`. A function is timed by the host's clock, and so is a program on a plain CPU."""
     if case.timing != "program":
         return
     on_cpu = case.device is not None and not case.device.runtime and case.device.kind == "cpu"
@@ -240,7 +253,7 @@ def name_clock(case: CaseData, target: Target) -> None:
 
 
 def add_host_time(case: CaseData) -> None:
-    """Where the time is by the host's clock, give it under that name too, to stand beside a kernel's."""
+    """Copy a time by the host's clock to `host_duration_ns`, where it can be compared with a kernel's."""
     if case.by_host and "duration_ns" in case.samples and "host_duration_ns" not in case.metrics:
         add_samples(case, "host_duration_ns", case.samples["duration_ns"], "")
         case.sources["host_duration_ns"] = case.sources["duration_ns"]
@@ -248,7 +261,7 @@ def add_host_time(case: CaseData) -> None:
 
 
 def split_rows(whole: CaseData, samples: list[Pass], target: Target) -> list[CaseData]:
-    """A case per row. Times of the whole process belong to no row, so they are left out."""
+    """A case for each row of a program that sweeps by itself. The whole process's times are left out."""
     by_params: dict[str, list[tuple[Row, str]]] = {}
     for result in samples:
         for row in result.rows:
@@ -272,6 +285,7 @@ def split_rows(whole: CaseData, samples: list[Pass], target: Target) -> list[Cas
             withheld={},
             simulated=[],
             warnings=list(whole.warnings),
+            measurement_warnings=[],
             findings=[],
             timing=None,
         )
@@ -288,7 +302,7 @@ def split_rows(whole: CaseData, samples: list[Pass], target: Target) -> list[Cas
                 )
         if len(rows) < len(samples):
             case.warnings.append("some of its processes did not write this row")
-        # As for any case, one bad process spoils the others' figures.
+        # As for any case, a fault in one process discards the figures of all.
         if faults := [(fault, output) for row, output in found if (fault := row_fault(row, bounds))]:
             (case.status, case.cause), case.output = min(faults, key=lambda one: one[0][0] != "invalid")
             case.metrics, case.sources, case.samples, case.deviations = {}, {}, {}, {}
@@ -301,7 +315,7 @@ def split_rows(whole: CaseData, samples: list[Pass], target: Target) -> list[Cas
 
 
 def row_fault(row: Row, bounds: Mapping[str, float]) -> tuple[Status, str] | None:
-    """Why a row cannot count, if it cannot. `bounds` are those of `validate.max` on its columns."""
+    """The status and cause of a row that is not ok. `bounds` are those of `validate.max` on its columns."""
     if not row.metrics:
         return "failed", "its row holds no number"
     for name, bound in bounds.items():

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from statistics import median
 
-from profcollect.analysis.measured import add_samples
+from profcollect.analysis.measured import add_samples, mark_estimate
 from profcollect.analysis.statistics import bounded_exp, median_interval
 from profcollect.model import CaseData, MeasurementWarning
 from profcollect.parsers.catalogue import CATALOGUE
@@ -18,11 +18,11 @@ HIGH_SPREAD = 0.10
 # A modified z-score (Iglewicz and Hoaglin). Their 3.5 flags clean samples too often where there are few.
 OUTLIER_SCORE = 5.0
 _SIGMAS_PER_MAD = 1.4826
-# Fewer samples than this have no majority to stand out from.
+# Fewer samples than this cannot show which of them is the outlier.
 OUTLIER_SAMPLES = 5
-# On a very steady machine, any sample is many deviations out; nobody minds one that is this close.
+# A sample this near the median is never an outlier, however steady the others are.
 OUTLIER_DISTANCE = 0.10
-# A cold first process: this much slower than the others, and this many times their range beyond them.
+# A slow first sample takes this factor of the others' median, and exceeds them by this many ranges.
 SLOW_FIRST, SLOW_FIRST_RANGES = 1.25, 2.0
 # With fewer steps of the timer than this, one step is 5% of the time.
 LEAST_TICKS = 20
@@ -30,6 +30,9 @@ LEAST_TICKS = 20
 HARNESS_TICK_NS, PROFILER_TICK_NS = 500, 100
 # Starting and ending a process takes about a millisecond.
 SHORTEST_WALL_NS = 5_000_000
+SENSED = ("gpu_clock_mhz", "memory_clock_mhz", "temperature_c", "power_w", "energy_j")
+NO_SENSORS = "no GPU's sensors gave it; they are read through nvidia-ml-py, or the amdsmi that ROCm includes"
+_ENERGY = "the whole GPU during the whole process, start-up and idle power included"
 
 
 def add_intervals(case: CaseData) -> None:
@@ -38,7 +41,7 @@ def add_intervals(case: CaseData) -> None:
             case.intervals[name] = interval
 
 
-def add_noise_doubts(case: CaseData, target: Target) -> None:
+def add_noise_warnings(case: CaseData, target: Target) -> None:
     name = "duration_ns" if "duration_ns" in case.metrics else "wall_ns"
     samples = case.samples.get(name, ())
     if samples and min(samples) > 0:
@@ -53,12 +56,12 @@ def _time(nanoseconds: float) -> str:
 
 
 def _scatter(samples: Sequence[float], target: Target) -> Iterator[MeasurementWarning]:
-    """A sample that one doubt explains is left out of the next, so that one cause gives one warning."""
+    """A sample that one warning explains is left out of the next test, so one cause gives one warning."""
     if len(samples) < 2 or max(samples) < min(samples) * (1 + OUTLIER_DISTANCE):
         return
     logs = [math.log(sample) for sample in samples]
-    if doubt := _slow_first(logs, target):
-        yield doubt
+    if warning := _slow_first(logs, target):
+        yield warning
         logs = logs[1:]
     if far := _outliers(logs):
         are = "is an outlier" if len(far) == 1 else "are outliers"
@@ -69,8 +72,8 @@ def _scatter(samples: Sequence[float], target: Target) -> Iterator[MeasurementWa
         )
         yield MeasurementWarning("outliers", text, abs(worst))
         logs = [value for index, value in enumerate(logs) if index not in far]
-    if doubt := _high_spread(logs, target):
-        yield doubt
+    if warning := _high_spread(logs, target):
+        yield warning
 
 
 def _slow_first(logs: list[float], target: Target) -> MeasurementWarning | None:
@@ -157,12 +160,8 @@ def _imprecision(case: CaseData, name: str, target: Target) -> Iterator[Measurem
         )
 
 
-SENSED = ("gpu_clock_mhz", "memory_clock_mhz", "temperature_c", "power_w", "energy_j")
-NO_SENSORS = "no GPU's sensors gave it; they are read through nvidia-ml-py, or the amdsmi that ROCm includes"
-_ENERGY = "the whole GPU during the whole process, start-up and idle power included"
-
-
 def add_device_state(case: CaseData, stored: CaseState) -> None:
+    """Add the sensors' readings as metrics, and warn of throttling and of other processes on the GPU."""
     states = [result.device_state for result in stored.results() if result.device_state]
     if not states:
         return
@@ -170,9 +169,9 @@ def add_device_state(case: CaseData, stored: CaseState) -> None:
         if name not in case.metrics:  # the program may report its own
             values = [state.readings[name] for state in states if name in state.readings]
             what = _ENERGY if name == "energy_j" else "polled while the process ran"
-            doubts = dict.fromkeys(state.estimates[name] for state in states if name in state.estimates)
-            add_samples(case, name, values, "; ".join([f"{states[0].source}: {what}", *doubts]))
-            case.estimates += [name] * bool(doubts)
+            add_samples(case, name, values, f"{states[0].source}: {what}")
+            if reasons := [state.estimates[name] for state in states if name in state.estimates]:
+                mark_estimate(case, name, *reasons)
     of_all = f"of {len(states)} timed processes"
     if throttled := [state for state in states if state.throttled]:
         reasons = " and ".join(dict.fromkeys(reason for state in throttled for reason in state.throttled))

@@ -4,14 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from profcollect.analysis.formulas import inherit_labels
+from profcollect.analysis.measured import inherit_labels, mark_estimate
 from profcollect.model import CaseData, MeasurementWarning, Peak, Peaks, Roofline
 from profcollect.parsers.catalogue import Number
-from profcollect.parsers.derived import FLOPS, LOW_TRAFFIC, not_counted, ran_uncounted
-from profcollect.parsers.model import ESTIMATE, Record
+from profcollect.parsers.counters.reasons import LOW_TRAFFIC, not_counted, ran_uncounted
+from profcollect.parsers.derived import FLOPS
+from profcollect.parsers.record import Record, has_reason
+from profcollect.profilers.counting import TRACED_METRICS
 from profcollect.quantities import format_number
-from profcollect.results.kernels import calls
-from profcollect.spec.keys import Target
+from profcollect.spec.model import Target
 
 _NEAREST, _OF_FLOPS, _OF_BANDWIDTH = "percent_of_peak", "percent_of_peak_flops", "percent_of_peak_bandwidth"
 SHARES = (_NEAREST, _OF_FLOPS, _OF_BANDWIDTH)
@@ -25,9 +26,12 @@ _TYPES = {
     "fp32": ("float32", "fp32", "f32", "float", "single", "complex64"),
     "fp64": ("float64", "fp64", "f64", "double", "complex128"),
 }
+# A kernel with less of the case's time than this is not worth diagnosing.
+LEAST_SHARE = 0.05
 
 
 def device_peaks(target: Target, measured: Peaks | None) -> dict[str, Peak]:
+    """The measured peaks, replaced by those that the spec gives."""
     found = measured or Peaks()
     peaks = {
         name: Peak(rate, "measured", found.measured, found.busy, found.estimate)
@@ -38,6 +42,7 @@ def device_peaks(target: Target, measured: Peaks | None) -> dict[str, Peak]:
 
 
 def add_roofline(case: CaseData, target: Target, peaks: Mapping[str, Peak], uncounted_tensor: bool) -> None:
+    """Add the `percent_of_peak` metrics and `roofline`, and warn of a rate above its peak."""
     metrics = case.metrics
     gflops, declared = metrics.get("gflops"), metrics.get("bandwidth_gbs")
     precision = _precision(case, target, uncounted_tensor)
@@ -52,7 +57,7 @@ def add_roofline(case: CaseData, target: Target, peaks: Mapping[str, Peak], unco
     _pass_on_withheld(case, rate)
     if not shares:
         return
-    # A case that has a rate under an unknown roof may be nearer to that one.
+    # If the peak for one of its rates is unknown, that roof may be the nearer one.
     if (compute or not gflops) and (bandwidth or rate not in metrics) and _NEAREST not in case.withheld:
         nearest = max(shares, key=lambda name: metrics[name])
         metrics[_NEAREST], case.sources[_NEAREST] = metrics[nearest], case.sources[nearest]
@@ -63,7 +68,7 @@ def add_roofline(case: CaseData, target: Target, peaks: Mapping[str, Peak], unco
         origin, intensity = "counted", metrics.get("arithmetic_intensity")
         if gflops and intensity and bandwidth and _is_above(gflops / intensity, bandwidth):
             reason = "the timed launches cannot have moved this many bytes, so a cache served some"
-            _mark_estimate(case, "arithmetic_intensity", reason)
+            mark_estimate(case, "arithmetic_intensity", reason)
     elif declared:
         origin, intensity = "declared", gflops and gflops / declared
     case.roofline = Roofline(precision, compute, bandwidth, origin, metrics.get(rate), intensity or None)
@@ -71,19 +76,19 @@ def add_roofline(case: CaseData, target: Target, peaks: Mapping[str, Peak], unco
         is_declared = target.work and target.work.flops
         causes = f"{'`work.flops` is wrong, ' if is_declared else ''}the timer does not wait for the device, "
         causes += "or `peaks.precision` should name another unit"
-        _doubt(case, gflops * part, "GFLOP/s", compute, f"{precision.upper()} peak", causes)
+        _warn_if_above(case, gflops * part, "GFLOP/s", compute, f"{precision.upper()} peak", causes)
     if declared and bandwidth:
         causes = "the data stays in a cache (use a larger size), or `work.bytes` is wrong"
-        _doubt(case, declared, "GB/s", bandwidth, "peak bandwidth", causes)
+        _warn_if_above(case, declared, "GB/s", bandwidth, "peak bandwidth", causes)
     if bandwidth and origin == "counted":
         causes = "the counters include traffic that a cache served"
-        _doubt(case, metrics[rate], "GB/s", bandwidth, "peak bandwidth", causes)
+        _warn_if_above(case, metrics[rate], "GB/s", bandwidth, "peak bandwidth", causes)
 
 
 def _traffic_rate(case: CaseData) -> str:
     """The counted bandwidth, unless it is known to be short and the declared one is higher."""
     counted = case.metrics.get("dram_bandwidth_gbs")
-    is_short = LOW_TRAFFIC in case.sources.get("dram_bandwidth_gbs", "")
+    is_short = has_reason(case.sources, "dram_bandwidth_gbs", LOW_TRAFFIC)
     if counted is None or (is_short and case.metrics.get("bandwidth_gbs", 0) > counted):
         return "bandwidth_gbs"
     return "dram_bandwidth_gbs"
@@ -98,12 +103,6 @@ def _pass_on_withheld(case: CaseData, traffic: str) -> None:
             # A case whose FLOPs nobody asked for is set against the bandwidth alone.
             if not any(not_counted(kind) in reason for kind in FLOPS):
                 case.withheld.setdefault(_NEAREST, reason)
-
-
-def _mark_estimate(case: CaseData, name: str, reason: str) -> None:
-    case.sources[name] = case.sources.get(name, "") + ESTIMATE + reason
-    if name not in case.estimates:
-        case.estimates.append(name)
 
 
 def _is_above(rate: float, peak: Peak) -> bool:
@@ -123,11 +122,11 @@ def _add_share(case: CaseData, name: str, rate: str, peak: Peak, title: str, par
     case.sources[name] = f"{counted} over the {_described(peak, title)}"
     inherit_labels(case, name, [rate])
     if peak.estimate:
-        _mark_estimate(case, name, peak.estimate)
+        mark_estimate(case, name, peak.estimate)
     if peak.busy:
-        _mark_estimate(case, name, "other work may have held the peak down")
+        mark_estimate(case, name, "other work may have held the peak down")
     elif _is_above(part * case.metrics[rate], peak):
-        _mark_estimate(case, name, "no device passes its peak, so the rate or the peak does not fit")
+        mark_estimate(case, name, "the rate is above the peak, so one of the two is wrong")
     return name
 
 
@@ -136,7 +135,7 @@ def _described(peak: Peak, title: str) -> str:
     return f"{how} {title} of {format_number(peak.value)}" + (" (on a busy device)" if peak.busy else "")
 
 
-def _doubt(case: CaseData, rate: float, unit: str, peak: Peak, title: str, causes: str) -> None:
+def _warn_if_above(case: CaseData, rate: float, unit: str, peak: Peak, title: str, causes: str) -> None:
     if _is_above(rate, peak):
         percent = 100 * rate / peak.value
         likely = "either that is too low, or" if peak.busy else "most likely"
@@ -146,7 +145,7 @@ def _doubt(case: CaseData, rate: float, unit: str, peak: Peak, title: str, cause
 
 
 def _precision(case: CaseData, target: Target, uncounted_tensor: bool) -> str:
-    """The spec's word, else the commonest counted FLOPs, else the types that the case names, else FP32."""
+    """`peaks.precision`, else the commonest counted FLOPs, else the types that the case names, else FP32."""
     if target.peaks and target.peaks.precision:
         return target.peaks.precision
     if uncounted_tensor:
@@ -156,13 +155,13 @@ def _precision(case: CaseData, target: Target, uncounted_tensor: bool) -> str:
             return kind
     # With declared work, this is the declared count.
     total = case.metrics.get("gflops", 0) * case.metrics.get("duration_ns", 0)
-    if counts := counted_kinds(case.metrics, total):
+    if counts := _counted_kinds(case.metrics, total):
         return max(counts, key=lambda kind: counts[kind])
     buffers = target.kernel.buffers.values() if target.kernel else ()
     return _named(case.params.values()) or _named(buffer.dtype.text for buffer in buffers) or "fp32"
 
 
-def counted_kinds(metrics: Mapping[str, Number], total: float = 0) -> dict[str, Number]:
+def _counted_kinds(metrics: Mapping[str, Number], total: float = 0) -> dict[str, Number]:
     """The FLOPs of each precision that has some, less an FP16 count that may be only constants."""
     counts = {kind: count for kind in (*_TYPES, "tensor") if (count := metrics.get(f"flops_{kind}"))}
     half = counts.pop("fp16", 0)
@@ -188,14 +187,10 @@ def why_no_shares(cases: Sequence[CaseData], failures: Iterable[str]) -> str:
     return "the device's peak is not known; give it under `peaks`, or run with `device` and `peaks: always`"
 
 
-# Whatever ails a kernel that takes less of the case's time than this, mending it gains little.
-LEAST_SHARE = 0.05
-_TRACED = {"duration_ns", "calls", "registers_per_thread", "shared_memory_bytes"}
-
-
 def add_findings(case: CaseData, target: Target, peaks: Mapping[str, Peak]) -> None:
+    """Diagnose the case's kernels by their counters, and the whole by its rates and process totals."""
     # Imported here, since a run of plain commands needs no rules.
-    from profcollect.parsers.diagnosis import diagnose, diagnose_process, total_time
+    from profcollect.parsers.diagnosis import diagnose, diagnose_process
 
     # Against a peak that other work held down, any kernel may seem to be at its limit.
     peaks = {name: peak for name, peak in peaks.items() if not peak.busy}
@@ -204,17 +199,17 @@ def add_findings(case: CaseData, target: Target, peaks: Mapping[str, Peak]) -> N
     if alone:
         # The case's rates, which may be declared ones, are then the kernel's.
         facts |= _case_shares(case)
-    times = [total_time(record) or 0 for record in case.kernels]
+    times = [record.total_ns or 0 for record in case.kernels]
     least = LEAST_SHARE * sum(times)
     for time, record in sorted(zip(times, case.kernels, strict=True), key=lambda pair: -pair[0]):
-        has_counters = record.raw or not record.metrics.keys() <= _TRACED
+        has_counters = record.raw or not record.metrics.keys() <= TRACED_METRICS
         if time >= least and (has_counters or (alone and case.roofline)):
             case.findings += diagnose(record, facts if alone else facts | _kernel_shares(record, peaks))
     if case.roofline and not (case.findings or len(case.kernels) == 1):
         case.findings += diagnose(Record(kernel=""), facts | _case_shares(case))
     # The harness's copies and launches are ours, and lie outside the time that it reports.
     if "kernel_ns" in case.metrics and not target.in_harness:
-        launches = {"calls": sum(map(calls, case.kernels))} if case.kernels else {}
+        launches = {"calls": sum(record.calls for record in case.kernels)} if case.kernels else {}
         case.findings += diagnose_process(case.metrics | launches)
     if case.roofline and case.roofline.bytes == "declared":
         case.findings = [
@@ -240,7 +235,7 @@ def _kernel_shares(record: Record, peaks: Mapping[str, Peak]) -> dict[str, float
     metrics, shares = record.metrics, {}
     if "dram_bandwidth_gbs" in metrics and "bandwidth_gbs" in peaks:
         shares["bandwidth_share"] = metrics["dram_bandwidth_gbs"] / peaks["bandwidth_gbs"].value
-    kinds = counted_kinds(metrics)
+    kinds = _counted_kinds(metrics)
     if "gflops" in metrics and all(f"{kind}_gflops" in peaks for kind in kinds):
         rates = (metrics[f"flops_{kind}"] / peaks[f"{kind}_gflops"].value for kind in kinds)
         shares["flops_share"] = max(rates, default=0) / metrics["duration_ns"]
@@ -248,12 +243,12 @@ def _kernel_shares(record: Record, peaks: Mapping[str, Peak]) -> dict[str, float
 
 
 def _credible(shares: dict[str, float], sources: Mapping[str, str]) -> dict[str, float]:
-    """A rate above the peak is a doubt about the figures, and no evidence of what bounds the kernel."""
-    from profcollect.parsers.diagnosis.rules import BUSY
+    """The shares that can support a finding. A rate above its peak means that some figure is wrong."""
+    from profcollect.parsers.rules import BUSY
 
     if any(100 * share > ABOVE_PEAK_PERCENT for share in shares.values()):
         return {}
     # Bytes that may be too low can show that memory is busy, but not that it is idle.
-    if LOW_TRAFFIC in sources.get("dram_bandwidth_gbs", "") and shares.get("bandwidth_share", 1) < BUSY:
+    if has_reason(sources, "dram_bandwidth_gbs", LOW_TRAFFIC) and shares.get("bandwidth_share", 1) < BUSY:
         return {name: share for name, share in shares.items() if name != "bandwidth_share"}
     return shares

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 CONFIDENCE = 0.95
 # Below six samples, even their whole range holds the median less than 95% of the time. Moving each end
-# out by this share of the range makes it 95% for normal noise; tests/methods checks the figures.
+# out by this share of the range makes it 95% for normal noise; tests/analysis checks the figures.
 _PADDING = {2: 5.86, 3: 0.82, 4: 0.245, 5: 0.04}
 # Yuen's customary share: it drops stray slow processes and costs little power.
 TRIMMED = 0.2
@@ -67,7 +67,7 @@ class Ratio(NamedTuple):
 
     @property
     def is_plainly_not_one(self) -> bool:
-        """A stricter test than `interval` gives, which spares a summary the time to load SciPy."""
+        """A stricter test than `interval`, which saves a summary the time that importing SciPy takes."""
         return any(abs(shift.size) > PLAIN_ERRORS * shift.error for shift in self.shifts)
 
     def interval(self, tail: float = (1 - CONFIDENCE) / 2) -> tuple[float, float]:

@@ -14,24 +14,32 @@ from profcollect.parsers.combine import combine
 from profcollect.parsers.derived import derive, with_dependents
 from profcollect.parsers.model import Record
 from profcollect.parsers.names import short_name
-from profcollect.results.kernels import calls
+from profcollect.parsers.record import Record, with_reason
+from profcollect.text import listing
 
-_NAMES_LISTED = 3
 # Tools demangle differently: `k<(int)16>(const float *)`, `k<int=16>(float const *)`, `k<16>`.
 _DECORATION = re.compile(
     r"^void |\((?:unsigned )?\w+\)(?=[\d-])|\b(?:unsigned )?\w+=|\bconst\b|\s"
     r"|\(anonymous namespace\)::|<?unnamed>::"
 )
+Iterations = int | Literal["launches"] | None
+"""Divide by a number; take each kernel at its mean launch; or give the whole process's total."""
+
+TIMES = ("duration_ns", "summed_duration_ns", "mean_launch_ns")
+_NO_STARTS = "the run was stored without start times, so launches that overlap are added up"
+_UNEQUAL_OVERLAP = "kernels with different launch counts overlap, so one launch of each is only approximate"
+# Busy time over summed time. Above this, the overlap is only one kernel's tail running into the next.
+SLIGHT_OVERLAP = 0.99
 
 
 @lru_cache(maxsize=4096)
 def _spellings(kernel: str, short_name: str) -> tuple[str, ...]:
-    """Ever looser forms of a name."""
+    """A kernel's name in four forms, from the exact one to the bare function name."""
     bare = _DECORATION.sub("", kernel).replace("true", "1").replace("false", "0")
     return kernel, bare, bare.partition("(")[0], short_name or kernel
 
 
-def counterparts(records: Sequence[Record], others: Sequence[Record]) -> list[Record | None]:
+def _match_kernels(records: Sequence[Record], others: Sequence[Record]) -> list[Record | None]:
     """For each record, the same kernel among `others`. A loose match counts only if it is the only one."""
     found: list[Record | None] = [None] * len(records)
     free = list(others)
@@ -50,95 +58,81 @@ def counterparts(records: Sequence[Record], others: Sequence[Record]) -> list[Re
     return found
 
 
-def names(records: Sequence[Record]) -> str:
-    names = [function_of(record) for record in records]
-    return ", ".join(names[:_NAMES_LISTED]) + ", ..." * (len(names) > _NAMES_LISTED)
+def _names(records: Sequence[Record]) -> str:
+    return listing([record.name for record in records], 3)
 
 
-def mismatch(result: Pass, trace: Pass, twins: Sequence[Record | None]) -> str | None:
+def _mismatch(result: Pass, trace: Pass, matches: Sequence[Record | None]) -> str | None:
     """How the two passes' kernels differ, if their totals cannot be of the same work."""
-    paired = {id(twin) for twin in twins}
+    paired = {id(match) for match in matches}
     absent = [record for record in trace.kernels if id(record) not in paired]
     absent = [record for record in absent if record.kernel not in result.left_out]
-    extra = [record for record, twin in zip(result.kernels, twins, strict=True) if twin is None]
-    # The instances of one template can defeat the matching, and are then still the same set.
-    if sorted(map(function_of, absent)) == sorted(map(function_of, extra)):
+    extra = [record for record, match in zip(result.kernels, matches, strict=True) if match is None]
+    # A template's instances may fail to match one by one, and still be the same set of kernels.
+    if sorted(record.name for record in absent) == sorted(record.name for record in extra):
         return None
     if absent:
-        return f"{result.name} did not see {names(absent)}"
-    return f"{result.name} also saw {names(extra)}, which {trace.name} did not"
+        return f"{result.name} did not see {_names(absent)}"
+    return f"{result.name} also saw {_names(extra)}, which {trace.name} did not"
 
 
-def function_of(record: Record) -> str:
-    return record.short_name or record.kernel
-
-
-def as_sample(result: Pass, trace: Pass | None) -> list[Record]:
-    """A pass's kernels, as estimates where it may not have seen all their launches."""
+def with_sampling_marked(result: Pass, trace: Pass | None) -> list[Record]:
+    """A pass's kernels, marked as estimates where it may not have seen all their launches."""
     if result.incomplete or (result.capped and trace is None):
-        return [_estimated(record, ", from only some launches") for record in result.kernels]
+        return [_estimated(record, "from only some launches") for record in result.kernels]
     if trace is None or result.role != "counters" or result.iterations:
         return result.kernels
     return [
-        _estimated(record, f", from {calls(record):,g} of {calls(twin):,g} launches")
-        if twin and calls(record) < calls(twin)
+        _estimated(record, f"from {record.calls:,g} of {match.calls:,g} launches")
+        if match and record.calls < match.calls
         else record
-        for record, twin in zip(result.kernels, counterparts(result.kernels, trace.kernels), strict=True)
+        for record, match in zip(result.kernels, _match_kernels(result.kernels, trace.kernels), strict=True)
     ]
 
 
-def _estimated(record: Record, note: str) -> Record:
-    rough = [name for name in record.metrics if name not in CATALOGUE or CATALOGUE[name].kind != "resource"]
-    sources = {name: source + note * (name in rough) for name, source in record.sources.items()}
-    return record.model_copy(update={"sources": sources, "estimates": tuple(rough)})
+def _estimated(record: Record, reason: str) -> Record:
+    varying = [name for name in record.metrics if _kind(name) != "resource"]
+    return record.as_estimate(varying, reason)
 
 
 def without_set_up(result: Pass, trace: Pass | None) -> Pass:
-    """A function's counter pass that is not `isolated`, less the kernels that the trace shows as set-up."""
+    """A `function` target's counter pass without the kernels of its set-up, which the trace leaves out."""
     if trace is None:
         # Among several launches, nothing tells the function's from the set-up's.
-        return replace(result, capped=sum(map(calls, result.kernels)) > 1)
-    twins = counterparts(result.kernels, trace.kernels)
-    own = [record for record, twin in zip(result.kernels, twins, strict=True) if twin]
+        return replace(result, capped=sum(record.calls for record in result.kernels) > 1)
+    matches = _match_kernels(result.kernels, trace.kernels)
+    own = [record for record, match in zip(result.kernels, matches, strict=True) if match]
     return replace(result, kernels=own or result.kernels)
 
 
 def merge_kernels(passes: Sequence[Sequence[Record]]) -> list[Record]:
-    """One record per kernel; where passes both have a metric, the earlier one's stands."""
+    """One record per kernel, with its derived metrics. Of two passes' values, the earlier wins."""
     merged = list(passes[0]) if passes else []
     for records in passes[1:]:
         places = {id(record): index for index, record in enumerate(merged)}
-        for record, same in zip(records, counterparts(records, merged), strict=True):
+        for record, same in zip(records, _match_kernels(records, merged), strict=True):
             if same is None:
                 merged.append(record)
             else:
-                merged[places[id(same)]] = _over(same, record)
-    return merged
+                merged[places[id(same)]] = _merged(same, record)
+    return [_with_derived(record) for record in merged]
 
 
-def _over(first: Record, second: Record) -> Record:
-    # Rates are made anew, from the first pass's time.
-    measured = {
-        name: value
-        for name, value in (second.metrics | first.metrics).items()
-        if name not in CATALOGUE or CATALOGUE[name].kind != "derived"
+def _merged(first: Record, second: Record) -> Record:
+    # Rates are left out, to be derived from the first pass's time.
+    metrics = {
+        name: value for name, value in (second.metrics | first.metrics).items() if _kind(name) != "derived"
     }
     estimates = [*first.estimates, *(name for name in second.estimates if name not in first.metrics)]
-    uncounted = first.uncounted_tensor_work or second.uncounted_tensor_work
-    withheld = {name: why for name, why in (second.withheld | first.withheld).items() if name not in measured}
-    derived = derive(measured, {}, uncounted, withheld)
-    estimates += [name for name, found in derived.items() if any(used in estimates for used in found.inputs)]
     return first.model_copy(
         update={
-            "metrics": measured | {name: found.value for name, found in derived.items()},
+            "metrics": metrics,
             "raw": second.raw | first.raw,
-            "sources": second.sources
-            | first.sources
-            | {name: found.formula for name, found in derived.items()},
-            "estimates": tuple(dict.fromkeys(estimates)),
-            "withheld": with_dependents(withheld, [*measured, *derived]),
+            "sources": second.sources | first.sources,
+            "estimates": tuple(name for name in dict.fromkeys(estimates) if name in metrics),
+            "withheld": second.withheld | first.withheld,
             "weights": second.weights | first.weights,
-            "uncounted_tensor_work": uncounted,
+            "uncounted_tensor_work": first.uncounted_tensor_work or second.uncounted_tensor_work,
             "grid": first.grid or second.grid,
             "block": first.block or second.block,
             "device": first.device or second.device,
@@ -146,13 +140,22 @@ def _over(first: Record, second: Record) -> Record:
     )
 
 
-Iterations = int | Literal["launches"] | None
-"""Divide by a number; take each kernel at its mean launch; or give the whole process's total."""
-
-TIMES = ("duration_ns", "summed_duration_ns", "mean_launch_ns")
-_NO_STARTS = "the run was stored without start times, so launches that overlap are added up"
-# Less overlap than this between kernels is the tail of one running into the next.
-SLIGHT_OVERLAP = 0.99
+def _with_derived(record: Record) -> Record:
+    """Journals hold only what was measured. Rates that an older release stored are computed again."""
+    withheld = {name: reason for name, reason in record.withheld.items() if name not in record.metrics}
+    derived = derive(record.metrics, {}, record.uncounted_tensor_work, withheld)
+    if not (derived or record.withheld):
+        return record
+    metrics = record.metrics | {name: found.value for name, found in derived.items()}
+    inherited = [name for name, found in derived.items() if set(found.inputs) & set(record.estimates)]
+    return record.model_copy(
+        update={
+            "metrics": metrics,
+            "sources": record.sources | {name: found.formula for name, found in derived.items()},
+            "estimates": (*(name for name in record.estimates if name not in derived), *inherited),
+            "withheld": with_dependents(withheld, metrics),
+        }
+    )
 
 
 @dataclass(slots=True)
@@ -165,7 +168,7 @@ class Totals:
     estimates: set[str] = field(default_factory=set)
     withheld: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    time_doubts: list[str] = field(default_factory=list)
+    time_warnings: list[str] = field(default_factory=list)
     """Warnings that matter only if the case takes its time from this pass."""
     shares: dict[str, float] = field(default_factory=dict)
     """Each function's part of the summed time."""
@@ -173,11 +176,10 @@ class Totals:
     """Each kernel's launches, where some repeat and nothing says how many make an iteration."""
     uncounted_tensor_work: bool = False
 
-    def doubt(self, metrics: Sequence[str], reason: str) -> None:
-        """List figures as estimates."""
+    def mark_estimates(self, metrics: Sequence[str], reason: str) -> None:
         for name in metrics:
             self.estimates.add(name)
-            self.sources[name] = "; ".join(filter(None, [self.sources.get(name), reason]))
+            self.sources[name] = with_reason(self.sources.get(name, name), reason)
 
     def withhold(self, metrics: Sequence[str], reason: str) -> None:
         for name in metrics:
@@ -205,18 +207,21 @@ def is_sum(name: str) -> bool:
 
 
 def totals(result: Pass, iterations: Iterations, trace: Pass | None, *, serial: bool = False) -> Totals:
-    """`trace` tells a counter pass how often each kernel ran. `serial` launches are known not to overlap."""
+    """Add up a pass's kernels as `iterations` says.
+
+    `trace` tells a counter pass how often each kernel ran. `serial` launches are known not to overlap.
+    """
     iterations = result.iterations or iterations
     if result.role != "counters" or (trace and trace.incomplete):
         trace = None
-    twins = counterparts(result.kernels, trace.kernels if trace else ())
-    kernels = [_weighted_by_time(*pair) for pair in zip(result.kernels, twins, strict=True)]
-    # Counted like the trace's launches, counters and time describe the same work.
+    matches = _match_kernels(result.kernels, trace.kernels if trace else ())
+    kernels = [_weighted_by_time(*pair) for pair in zip(result.kernels, matches, strict=True)]
+    # Counters are scaled to the traced launch counts, so that they describe the same work as the time.
     repeats = (result.iterations or 1) / (trace.iterations or result.iterations or 1) if trace else 1
     launches = [
-        calls(twin) * repeats if twin else calls(own) for own, twin in zip(kernels, twins, strict=True)
+        match.calls * repeats if match else own.calls for own, match in zip(kernels, matches, strict=True)
     ]
-    divisor = _divisor(iterations)
+    divisor = iterations if isinstance(iterations, int) else 1
     counts = [1 if iterations == "launches" else count / divisor for count in launches]
 
     whole = combine(kernels, counts)
@@ -234,42 +239,39 @@ def totals(result: Pass, iterations: Iterations, trace: Pass | None, *, serial: 
         _add_times(found, result, counts, launches, iterations, serial)
     elif any("duration_ns" in record.metrics for record in kernels):
         untimed = [record for record in kernels if "duration_ns" not in record.metrics]
-        found.withheld["duration_ns"] = f"{result.name} has no valid time for {names(untimed)}"
+        found.withheld["duration_ns"] = f"{result.name} has no valid time for {_names(untimed)}"
 
     if result.left_out:
         skipped = ", ".join(dict.fromkeys(map(short_name, result.left_out)))
         reason = f"without {skipped}, which cannot be replayed"
         found.withhold(TIMES, f"{result.name} would give a time {reason}; add a tracing profiler")
-        found.doubt(found.measured, reason)
-    if trace and (differing := mismatch(result, trace, twins)):
+        found.mark_estimates(found.measured, reason)
+    if trace and (differing := _mismatch(result, trace, matches)):
         reason = f"{differing}, so its counters are given per kernel only"
         found.withhold([*found.metrics, *found.raw], reason)
         found.warnings.append(reason)
-    elif unseen := _why_launches_are_unseen(result, twins):
+    elif unseen := _why_launches_are_unseen(result, matches):
         _allow_for_unseen_launches(found, unseen, iterations)
-    elif sampled := [own for own, count in zip(kernels, launches, strict=True) if count != calls(own)]:
-        counted = f"{sum(map(calls, kernels)):,g} launches were counted and {sum(launches):,g} traced"
-        found.doubt(found.measured, counted)
+    elif sampled := [own for own, count in zip(kernels, launches, strict=True) if count != own.calls]:
+        counted = sum(record.calls for record in kernels)
+        reason = f"{counted:,g} launches were counted and {sum(launches):,g} traced"
+        found.mark_estimates(found.measured, reason)
         if not result.capped:
             found.warnings.append(
-                f"{names(sampled)} ran a different number of times under {result.name}; "
+                f"{_names(sampled)} ran a different number of times under {result.name}; "
                 "its counters are scaled to the traced launches"
             )
     elif not result.iterations and sum(launches) < divisor:
         few = f"{result.name} saw fewer launches than `iterations`, by which they are divided"
         found.warnings.append(few)
         if result.role == "counters" and not trace:  # whoever made the file may have counted only the first
-            found.doubt(found.sums, few)
+            found.mark_estimates(found.sums, few)
     return found
 
 
-def _divisor(iterations: Iterations) -> int:
-    return iterations if isinstance(iterations, int) else 1
-
-
-def _weighted_by_time(record: Record, twin: Record | None) -> Record:
+def _weighted_by_time(record: Record, match: Record | None) -> Record:
     """nvprof's counters come without a time, by which ratios are otherwise weighted."""
-    if twin is None or "duration_ns" in record.metrics or not (time := twin.metrics.get("duration_ns")):
+    if match is None or "duration_ns" in record.metrics or not (time := match.metrics.get("duration_ns")):
         return record
     ratios = [name for name in record.metrics if _kind(name) == "ratio"]
     return record.model_copy(update={"weights": dict.fromkeys(ratios, time) | record.weights})
@@ -300,31 +302,33 @@ def _add_times(
         return
     shares: Counter[str] = Counter()
     for record, mean, count in zip(kernels, means, counts, strict=True):
-        shares.update({function_of(record): mean * count / summed})
+        shares.update({record.name: mean * count / summed})
     found.shares = dict(shares.most_common())
 
     could_overlap = len(kernels) > 1 if iterations == "launches" else sum(launches) > 1
-    doubt = busy.doubt if busy else "" if serial else _NO_STARTS
+    reason = busy.doubt if busy else "" if serial else _NO_STARTS
     if busy and iterations == "launches":
         overlap = busy.once_ns / busy.means_ns
         found.metrics["duration_ns"] = summed * overlap
         if overlap < SLIGHT_OVERLAP and len(set(launches)) > 1:
-            doubt = doubt or "kernels that ran unequally often overlap, so one launch of each is a rough sum"
+            reason = reason or _UNEQUAL_OVERLAP
     elif busy:
-        scale = sum_of(launches) / sum_of([calls(record) for record in kernels])
-        found.metrics["duration_ns"] = busy.total_ns * scale / _divisor(iterations)
-    # A mean times its count brings back the total, but for a float's last digits.
+        scale = sum_of(launches) / sum_of([record.calls for record in kernels])
+        found.metrics["duration_ns"] = (
+            busy.total_ns * scale / (iterations if isinstance(iterations, int) else 1)
+        )
+    # Round away the error of multiplying a mean by its count.
     found.metrics |= {name: float(f"{found.metrics[name]:.14g}") for name in TIMES}
     if not math.isclose(found.metrics["duration_ns"], summed, rel_tol=1 - SLIGHT_OVERLAP):
         found.sources["duration_ns"] = "the busiest device's time, with overlapping launches counted once"
-    if doubt and could_overlap:
-        found.doubt(["duration_ns"], doubt)
-        found.time_doubts.append(f"its time is an estimate: {doubt}")
+    if reason and could_overlap:
+        found.mark_estimates(["duration_ns"], reason)
+        found.time_warnings.append(f"its time is an estimate: {reason}")
 
 
-def _why_launches_are_unseen(result: Pass, twins: Sequence[Record | None]) -> str:
+def _why_launches_are_unseen(result: Pass, matches: Sequence[Record | None]) -> str:
     """Why a pass may not have seen every launch, where no trace makes up for that."""
-    if None not in twins:
+    if None not in matches:
         return ""
     if result.capped and not result.incomplete:
         return (
@@ -339,4 +343,4 @@ def _allow_for_unseen_launches(found: Totals, reason: str, iterations: Iteration
     if iterations != "launches":
         found.withhold([*found.sums, *TIMES], reason)
         found.shares = {}
-    found.doubt(found.measured, reason)
+    found.mark_estimates(found.measured, reason)

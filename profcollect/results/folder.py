@@ -6,7 +6,8 @@
     builds/ID/        each build's {build_dir}
     passes/CASE/      each pass's {out_dir}, long logs and native profiler files
 
-Nothing here takes a lock, since these folders live on NFS and Lustre.
+Nothing here takes a lock, since these folders live on NFS and Lustre. An attempt is claimed by a rename,
+which is atomic even there.
 """
 
 import json
@@ -35,6 +36,10 @@ from profcollect.spec.values import UNUSABLE_CHARACTER
 from profcollect.tools import NoAnswer, ask
 
 FORMAT_VERSION = 1
+LEDGER = ".profcollect-report.json"
+"""In a report's folder: the list of the files that profcollect wrote there."""
+_OWNER, _ENDED = "owner.json", "ended.json"
+_START_SLACK_SECONDS = 2  # how exact the system's record of a process's start is
 
 
 @dataclass
@@ -50,12 +55,14 @@ class Options:
 
     @property
     def settings(self) -> dict[str, str]:
-        """Each of `set`, by the name that it sets."""
+        """Each NAME=VALUE of --set, by its name."""
         return {pair.partition("=")[0].strip(): pair for pair in self.set}
 
 
 @dataclass
 class TargetInfo:
+    """What planning found out about a target on the machine that ran it."""
+
     device: Device | None = None
     facts: dict[str, Value] = field(default_factory=dict)
     """Built-in names such as `gpu` and `cuda_arch`, for formulas that are computed on reading."""
@@ -65,6 +72,8 @@ class TargetInfo:
 
 @dataclass
 class Manifest:
+    """What a run is: the spec as it was run, and the machine that ran it."""
+
     format_version: int
     name: str
     spec_file: str
@@ -152,6 +161,8 @@ def now() -> str:
 
 
 class RunFolder:
+    """Reads and writes the files of one run."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
 
@@ -236,7 +247,7 @@ class RunFolder:
         replace_files({self.attempt(attempt) / f"{writer}.watched": json.dumps(asdict(watched)).encode()})
 
     def watched(self) -> tuple[list[Watched], int]:
-        """Those of the last attempt that has any, and when it last wrote a file, in nanoseconds."""
+        """The `Watched` records of the last attempt that has any, and when it last wrote, in ns."""
         for home in map(self.attempt, reversed(self._attempts())):
             if found := _watched_in(home):
                 return found, max(_modified(path) for path in (home, *home.iterdir()))
@@ -280,10 +291,9 @@ def _cause(error: Exception) -> str:
     return f"{error} is missing" if isinstance(error, KeyError) else str(error)
 
 
-LEDGER = ".profcollect-report.json"
-
-
 class Listed(NamedTuple):
+    """A run as `list_runs` finds it, without reading its journals."""
+
     folder: RunFolder
     started: str
     updated: str
@@ -337,11 +347,9 @@ def find_run(run: str | Path | None, results: Path) -> RunFolder:
     return max(runs, key=lambda found: found.updated).folder
 
 
-_OWNER, _ENDED = "owner.json", "ended.json"
-_START_SLACK_SECONDS = 2  # a process's recorded start is no more exact
-
-
 class Owner(NamedTuple):
+    """The process that is writing to a run."""
+
     host: str
     pid: int
     since: float

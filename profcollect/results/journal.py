@@ -6,7 +6,7 @@ The entries' fields are the stored format: add fields with defaults, and rename 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,6 +14,8 @@ from typing import Annotated, Literal
 from pydantic import Discriminator, TypeAdapter, ValidationError
 
 from profcollect.model import Device, Pass
+from profcollect.parsers.derived import derive
+from profcollect.parsers.record import Record
 
 # Entries of `Pass.sources` that describe no metric.
 PRODUCT = "inputs"
@@ -24,11 +26,13 @@ BOUND = "bound:"
 """Before a column's name: the bound by which its rows are judged."""
 MADE = "made:"
 """In `Pass.files`, before the name of each file in {build_dir}. Only those that hold code have a digest."""
+SETTINGS = "settings"
+"""Among a `Begin`'s keys: the plan's digest for the case when it was taken up."""
 
 
 @dataclass(slots=True)
 class Begin:
-    """A writer takes up a case: what its passes now depend on, and which earlier results still hold."""
+    """A writer starts on a case. It records the passes' inputs, and which earlier results still hold."""
 
     type: Literal["begin"]
     case: str
@@ -42,12 +46,12 @@ class Begin:
     device_id: str | None = None
     preparations: list[str] = field(default_factory=list)
     cpu: str = ""
-    """Set where the spec names no device: the host's CPU, which stands for `device` unless passes used it."""
+    """The host's CPU, where the spec names no device. It replaces `device` if no pass used the GPU."""
 
 
 @dataclass(slots=True)
 class Done:
-    """The case needs nothing more, though no pass said so."""
+    """Marks a case as complete, where no pass with `last` set does."""
 
     type: Literal["done"]
     case: str
@@ -80,10 +84,6 @@ class Watched:
 Entry = Begin | Pass | Done | Note
 
 
-SETTINGS = "settings"
-"""Among a `Begin`'s keys: the plan's digest for the case when it was taken up."""
-
-
 @cache
 def _adapter() -> TypeAdapter[Entry]:
     return TypeAdapter(Annotated[Entry, Discriminator("type")])
@@ -91,13 +91,29 @@ def _adapter() -> TypeAdapter[Entry]:
 
 @cache
 def _writer(kind: type) -> Callable[..., bytes]:
-    """Twice as quick as the adapter of them all."""
+    """One entry type's serialiser, which is twice as fast as the union's."""
     return TypeAdapter(kind).serializer.to_json
 
 
 def _line(entry: Entry) -> bytes:
+    if isinstance(entry, Pass) and entry.kernels:
+        entry = replace(entry, kernels=[_without_derived(record) for record in entry.kernels])
     kind: type = type(entry)
     return _writer(kind)(entry, exclude_defaults=True) + b"\n"
+
+
+def _without_derived(record: Record) -> Record:
+    """Rates such as `gflops` are computed on reading, so a corrected formula applies to stored runs too."""
+    derived = derive(record.metrics, {}, record.uncounted_tensor_work, record.withheld)
+    if not derived:
+        return record
+    return record.model_copy(
+        update={
+            "metrics": {name: value for name, value in record.metrics.items() if name not in derived},
+            "sources": {name: source for name, source in record.sources.items() if name not in derived},
+            "estimates": tuple(name for name in record.estimates if name not in derived),
+        }
+    )
 
 
 class Journal:
@@ -125,7 +141,7 @@ class Journal:
 
 @dataclass(slots=True)
 class CaseState:
-    """What currently holds for a case: results that were superseded are gone from it."""
+    """A case's current passes, by name. Results that were superseded are removed."""
 
     begin: Begin | None = None
     passes: dict[str, list[Pass]] = field(default_factory=dict)
@@ -149,7 +165,7 @@ class CaseState:
             self.done = True
 
     def is_of(self, settings: str | None) -> bool:
-        """False where the plan has moved on, and no worker has yet judged what still holds."""
+        """Whether the results are for these settings. False after an edit, until a worker starts on it."""
         return self.begin is None or self.begin.keys.get(SETTINGS, settings) == settings
 
     def results(self) -> Iterator[Pass]:
@@ -158,6 +174,8 @@ class CaseState:
 
 @dataclass
 class RunState:
+    """What all the journals of a run add up to."""
+
     cases: dict[str, CaseState] = field(default_factory=dict)
     """By the id of a case, a setup or a build."""
     notes: list[Note] = field(default_factory=list)
@@ -190,7 +208,9 @@ def read_journals(paths: Iterable[Path], state: RunState) -> None:
             for number, line in enumerate(file, 1):
                 try:
                     entry = load(line)
-                except ValidationError:
+                    if isinstance(entry, Pass) and entry.rows:
+                        _migrate_bounds(entry)
+                except ValueError:  # pydantic's error is one
                     if line.endswith(b"\n") and line.strip():
                         damaged.append(number)
                     continue
@@ -198,7 +218,7 @@ def read_journals(paths: Iterable[Path], state: RunState) -> None:
                     state.notes.append(entry)
                     continue
                 case = state.case(entry.case)
-                # After a lost line, a later pass cannot vouch for the ones before it.
+                # If an earlier sample's line was lost, the case is incomplete whatever this pass says.
                 gap = isinstance(entry, Pass) and entry.index > len(case.passes.get(entry.name, ()))
                 case.apply(entry)
                 if gap and isinstance(entry, Pass):
@@ -208,6 +228,12 @@ def read_journals(paths: Iterable[Path], state: RunState) -> None:
             state.damage.append(
                 f"{path}:{damaged[0]}{more}: damaged and left out; --resume measures what is missing"
             )
+
+
+def _migrate_bounds(result: Pass) -> None:
+    """Release 0.1.0 stored a column's bound in `sources`, under the key `bound:COLUMN`."""
+    for key in [key for key in result.sources if key.startswith("bound:")]:
+        result.bounds[key.removeprefix("bound:")] = float(result.sources.pop(key))
 
 
 class Follower:

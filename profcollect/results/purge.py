@@ -19,16 +19,18 @@ from profcollect.spec.problems import suggest
 _DAY_SECONDS = 86_400
 _RUN_ID = re.compile(r"\d{8}-\d{6}(-\d+)?")
 _FIRST_FILES = ("manifest.json", ".gitignore")
-_DOOMED = ".purged-"
+_DELETING = ".purged-"
 
 AreActive = Callable[[list[str]], bool | None]
 """Whether any of these Slurm jobs is queued or running; None where Slurm does not answer."""
 
 
 class Candidate(NamedTuple):
+    """A run that the conditions of `purge` select."""
+
     run: Listed
     attempt: int
-    """Its last, when it was chosen."""
+    """The run's last attempt when it was selected, so that a later resume is noticed."""
     spared: str | None
     """Why it stays, though it was selected."""
 
@@ -41,18 +43,18 @@ def choose(
     results: Path, names: Sequence[str], keep: int | None, days: float | None, are_active: AreActive
 ) -> list[Candidate]:
     """The runs that meet every condition given, oldest first. A name is a study, a label or a run."""
-    remains = {run.folder.path: run for run in _remains(results)}
-    runs = [run for run in list_runs(results) if run.folder.path not in remains]
-    runs = sorted([*runs, *remains.values()], key=lambda run: (run.started, run.folder.id))
+    leftovers = {run.folder.path: run for run in _leftovers(results)}
+    runs = [run for run in list_runs(results) if run.folder.path not in leftovers]
+    runs = sorted([*runs, *leftovers.values()], key=lambda run: (run.started, run.folder.id))
     known = [name for run in runs for name in (_study(run), *_own_names(run))]
     for name in names:
         if name not in known:
             raise ProfcollectError(f"'{name}' is no study, label or run in {results}{suggest(name, known)}")
-    faults = {run.folder: _not_ours(run.folder, run.folder.path in remains) for run in runs}
+    faults = {run.folder: _not_ours(run.folder, run.folder.path in leftovers) for run in runs}
     newest, counts = set(), Counter[str]()
     for run in reversed(runs):
-        # Nothing unreadable or empty takes the place of a run worth keeping.
-        is_whole = not faults[run.folder] and run.folder.path not in remains
+        # Unreadable and empty runs do not count towards --keep.
+        is_whole = not faults[run.folder] and run.folder.path not in leftovers
         if is_whole and counts[_study(run)] < (keep or 0):
             newest.add(run)
             counts[_study(run)] += any(path.lstat().st_size for path in _journals(run))
@@ -79,30 +81,30 @@ def size_of(folder: RunFolder) -> int:
 
 def delete(candidate: Candidate) -> None:
     """Needs no free space. Raises ProfcollectError if the run has been resumed since it was chosen."""
-    folder = doomed = candidate.run.folder
+    folder = renamed = candidate.run.folder
     resumed = ProfcollectError(f"{folder.path} has just been resumed, so it stays")
     if folder.last_attempt() != candidate.attempt:
         raise resumed
     try:
         # Under another name, a resume cannot start writing into what is half deleted.
-        doomed = RunFolder(
-            folder.path.rename(folder.path.with_name(_DOOMED + folder.id.removeprefix(_DOOMED)))
+        renamed = RunFolder(
+            folder.path.rename(folder.path.with_name(_DELETING + folder.id.removeprefix(_DELETING)))
         )
     except OSError as error:
         # On some file systems even a new name takes space.
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise ProfcollectError(f"cannot delete {folder.path}: {error.strerror}") from None
-    if doomed.last_attempt() != candidate.attempt:
-        doomed.path.rename(folder.path)
+    if renamed.last_attempt() != candidate.attempt:
+        renamed.path.rename(folder.path)
         raise resumed
     try:
-        (doomed.path / "manifest.json").unlink(missing_ok=True)
-        shutil.rmtree(doomed.path)
+        (renamed.path / "manifest.json").unlink(missing_ok=True)
+        shutil.rmtree(renamed.path)
     except OSError as error:
-        raise ProfcollectError(f"part of {doomed.path} is left: {error}") from None
+        raise ProfcollectError(f"part of {renamed.path} is left: {error}") from None
 
 
-def _remains(results: Path) -> list[Listed]:
+def _leftovers(results: Path) -> list[Listed]:
     """What a full disk or an interrupted purge left of runs: folders whose manifest is missing or empty."""
     found = []
     for path in results.glob("*/*"):
@@ -111,7 +113,7 @@ def _remains(results: Path) -> list[Listed]:
             is_run = _RUN_ID.fullmatch(path.name) and (
                 (path / "attempts").is_dir() or all(name in _FIRST_FILES for name in inside)
             )
-            if path.name.startswith(_DOOMED) or (is_run and not inside.get("manifest.json")):
+            if path.name.startswith(_DELETING) or (is_run and not inside.get("manifest.json")):
                 changed = datetime.fromtimestamp(path.lstat().st_mtime, UTC).isoformat()
                 found.append(Listed(RunFolder(path), changed, changed, None))
     return found
@@ -140,10 +142,10 @@ def _age_in_days(run: Listed) -> float:
     return (datetime.now(UTC).timestamp() - last) / _DAY_SECONDS
 
 
-def _not_ours(folder: RunFolder, is_remains: bool) -> str | None:
+def _not_ours(folder: RunFolder, is_leftovers: bool) -> str | None:
     if folder.path.is_symlink() or folder.path.parent.is_symlink():
         return "it is a link to another place"
-    if is_remains:
+    if is_leftovers:
         return None
     try:
         datetime.fromisoformat(folder.manifest().updated)
@@ -164,7 +166,7 @@ def _in_use(folder: RunFolder, are_active: AreActive) -> str | None:
     if (jobs := folder.jobs()) and (active := are_active(jobs)) is not False:
         return "Slurm is at work on it" if active else "Slurm does not say whether its jobs have ended"
     owner, file = owner_of(folder), owner_file(folder)
-    # A claim is written before it is put in place, so an empty one is nobody's.
+    # An owner file is complete before it is renamed into place, so an empty one names no process.
     if file.exists() and file.stat().st_size and not (owner and owner.host == platform.node()):
         return f"another machine may be measuring it; if none is, delete {file}"
     return None

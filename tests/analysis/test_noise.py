@@ -11,7 +11,7 @@ STEADY = "10.01 10.03 9.98 10.02 9.97"
 
 
 def kinds(case):
-    return [doubt.kind for doubt in case.measurement_warnings]
+    return [warning.kind for warning in case.measurement_warnings]
 
 
 @pytest.mark.parametrize(

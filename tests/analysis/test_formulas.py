@@ -1,3 +1,5 @@
+"""Rates, speedups and the spec's own formulas, on runs whose times are synthetic."""
+
 import json
 
 import pytest
@@ -107,24 +109,6 @@ def test_a_baseline_that_is_skipped_with_its_fallback_costs_only_the_speedup(run
     assert (cases[0].metrics["duration_ns"], "speedup" in cases[0].metrics) == (1e6, False)
 
 
-def test_list_and_show_find_runs_and_cases(project):
-    project.run(SPEC, "--label", "first")
-    project.run("command: sh -c 'seq 5000; exit 1'", status=1)
-    assert [line.split()[1:] for line in project.cli("list").stdout.splitlines()[1:]] == [
-        ["first", "4", "ok"],
-        ["1", "failed"],
-    ]
-    assert len(project.cli("show", "first", "alg=fast").stdout.splitlines()) == 2
-    shown = project.cli("show", "first", "alg=fast", "n=1000").stdout
-    assert all(
-        part in shown
-        for part in ("$ echo T 2.5 copied 4", "| T 2.5 copied 4", "work.flops / duration_ns", "Samples")
-    )
-    log = project.cli("show").stdout.split("log: ")[1].strip()
-    assert project.lines(log) == [str(n) for n in range(1, 5001)]
-    assert "did you mean 'first'" in project.cli("show", "frist", status=2).stderr
-
-
 def test_a_let_must_agree_with_the_baselines_axis(run):
     cases = run("""
         command: echo {n}
@@ -202,8 +186,60 @@ def test_a_speedup_against_a_function_is_by_the_hosts_clock(run, project, opencl
     assert json.loads(compared.stdout)["cases"][0]["metric"] == "host_duration_ns"
 
 
-def test_parse_writes_utf8_whatever_the_locale(project):
-    project.write("t.csv", "Kernel_Name,Dispatch_Id,Start_Timestamp,End_Timestamp\ngröße,1,1000,2000\n")
-    project.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    for kind in ("json", "csv"):
-        assert "größe" in project.start("parse", "t.csv", "--format", kind, encoding="utf-8").communicate()[0]
+@pytest.fixture
+def on_two_gpus(project):
+    """Runs a spec with --devices over two stand-in GPUs, each given by its model."""
+
+    def run(spec, *models):
+        lines = "".join(f"echo '{at}, GPU-{at}, {name}, 570.1, N/A, 9.0'\n" for at, name in enumerate(models))
+        project.write("bin/nvidia-smi", f"#!/bin/sh\n{lines}")
+        project.env["PATH"] = f"{project.folder}/bin:/usr/bin:/bin"
+        # A case waits until both GPUs have one, so that neither worker can take them all.
+        project.write(
+            "timer",
+            '#!/bin/sh\ntouch "$FLAGS/$CUDA_VISIBLE_DEVICES"\n'
+            'until [ "$(ls "$FLAGS" | wc -l)" = 2 ]; do sleep 0.01; done\necho $1\n',
+        )
+        (project.folder.parent / f"{project.folder.name}-flags").mkdir()
+        project.env["FLAGS"] = f"{project.folder}-flags"
+        keys = (
+            "command: ./timer {t}\ncapture: {duration: {regex: (.+), unit: ms}}\nrepeats: 1\nprofilers: []\n"
+        )
+        project.run(f"{keys}device: gpu\npeaks: never\ntimeout: 60\n{spec}", "--devices", "all")
+        return project.load()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "grid: {t: [4, 2]}\nbaseline: {t: 4}",
+        "targets: {a: {let: {t: 4}}, b: {let: {t: 2}}}\nbaseline: {target: a}",
+    ],
+    ids=["one target", "two targets"],
+)
+def test_cases_spread_over_unlike_gpus_get_no_speedup(on_two_gpus, spec):
+    data = on_two_gpus(spec, "Old", "New")
+    base, other = data.cases
+    assert (base.metrics["speedup"], "speedup" in other.metrics) == (1, False)
+    assert "different GPU models (New and Old)" in other.withheld["speedup"]
+    assert any(warning.startswith("no speedup for some cases") for warning in data.warnings)
+
+
+def test_cases_spread_over_gpus_of_one_model_get_their_speedup(on_two_gpus):
+    base, other = on_two_gpus("grid: {t: [4, 2]}\nbaseline: {t: 4}", "Same", "Same").cases
+    assert (other.metrics["speedup"], base.device_id != other.device_id) == (2, True)
+
+
+def test_imported_files_of_two_gpus_are_compared_on_purpose(project):
+    header = "Start (ns),Duration (ns),GrdX,GrdY,GrdZ,BlkX,BlkY,BlkZ,Device,Ctx,Strm,Name\n"
+    paths = [
+        project.write(f"{gpu}.csv", f"{header}0,{time},1,1,1,1,1,1,{gpu} (0),1,7,k\n")
+        for gpu, time in (("New", 1000), ("Old", 3000))
+    ]
+    spec = project.write("s.yaml", "baseline: {card: Old}")
+    run = profcollect.import_files(
+        paths, patterns="{card}.csv", spec=spec, results=project.folder / "results"
+    )
+    assert [(case.device.name, case.metrics["speedup"]) for case in run.cases] == [("New", 3), ("Old", 1)]

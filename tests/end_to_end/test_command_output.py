@@ -2,6 +2,17 @@
 
 import pytest
 
+SPEC = """
+    command: echo T {t} copied 4
+    grid: {alg: [slow, fast], n: [1000, 2000]}
+    let: {t: "n / (100 if alg == 'slow' else 400)"}
+    capture:
+      duration: {regex: 'T (\\S+)', unit: us}
+      copy: {regex: 'copied (\\S+)', unit: ms}
+    repeats: 1
+    work: {flops: 20 * n}
+"""
+
 
 def test_a_run_ends_with_why_cases_were_not_ok(project):
     spec = "command: sh -c 'exit {n}'\ngrid: {n: [0, 1, 77]}\nunsupported: {exit_code: 77}\nrepeats: 1"
@@ -51,3 +62,28 @@ def test_a_tie_in_rate_is_not_called_a_tie_in_time(project):
         work: {flops: 1e6 * n}
     """)
     assert "cannot be told apart in rate from n=20" in project.cli("report", "--summary").stdout
+
+
+def test_list_and_show_find_runs_and_cases(project):
+    project.run(SPEC, "--label", "first")
+    project.run("command: sh -c 'seq 5000; exit 1'", status=1)
+    assert [line.split()[1:] for line in project.cli("list").stdout.splitlines()[1:]] == [
+        ["first", "4", "ok"],
+        ["1", "failed"],
+    ]
+    assert len(project.cli("show", "first", "alg=fast").stdout.splitlines()) == 2
+    shown = project.cli("show", "first", "alg=fast", "n=1000").stdout
+    assert all(
+        part in shown
+        for part in ("$ echo T 2.5 copied 4", "| T 2.5 copied 4", "work.flops / duration_ns", "Samples")
+    )
+    log = project.cli("show").stdout.split("log: ")[1].strip()
+    assert project.lines(log) == [str(n) for n in range(1, 5001)]
+    assert "did you mean 'first'" in project.cli("show", "frist", status=2).stderr
+
+
+def test_parse_writes_utf8_whatever_the_locale(project):
+    project.write("t.csv", "Kernel_Name,Dispatch_Id,Start_Timestamp,End_Timestamp\ngröße,1,1000,2000\n")
+    project.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    for kind in ("json", "csv"):
+        assert "größe" in project.start("parse", "t.csv", "--format", kind, encoding="utf-8").communicate()[0]

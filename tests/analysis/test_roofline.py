@@ -55,7 +55,7 @@ def test_a_case_is_set_against_the_nearer_roof_and_the_report_says_the_bytes_are
 )
 def test_a_rate_above_the_peak_is_flagged_and_not_diagnosed(timed, work, words):
     (case,) = timed(ONE_MS, f"{PEAKS}work: {{{work}}}").cases
-    assert ([doubt.kind for doubt in case.measurement_warnings], case.findings) == (["above_peak"], [])
+    assert ([warning.kind for warning in case.measurement_warnings], case.findings) == (["above_peak"], [])
     assert "percent_of_peak" in case.estimates
     assert [word for word in words if word not in case.measurement_warnings[0].text] == []
 

@@ -176,6 +176,14 @@ def test_times_from_different_clocks_are_not_compared_and_a_changed_device_is_li
     assert compared(case(10, clock="wall_ns"), case(20)).pairs[0].reason == "base has no duration_ns"
 
 
+def test_times_by_the_hosts_clock_compare_across_devices_and_not_with_a_devices_clock():
+    on_gpu = replace(case(10, host_duration_ns=10e6), by_host=True)
+    on_cpu = replace(case(20), by_host=True, device=Device("Synthetic CPU", "cpu"))
+    assert compared(on_gpu, on_cpu).pairs[0].verdict == "slower"
+    (pair,) = compared(on_gpu, case(20)).pairs
+    assert (pair.change, pair.reason) == (None, "base is timed by the host and new is timed by the program")
+
+
 def test_an_estimate_beside_a_count_is_pointed_out():
     estimated = replace(case(global_loads=3200), estimates=["global_loads"])
     found = compared(case(global_loads=1000), estimated, metric="global_loads")

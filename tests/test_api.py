@@ -7,7 +7,7 @@ import pytest
 
 import profcollect
 
-FILE = Path(__file__).parents[1] / "parsers" / "synthetic" / "ncu_raw.csv"
+FILE = Path(__file__).parent / "parsers" / "synthetic" / "ncu_raw.csv"
 
 
 @pytest.fixture
