@@ -37,9 +37,7 @@ from profcollect.spec.locate import locate
 from profcollect.spec.plan import case_id
 from profcollect.spec.problems import LineError, suggest
 from profcollect.spec.profiling import KernelChoice
-from profcollect.spec.scope import Scope, names_behind
-from profcollect.spec.spelling import as_typed, settle, spelt
-from profcollect.spec.values import show_params
+from profcollect.spec.values import as_typed, names_as_text, parse_value, show_params
 from profcollect.text import listing
 from profcollect.version import __version__
 

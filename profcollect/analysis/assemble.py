@@ -16,9 +16,8 @@ from profcollect.profilers.counting import PROCESS_TOTALS, TRACED_METRICS
 from profcollect.results.folder import Manifest
 from profcollect.results.journal import CaseState, RunState
 from profcollect.spec.formulas import BuiltIns, Scope
-from profcollect.spec.keys import TIME_UNITS, Target
+from profcollect.spec.keys import Target
 from profcollect.spec.load import Spec
-from profcollect.spec.model import Target
 from profcollect.spec.problems import LineError
 from profcollect.text import counted
 
@@ -141,7 +140,7 @@ def _axes(plan: Sequence[Case], manifest: Manifest, targets: Mapping[str, Target
     return [name for name in dict.fromkeys([*listed, *others]) if name in used]
 
 
-def _with_lets(planned: Case, edited: set[str], target: Target, facts: Facts) -> Case:
+def _with_lets(planned: Case, edited: set[str], target: Target, facts: BuiltIns) -> Case:
     """The case with its `edited` let values evaluated again."""
     params = {name: value for name, value in planned.params.items() if name not in edited}
     scope = Scope(params, target.let, facts)
@@ -151,7 +150,9 @@ def _with_lets(planned: Case, edited: set[str], target: Target, facts: Facts) ->
     return replace(planned, params=params)
 
 
-def _cases(planned: Case, stored: CaseState, state: RunState, target: Target, facts: Facts) -> list[CaseData]:
+def _cases(
+    planned: Case, stored: CaseState, state: RunState, target: Target, facts: BuiltIns
+) -> list[CaseData]:
     """The planned case with its figures, or a case for each row if its program sweeps by itself."""
     case = CaseData(planned.id, planned.target, planned.params, "ok")
     scope = Scope(planned.params, target.let, facts)

@@ -116,7 +116,7 @@ class Comparison:
         return self.limit is not None and bool(self.over_limit or self.lost)
 
     @property
-    def _judged(self) -> list[Pair]:
+    def judged(self) -> list[Pair]:
         """The pairs that a large enough slowdown would have put over the limit."""
         return [pair for pair in self.pairs if pair.least_loss is not None]
 

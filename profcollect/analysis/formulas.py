@@ -34,7 +34,7 @@ def _number(case: CaseData, name: str, formula: Expression, scope: Scope) -> Num
 
 def add_derived(case: CaseData, target: Target, scope: Scope, uncounted_tensor_work: bool) -> None:
     """Add the catalogue's derived metrics, such as `gflops`, from the measured ones and declared `work`."""
-    in_force.steps += STEPS_PER_CASE
+    budget.steps += STEPS_PER_CASE
     work = {
         name: value
         for name, formula in (vars(target.work).items() if target.work else ())

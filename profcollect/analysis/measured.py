@@ -18,11 +18,10 @@ from profcollect.analysis.totals import (
 from profcollect.model import PROFILED, CaseData, Device, DeviceKind, Pass, Row, Status, Timing
 from profcollect.parsers.catalogue import Number
 from profcollect.parsers.combine import mean_launch
+from profcollect.parsers.model import Record, with_reason
 from profcollect.parsers.names import model_of
-from profcollect.parsers.record import Record, with_reason
 from profcollect.results.journal import BOUND, CaseState
-from profcollect.spec.model import Target
-from profcollect.spec.outputs import metric_name
+from profcollect.spec.keys import Target, metric_name
 from profcollect.spec.plan import digest
 from profcollect.spec.problems import LineError
 from profcollect.spec.values import show_params

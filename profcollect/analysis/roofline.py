@@ -7,12 +7,11 @@ from typing import Literal
 from profcollect.analysis.measured import inherit_labels, mark_estimate
 from profcollect.model import CaseData, MeasurementWarning, Peak, Peaks, Roofline
 from profcollect.parsers.catalogue import Number
-from profcollect.parsers.counters.reasons import LOW_TRAFFIC, not_counted, ran_uncounted
-from profcollect.parsers.derived import FLOPS
-from profcollect.parsers.record import Record, has_reason
+from profcollect.parsers.derived import FLOPS, LOW_TRAFFIC, not_counted, ran_uncounted
+from profcollect.parsers.model import Record, has_reason
 from profcollect.profilers.counting import TRACED_METRICS
 from profcollect.quantities import format_number
-from profcollect.spec.model import Target
+from profcollect.spec.keys import Target
 
 _NEAREST, _OF_FLOPS, _OF_BANDWIDTH = "percent_of_peak", "percent_of_peak_flops", "percent_of_peak_bandwidth"
 SHARES = (_NEAREST, _OF_FLOPS, _OF_BANDWIDTH)
@@ -244,7 +243,7 @@ def _kernel_shares(record: Record, peaks: Mapping[str, Peak]) -> dict[str, float
 
 def _credible(shares: dict[str, float], sources: Mapping[str, str]) -> dict[str, float]:
     """The shares that can support a finding. A rate above its peak means that some figure is wrong."""
-    from profcollect.parsers.rules import BUSY
+    from profcollect.parsers.diagnosis.rules import BUSY
 
     if any(100 * share > ABOVE_PEAK_PERCENT for share in shares.values()):
         return {}

@@ -12,9 +12,8 @@ from profcollect.model import Pass
 from profcollect.parsers.catalogue import CATALOGUE, Number, kind_of
 from profcollect.parsers.combine import combine
 from profcollect.parsers.derived import derive, with_dependents
-from profcollect.parsers.model import Record
+from profcollect.parsers.model import Record, with_reason
 from profcollect.parsers.names import short_name
-from profcollect.parsers.record import Record, with_reason
 from profcollect.text import listing
 
 # Tools demangle differently: `k<(int)16>(const float *)`, `k<int=16>(float const *)`, `k<16>`.

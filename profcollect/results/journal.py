@@ -15,7 +15,7 @@ from pydantic import Discriminator, TypeAdapter, ValidationError
 
 from profcollect.model import Device, Pass
 from profcollect.parsers.derived import derive
-from profcollect.parsers.record import Record
+from profcollect.parsers.model import Record
 
 # Entries of `Pass.sources` that describe no metric.
 PRODUCT = "inputs"

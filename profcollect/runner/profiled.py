@@ -12,7 +12,8 @@ from typing import Any
 from profcollect.errors import ProfcollectError
 from profcollect.kernels.protocol import profiled_iterations
 from profcollect.model import Pass
-from profcollect.parsers.model import Record
+from profcollect.parsers.combine import mean_launch
+from profcollect.parsers.model import Record, in_sequence
 from profcollect.profilers.base import (
     COLLECTIVE,
     Job,
@@ -23,7 +24,6 @@ from profcollect.profilers.base import (
     listed,
     name_pattern,
 )
-from profcollect.results.kernels import in_sequence, mean_launch
 from profcollect.results.privacy import make_private_folder
 from profcollect.runner.commands import needs_private_temp, pass_name, profiler_jobs, write_harness_input
 from profcollect.runner.execution import Execution, NotOk
