@@ -14,6 +14,9 @@ from profcollect.reports.report import Report
 from profcollect.reports.status import all_warnings, devices, measurement_warning_lines, status_counts
 from profcollect.text import csv_text, format_value
 
+# `weights` is internal, and the others describe one launch, so a kernel's summary never has them.
+_NOT_EXPORTED = {"weights", "process", "rank", "operator"}
+
 
 def json_text(report: Report, cases: Sequence[CaseData]) -> str:
     """The run and its summary as JSON, with these cases."""
@@ -156,7 +159,7 @@ def _case(case: CaseData) -> dict[str, Any]:
         "device": case.device and _device(case.device),
         "device_id": case.device_id,
         "raw": case.raw,
-        "kernels": [record.model_dump(exclude={"weights", "process"}) for record in case.kernels],
+        "kernels": [record.model_dump(exclude=_NOT_EXPORTED) for record in case.kernels],
         "passes": [
             {"name": step.name, "commands": step.commands, "status": step.status, "cause": step.cause}
             for step in case.passes
