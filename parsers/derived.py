@@ -114,12 +114,23 @@ def add_derived(
     uncounted_tensor_work: bool,
     withheld: Collection[str],
 ) -> None:
-    """Add the missing derived metrics to a record's parts. One made from an estimate is an estimate."""
+    """Add the derived metrics to a record's parts. One made from an estimate is an estimate."""
     for name, derived in derive(metrics, {}, uncounted_tensor_work, withheld).items():
-        if name not in metrics:
-            metrics[name], sources[name] = derived.value, derived.formula
-            if any(used in estimates for used in derived.inputs):
-                estimates.append(name)
+        metrics[name], sources[name] = derived.value, derived.formula
+        if any(used in estimates for used in derived.inputs):
+            estimates.append(name)
+
+
+def with_derived(record: Record) -> Record:
+    """A copy whose derived metrics are computed anew from its measured ones."""
+    metrics = {name: value for name, value in record.metrics.items() if name not in QUOTIENTS}
+    sources = {name: source for name, source in record.sources.items() if name in metrics}
+    estimates = [name for name in record.estimates if name in metrics]
+    add_derived(metrics, sources, estimates, record.uncounted_tensor_work, record.withheld)
+    withheld = with_dependents(record.withheld, metrics)
+    return record.model_copy(
+        update={"metrics": metrics, "sources": sources, "estimates": tuple(estimates), "withheld": withheld}
+    )
 
 
 def settle_flops(record: Record, possible: Collection[str]) -> Record:
@@ -135,18 +146,7 @@ def settle_flops(record: Record, possible: Collection[str]) -> Record:
     record = record.without_reason(OTHER_FLOPS)
     withheld = {name: reason for name, reason in record.withheld.items() if reason not in unsure}
     withheld = {kind: not_counted(kind) for kind in possible if kind not in record.metrics} | withheld
-    metrics = {name: value for name, value in record.metrics.items() if FLOPS[0] not in inputs_of(name)}
-    sources = {name: source for name, source in record.sources.items() if name in metrics}
-    estimates = [name for name in record.estimates if name in metrics]
-    add_derived(metrics, sources, estimates, record.uncounted_tensor_work, withheld)
-    return record.model_copy(
-        update={
-            "metrics": metrics,
-            "sources": sources,
-            "estimates": tuple(estimates),
-            "withheld": with_dependents(withheld, metrics),
-        }
-    )
+    return with_derived(record.model_copy(update={"withheld": withheld}))
 
 
 def with_dependents(

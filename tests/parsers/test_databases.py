@@ -111,6 +111,12 @@ def test_ranks_that_each_see_device_0_are_on_their_own_gpus(database):
     profile = parse(database(NSYS + ranks))
     assert [record.device for record in profile] == ["Demo (0)", "Demo (0)", "Demo (1)"]
     assert profile.busy().total_ns == 300
+    assert {pid: len(launches) for pid, launches in profile.group_by("process").items()} == {7: 2, 8: 1}
+
+
+def test_a_summary_leaves_out_the_process_id(database):
+    profile = parse(database(NSYS))
+    assert [record.process for record in (profile.records[0], *profile.summary())] == [7, None]
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,17 @@
-"""Summaries, selection, combining and derived metrics, on synthetic figures."""
+"""Summaries, grouping, selection, combining and derived metrics, on synthetic figures."""
 
 import io
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from profcollect.parsers import Record, SelectionError, parse
-from profcollect.parsers.combine import combine
-from profcollect.parsers.derived import derive, inputs_of
+from profcollect.parsers import Profile, Record, SelectionError, parse
+from profcollect.parsers.combine import combine, mean_launch
+from profcollect.parsers.derived import derive, inputs_of, with_derived
 from profcollect.parsers.names import short_name
+from profcollect.parsers.table import Label, Table
 
 LAUNCHES = """ID,Kernel Name,gpu__time_duration.sum,\
 lts__t_sector_hit_rate.pct,lts__t_sectors.sum,l1tex__t_sector_hit_rate.pct
@@ -31,6 +33,45 @@ def test_a_summary_weights_a_ratio_by_its_denominator_else_by_duration(profile):
     assert (b.min_duration_ns, b.max_duration_ns, b.weights) == (100, 300, {"l2_hit_rate": 20})
     assert a.metrics == {"duration_ns": 50, "calls": 1}
     assert profile.summary().summary().records == profile.summary().records
+
+
+def test_the_mean_of_records_equals_the_summary_of_their_table(profile):
+    launches = profile.select(["b"])
+    assert mean_launch(list(launches)).metrics == launches.summary().records[0].metrics
+
+
+def test_a_summary_says_why_it_is_an_estimate_whichever_launch_was_one():
+    (record,) = parse(io.StringIO(LAUNCHES.replace("2,b,300,0", "2,b,300,104"))).select(["b"]).summary()
+    assert record.estimates == ("l2_hit_rate",)
+    assert "an estimate: it exceeds 100%" in record.sources["l2_hit_rate"]
+
+
+def test_groups_come_in_order_of_first_launch(profile):
+    groups = profile.group_by("kernel")
+    assert [(name, group.busy().total_ns) for name, group in groups.items()] == [("b", 400), ("a", 50)]
+    assert list(profile.group_by("rank")) == [None]
+    assert profile.select(["none"]).group_by("kernel") == {}
+
+
+def test_the_slowest_rank_decides_the_busy_time():
+    table = Table.of([Label("k", rank=0, operator="mm"), Label("k", rank=1, operator="mm")], "trace")
+    table.put("duration_ns", [100, 300], "synthetic")
+    table.start_ns = np.array([0.0, 1000.0])
+    profile = Profile("synthetic", table)
+    assert profile.busy().total_ns == 300
+    assert [(record.rank, record.operator) for record in profile] == [(0, "mm"), (1, "mm")]
+    assert [(record.rank, record.operator) for record in profile.summary()] == [(None, "mm")]
+
+
+def test_an_estimate_is_exact_again_only_without_any_of_its_reasons():
+    exact = Record(kernel="k", metrics={"instructions": 4, "duration_ns": 2}, sources={"instructions": "n"})
+    rough = with_derived(
+        exact.as_estimate(["instructions"], "sampled").as_estimate(["instructions"], "rounded")
+    )
+    assert rough.sources["instructions"] == "n; an estimate: sampled; an estimate: rounded"
+    assert (rough.metrics["mips"], rough.estimates) == (2000, ("instructions", "mips"))
+    assert "instructions" in rough.without_reason("sampled").estimates
+    assert with_derived(rough.without_reason("sampled").without_reason("rounded")) == with_derived(exact)
 
 
 def test_selection_searches_names_and_skips_per_kernel(profile):

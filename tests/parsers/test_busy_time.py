@@ -119,10 +119,10 @@ def test_processes_overlap_only_where_their_files_share_a_clock(tmp_path, write,
     assert busy(parse(tmp_path)) == expected
 
 
-@pytest.mark.parametrize(("streams", "doubted"), [((7, 7), False), ((7, 8), True)])
-def test_starts_too_coarse_for_the_kernels_show_no_overlap(streams, doubted):
+@pytest.mark.parametrize(("streams", "is_estimate"), [((7, 7), False), ((7, 8), True)])
+def test_starts_too_coarse_for_the_kernels_show_no_overlap(streams, is_estimate):
     rows = [f"12.3456s  10.000us  (1 1 1)  Demo GPU  1  {stream}  k" for stream in streams]
-    assert busy(read(nvprof_text([]) + rows)) == (0.02, doubted)
+    assert busy(read(nvprof_text([]) + rows)) == (0.02, is_estimate)
 
 
 def test_coarse_starts_still_show_that_launches_lie_far_apart():

@@ -19,7 +19,7 @@ from profcollect.runner.choice import wanted
 from profcollect.spec.keys import Target
 from profcollect.spec.load import read_spec
 
-SYNTHETIC = Path(__file__).parents[1] / "parsers/synthetic"
+SYNTHETIC = Path(__file__).parent / "synthetic"
 LOADS = "smsp__sass_inst_executed_op_global_ld.sum"
 
 
@@ -72,7 +72,7 @@ def sectors(per_request):
         ({"SQ_LDS_BANK_CONFLICT": 0, "SQ_LDS_IDX_ACTIVE": 0}, []),
     ],
 )
-def test_a_rule_speaks_only_on_its_own_evidence(raw, expected):
+def test_a_rule_applies_only_with_its_own_counters(raw, expected):
     assert rules(raw) == expected
 
 
@@ -137,8 +137,8 @@ def test_a_report_ranks_kernels_by_time_and_leaves_out_the_negligible():
     )
 
 
-def test_explain_says_that_silence_proves_nothing(project):
-    assert "no clean bill" in " ".join(
+def test_explain_says_that_a_problem_can_lack_a_finding(project):
+    assert "may have gone unseen" in " ".join(
         project.cli("parse", SYNTHETIC / "oclgrind.txt", "--explain").stdout.split()
     )
     assert "CSV has none" in project.cli("parse", "any", "--explain", "--format", "csv", status=2).stderr

@@ -170,7 +170,7 @@ MATRIX = {f"SQ_INSTS_VALU_MFMA_MOPS_{kind}": 0 for kind in ("F16", "BF16", "F32"
         ([valu(32, 0), valu(16, 0), valu(64, 0), MATRIX], 0),
     ],
 )
-def test_rocprofs_flops_are_judged_over_all_of_its_passes(by_rocprof, passes, gflops):
+def test_rocprofs_flops_are_checked_over_all_of_its_passes(by_rocprof, passes, gflops):
     assert shown(by_rocprof("gfx942", *passes), "gflops") == gflops
 
 
@@ -205,7 +205,7 @@ def test_fetch_size_is_exact_only_on_chips_that_count_it_right(by_rocprof, chip,
 
 
 @pytest.mark.parametrize(
-    ("chip", "passes", "stuck", "sound"),
+    ("chip", "passes", "stuck", "valid"),
     [
         ("gfx1100", [{"GRBM_COUNT": 0, "WRITE_SIZE": 0, "SQ_WAVES": 64}], ["dram_write_bytes"], {}),
         ("gfx1100", [{"GRBM_COUNT": [9, 0], "FETCH_SIZE": [4, 0]}], ["dram_read_bytes"], {}),
@@ -229,11 +229,11 @@ def test_fetch_size_is_exact_only_on_chips_that_count_it_right(by_rocprof, chip,
         ("gfx90a", [{"SQ_LDS_BANK_CONFLICT": 0}], [], {"shared_bank_conflicts": 0}),
     ],
 )  # fmt: skip
-def test_counters_stuck_at_zero_are_withheld_with_the_remedy(by_rocprof, chip, passes, stuck, sound):
+def test_counters_stuck_at_zero_are_withheld_with_the_remedy(by_rocprof, chip, passes, stuck, valid):
     record = by_rocprof(chip, *passes)
     assert all("-l stable_std" in record.withheld[metric] for metric in stuck)
     assert (bool(record.withheld), record.metrics.keys() & set(stuck)) == (bool(stuck), set())
-    assert {metric: record.metrics[metric] for metric in sound} == sound
+    assert {metric: record.metrics[metric] for metric in valid} == valid
 
 
 def test_a_stuck_counter_has_no_raw_value_either(by_rocprof):
