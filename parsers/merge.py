@@ -80,7 +80,7 @@ def merge_tables(tables: list[Table], profiler: str, warnings: list[str]) -> Tab
     _mark_serialised(tables)
     passes = []
     for of_pass in _grouped(tables, _pass_of):
-        # Tables with the same counters are further processes or runs; with others, the same launches.
+        # Tables with the same counters are further processes or runs. Other counters mean another pass.
         for alike in _grouped(of_pass, lambda table: frozenset(table.raw)):
             passes.append(_in_sequence(_without_repeats(alike, warnings), profiler))
     if len(passes) < 2:
@@ -117,10 +117,13 @@ def _mark_serialised(tables: list[Table]) -> None:
     """Find the traces that share timestamps with a counter pass: their kernels ran one at a time."""
     # A complex number holds a start and a duration, so that NumPy can look up the pair.
     counted = [t.counted_at_ns + 1j * t.metrics["duration_ns"] for t in tables if t.counted_at_ns is not None]
+    if not counted:
+        return
+    spans = np.concatenate(counted)
     for table in tables:
-        if table.start_ns is None or not counted:
+        if table.start_ns is None:
             continue
-        if np.isin(table.start_ns + 1j * table.metrics["duration_ns"], np.concatenate(counted)).any():
+        if np.isin(table.start_ns + 1j * table.metrics["duration_ns"], spans).any():
             table.counted_at_ns, table.start_ns = table.start_ns, None
 
 
@@ -242,7 +245,7 @@ def _without_summaries(passes: list[Table], warnings: list[str]) -> list[Table]:
 
 
 def _join(base: Table, other: Table, warnings: list[str]) -> Table:
-    """`base`, with its gaps filled from the same launches in `other`, and then the launches it lacks."""
+    """Two passes as one: `base` with its gaps filled from `other`, then the launches that it lacks."""
     rows = _partners(base, other, warnings)
     matched = rows >= 0
     further = _further_launches(base, other, rows)
@@ -262,7 +265,7 @@ def _join(base: Table, other: Table, warnings: list[str]) -> Table:
         follows = part in ("sources", "estimates", "weights") and name in had
         gaps = ~(had[name] if follows else present(merged)[targets])
         if part in ("start_ns", "clock", "stream") and "duration_ns" in had:
-            # These come from the pass that gave the duration, but for streams where that pass has none.
+            # These come from the pass that gave the duration, except that it may borrow missing streams.
             gaps &= part == "stream" and key not in columns
         merged[targets[gaps]] = column[matched][gaps]
         columns[key] = merged

@@ -11,7 +11,7 @@ from profcollect.parsers.derived import DRAM_BYTES, FLOPS
 from profcollect.parsers.table import Column, Table
 
 _FORMULAS = {"ncu": ncu.FORMULAS, "nvprof": nvprof.FORMULAS, "rocprof": rocprof.FORMULAS}
-_CROSSES = "its counters come from different passes"
+_MIXED_PASSES = "its counters come from different passes"
 
 
 @cache
@@ -46,9 +46,9 @@ def add_metrics(table: Table, profiler: str, joined: bool = False) -> None:
                 columns[counter_key("duration_ns")] = table.metrics["duration_ns"]
             if formula.metric == "dram_bandwidth_gbs":
                 _add_bandwidth(table, joined)
-            crosses = joined and bool(formula.weight)
-            if not (crosses and formula.metric == "achieved_occupancy"):
-                _apply(table, formula, columns, crosses)
+            mixes_passes = joined and bool(formula.weight)
+            if not (mixes_passes and formula.metric == "achieved_occupancy"):
+                _apply(table, formula, columns, mixes_passes)
         if profiler == "ncu" and (
             tensor := ncu.tensor_formula(table.chip, lambda text: _names(text) <= columns.keys())
         ):
@@ -60,7 +60,7 @@ def add_metrics(table: Table, profiler: str, joined: bool = False) -> None:
         check_flops(table, profiler)
 
 
-def _apply(table: Table, formula: Formula, columns: dict[str, Column], crosses: bool) -> None:
+def _apply(table: Table, formula: Formula, columns: dict[str, Column], mixes_passes: bool) -> None:
     if not (formula.holds_on(table.chip) and _names(formula.expression) <= columns.keys()):
         return
     values = np.broadcast_to(as_function(formula.expression)(columns), len(table))
@@ -69,7 +69,7 @@ def _apply(table: Table, formula: Formula, columns: dict[str, Column], crosses: 
     weighted = formula.weight and _names(formula.weight) <= columns.keys()
     weights = as_function(formula.weight)(columns) if weighted else None
     filled = _fill(table, formula.metric, values, formula.expression, weights)
-    for reason in filter(None, (formula.estimate, _CROSSES * crosses)):
+    for reason in filter(None, (formula.estimate, _MIXED_PASSES * mixes_passes)):
         # A count of 0 is exact however it is scaled, unless the formula leaves some work out.
         table.mark_estimate(formula.metric, filled & (formula.partial | (values != 0)), reason)
 
