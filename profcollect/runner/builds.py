@@ -18,8 +18,7 @@ from profcollect.runner.files import content, is_code
 from profcollect.runner.study import PlannedCase
 from profcollect.runner.workbench import Workbench
 from profcollect.spec.formulas import BUILD_DIR, with_placeholders
-from profcollect.spec.plan import digest
-from profcollect.spec.recipe import COMPILER_VARIABLE, Preparation
+from profcollect.spec.plan import COMPILER_VARIABLE, SetupOrBuild, digest
 from profcollect.spec.scripts import words_in
 from profcollect.text import listing
 
@@ -53,7 +52,7 @@ def prepare_all(bench: Workbench, work: Iterable[PlannedCase]) -> bool:
     return bool(ran)
 
 
-def outcomes(bench: Workbench, preparations: Iterable[Preparation]) -> list[Pass]:
+def outcomes(bench: Workbench, preparations: Iterable[SetupOrBuild]) -> list[Pass]:
     """Of those that have run. A build does not, after its setup has failed."""
     return [result for each in preparations for result in bench.state.case(each.id).results()]
 
@@ -62,12 +61,12 @@ def products(results: Iterable[Pass]) -> list[tuple[str, str | None]]:
     return [(result.case, result.sources.get(PRODUCT)) for result in results]
 
 
-def _keys(bench: Workbench, preparation: Preparation, setup: Preparation | None) -> dict[str, str]:
+def _keys(bench: Workbench, preparation: SetupOrBuild, setup: SetupOrBuild | None) -> dict[str, str]:
     before = products(outcomes(bench, [setup] if setup else []))
     return {preparation.kind: digest(sorted(preparation.env.items()), preparation.inputs, before)}
 
 
-def is_reusable(bench: Workbench, preparation: Preparation, setup: Preparation | None = None) -> bool:
+def is_reusable(bench: Workbench, preparation: SetupOrBuild, setup: SetupOrBuild | None = None) -> bool:
     state = bench.state.case(preparation.id)
     begin, earlier = state.begin, next(state.results(), None)
     if not (begin and earlier and earlier.status == "ok"):
@@ -78,7 +77,7 @@ def is_reusable(bench: Workbench, preparation: Preparation, setup: Preparation |
     return is_same and not any(_lost(bench, preparation, earlier))
 
 
-def _lost(bench: Workbench, preparation: Preparation, result: Pass) -> Iterator[str]:
+def _lost(bench: Workbench, preparation: SetupOrBuild, result: Pass) -> Iterator[str]:
     """The files that it made and that are gone, or hold something else."""
     folder, project = Path(bench.places.of_build(preparation).build), bench.inputs.snapshots.project
     for name, recorded in result.files.items():
@@ -87,7 +86,7 @@ def _lost(bench: Workbench, preparation: Preparation, result: Pass) -> Iterator[
             yield name
 
 
-def _run(bench: Workbench, preparation: Preparation, setup: Preparation | None = None) -> list[str]:
+def _run(bench: Workbench, preparation: SetupOrBuild, setup: SetupOrBuild | None = None) -> list[str]:
     """Returns the sources that were edited while it ran."""
     state, inputs = bench.state.case(preparation.id), bench.inputs
     # Forget the earlier build first, or one killed half-way could pass for it.
@@ -131,7 +130,7 @@ def _has_new_flags(bench: Workbench, earlier: Begin | None, begin: Begin) -> boo
 
 
 def _run_steps(
-    bench: Workbench, preparation: Preparation, execution: Execution, cwd: Path, *, must_compile: bool
+    bench: Workbench, preparation: SetupOrBuild, execution: Execution, cwd: Path, *, must_compile: bool
 ) -> list[str]:
     """Returns the files that compilers say they have read."""
     places, ending = execution.places, None
@@ -185,7 +184,7 @@ def _forcing_make(scratch: Path, env: dict[str, str]) -> dict[str, str]:
     return {"MAKEFLAGS": f"-B {flags}".strip(), "PATH": f"{scratch}{os.pathsep}{env.get('PATH', os.defpath)}"}
 
 
-def _fail_if_overwritten(bench: Workbench, build: Preparation) -> None:
+def _fail_if_overwritten(bench: Workbench, build: SetupOrBuild) -> None:
     """Such as a library that each variant makes among the sources, where the last one's would serve all."""
     for result in outcomes(bench, [build] if build.has_folder else []):
         shared = replace(

@@ -17,7 +17,7 @@ from profcollect.runner.execution import Execution, Places
 from profcollect.runner.slots import CHOOSING_VARIABLES
 from profcollect.runner.study import PlannedCase
 from profcollect.spec.formulas import OUT_DIR
-from profcollect.spec.recipe import Argv
+from profcollect.spec.plan import Argv
 from profcollect.spec.scripts import is_source, words_in
 
 _HARNESS_INPUT_FILE = "harness_input.json"

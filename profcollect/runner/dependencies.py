@@ -15,8 +15,8 @@ from profcollect.runner.slots import VISIBILITY_VARIABLES
 from profcollect.runner.study import PlannedCase
 from profcollect.spec.formulas import SPEC_DIR
 from profcollect.spec.locate import studies_folder
-from profcollect.spec.recipe import Preparation
-from profcollect.spec.scripts import Mentions, is_shared
+from profcollect.spec.plan import SetupOrBuild
+from profcollect.spec.scripts import ReferencedFiles, is_shared_place
 from profcollect.tools import NoAnswer, ask
 
 # These identify a login, a terminal or a job, and differ from one to the next.
@@ -60,7 +60,7 @@ def environment() -> dict[str, str]:
 def project_of(folder: Path) -> Path:
     """The git checkout that holds the spec's folder, or else that folder."""
     top = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder)
-    return folder if top == folder or is_shared(str(top)) or folder == studies_folder() else top
+    return folder if top == folder or is_shared_place(str(top)) or folder == studies_folder() else top
 
 
 def described_environment(overridden: set[str]) -> dict[str, str]:
@@ -83,7 +83,7 @@ def of_cases(work: Iterable[PlannedCase], folder: Path) -> set[str]:
     return _used(groups, folder, _SEARCHED, marks=True)
 
 
-def of_preparations(preparations: Iterable[Preparation], folder: Path) -> set[str]:
+def of_preparations(preparations: Iterable[SetupOrBuild], folder: Path) -> set[str]:
     groups: _Groups = {}
     for each in preparations:
         _group(groups, each.cwd, each.env, *each.steps)
@@ -105,7 +105,9 @@ def _used(groups: _Groups, folder: Path, variables: Iterable[str], *, marks: boo
         env = environment() | {
             name: text.replace(SPEC_DIR, str(folder)) for name, text in given.items() if text
         }
-        mentions = Mentions([*texts, cwd, *(env.get(name, "") for name in variables)], folder, cwd, env)
+        mentions = ReferencedFiles(
+            [*texts, cwd, *(env.get(name, "") for name in variables)], folder, cwd, env
+        )
         here = Path(mentions.cwd)
         found |= mentions.paths | libraries(mentions.paths - mentions.tools, here, env)
         found |= {f"{path}/" for path in mentions.in_command if marks and not here.is_relative_to(path)}

@@ -12,7 +12,7 @@ from profcollect.runner.output import Output, Watch
 from profcollect.runner.posix.process import Exit, Launcher
 from profcollect.runner.posix.tree import GRACE_SECONDS
 from profcollect.spec.formulas import BUILD_DIR, OUT_DIR, SPEC_DIR
-from profcollect.spec.recipe import Argv, Preparation
+from profcollect.spec.plan import Argv, SetupOrBuild
 
 
 class NotOk(Exception):
@@ -32,7 +32,7 @@ class Places:
     build: str = ""
     out: str = ""
 
-    def of_build(self, build: Preparation | None) -> "Places":
+    def of_build(self, build: SetupOrBuild | None) -> "Places":
         return Places(self.run, self.spec, f"{self.run}/builds/{build.id}") if build else self
 
     def of_pass(self, case: str, name: str) -> "Places":

@@ -17,7 +17,7 @@ from profcollect.runner.dependencies import project_of
 from profcollect.runner.files import Listing, Stamps, content, size_and_time
 from profcollect.spec.load import Spec
 from profcollect.spec.plan import digest
-from profcollect.spec.scripts import normal
+from profcollect.spec.scripts import normalised_path
 
 # Past these, files are compared by size and time. Those at the top of the project come first.
 _MOST_HASHED_FILES, _MOST_HASHED_BYTES = 2000, 2**28
@@ -46,7 +46,7 @@ class Snapshots:
         self._saved_id, self._is_outdated, self._is_saved = self.id, False, True
 
     def name(self, path: str | Path) -> str:
-        return f"{normal(str(path))}/".removeprefix(f"{self.project}/").removesuffix("/") or "."
+        return f"{normalised_path(str(path))}/".removeprefix(f"{self.project}/").removesuffix("/") or "."
 
     def look(self, paths: Iterable[str] = ()) -> set[str]:
         """The watched files that have changed since the last look. From now on, `paths` are watched too."""

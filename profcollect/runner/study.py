@@ -22,9 +22,8 @@ from profcollect.spec.formulas import OUT_DIR, BuiltIns, Expression, Scope
 from profcollect.spec.keys import Repeats, Target
 from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
-from profcollect.spec.plan import case_id, expand
+from profcollect.spec.plan import CaseResolver, ResolvedCase, SetupOrBuild, case_id, expand
 from profcollect.spec.problems import LineError, UnknownValueError
-from profcollect.spec.recipe import Preparation, Recipe, Recipes
 from profcollect.spec.selection import apply_settings, known_values, parse_filter
 
 
@@ -55,7 +54,7 @@ class PlannedTarget:
 class PlannedCase:
     case: Case
     target: PlannedTarget
-    recipe: Recipe
+    recipe: ResolvedCase
     profilers: list[Profiler[Any]]
 
 
@@ -71,7 +70,7 @@ class Study:
     """Those of them that are neither skipped nor equal to another."""
     warnings: list[str] = field(default_factory=list)
 
-    def preparations(self) -> list[Preparation]:
+    def preparations(self) -> list[SetupOrBuild]:
         """Each distinct setup, then each distinct build."""
         distinct = {each.id: each for planned in self.work for each in planned.recipe.preparations}
         return sorted(distinct.values(), key=lambda each: each.kind != "setup")
@@ -181,7 +180,7 @@ def _select(study: Study) -> None:
 
 
 def _plan_work(study: Study, target: PlannedTarget) -> None:
-    recipes = Recipes(study.spec, target.name)
+    recipes = CaseResolver(study.spec, target.name)
     needed = {case.same_as or case.id for case in study.selected if case.target == target.name}
     for case in study.every:
         if case.id in needed:

@@ -19,7 +19,7 @@ from profcollect.runner.posix.process import Exit
 from profcollect.runner.rows import MAX_BYTES, RowsFile, record_bounds
 from profcollect.runner.study import PlannedCase
 from profcollect.spec.keys import Capture, metric_name
-from profcollect.spec.recipe import Argv
+from profcollect.spec.plan import Argv
 from profcollect.spec.values import show_params
 
 _RESULT = re.compile(rf"^{RESULT_MARK}(.*)$", re.MULTILINE)

@@ -24,8 +24,8 @@ from profcollect.spec.formulas import (
 from profcollect.spec.grid import parameters, parameters_of
 from profcollect.spec.keys import LAUNCHES, PROGRAM_KEYS, Target, metric_name
 from profcollect.spec.load import Spec
+from profcollect.spec.plan import ResolvedCase
 from profcollect.spec.problems import nearest, suggest
-from profcollect.spec.recipe import Recipe
 from profcollect.spec.report import ReportSettings
 from profcollect.spec.selection import Baselines, Point
 from profcollect.spec.values import show, show_params
@@ -320,10 +320,12 @@ _UNUSED_OUTPUT = (
 )
 
 
-def check_builds(spec: Spec, cases: Sequence[Case], recipes: Sequence[tuple[Case, Recipe]]) -> None:
+def check_builds(
+    spec: Spec, cases: Sequence[Case], resolved_cases: Sequence[tuple[Case, ResolvedCase]]
+) -> None:
     """Builds that differ must not share their output."""
     for name, target in spec.targets.items():
-        # Judged by the parameters too, since another mistake may have left no recipes.
+        # Judged by the parameters too, since another mistake may have left no resolved cases.
         used, (written, read) = names_in(target.build), target.build_dir_uses
         values = (
             {ascii([case.params.get(key) for key in used]) for case in cases if case.target == name}
@@ -333,33 +335,33 @@ def check_builds(spec: Spec, cases: Sequence[Case], recipes: Sequence[tuple[Case
         if len(values) > 1 and not (written and read):
             spec.report(spec.line(name, "build"), _UNUSED_OUTPUT if written else _SHARED_OUTPUT)
     owners: dict[object, str] = {}
-    for case, recipe in recipes:
-        if (build := recipe.build) is None or BUILD_DIR in build.cwd:
+    for case, resolved in resolved_cases:
+        if (build := resolved.build) is None or BUILD_DIR in build.cwd:
             continue
         named = (following for step in build.steps for word, following in pairwise(step) if word == "-o")
         shared: list[object] = [
             (build.cwd, "-o", os.path.normpath(file)) for file in named if BUILD_DIR not in file
         ]
         if build.has_folder:  # a shared scratch file does no harm, since builds run one by one
-            run = {os.path.normpath(word) for step in recipe.command for word in step}
+            run = {os.path.normpath(word) for step in resolved.command for word in step}
             shared = [(build.cwd, "-o", file) for file in run if (build.cwd, "-o", file) in shared]
         else:
             # Targets also share an output if they share the `build` key, or run one local program.
             shared.append(id(spec.targets[case.target].build))
-            if recipe.command and recipe.command[0][0].startswith((".", "\0")):
-                shared.append((recipe.cwd, recipe.command[0][0]))
+            if resolved.command and resolved.command[0][0].startswith((".", "\0")):
+                shared.append((resolved.cwd, resolved.command[0][0]))
         if any(owners.setdefault(output, build.id) != build.id for output in shared):
             if not any(problem.line == spec.line(case.target, "build") for problem in spec.document.problems):
                 spec.report(spec.line(case.target, "build"), _SHARED_OUTPUT)
             return
 
 
-def check_files(spec: Spec, recipes: Sequence[tuple[Case, Recipe]]) -> None:
+def check_files(spec: Spec, resolved_cases: Sequence[tuple[Case, ResolvedCase]]) -> None:
     """Without a setup or a build to make them, `cwd` and `inputs` must be there now."""
     plain = {
-        (case.target, recipe.cwd, *recipe.inputs)
-        for case, recipe in recipes
-        if not (recipe.setup or recipe.build)
+        (case.target, resolved.cwd, *resolved.inputs)
+        for case, resolved in resolved_cases
+        if not (resolved.setup or resolved.build)
     }
     for target, cwd, *inputs in plain:
         for key, text in [("cwd", cwd), *(("inputs", pattern) for pattern in inputs)]:

@@ -1,7 +1,9 @@
-"""Expanding a target into its cases."""
+"""Expanding a target into its cases, and filling each case's parameters into its commands and settings."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,22 @@ from pydantic import BaseModel
 
 from profcollect.model import Case, Value
 from profcollect.spec import grid
-from profcollect.spec.formulas import Lookup, Scope, with_dependencies
-from profcollect.spec.kernel import python_arguments
-from profcollect.spec.keys import Target
+from profcollect.spec.fields import StepList, fill_patterns, names_in
+from profcollect.spec.formulas import BUILD_DIR, SPEC_DIR, Lookup, Scope, with_dependencies
+from profcollect.spec.kernel import python_arguments, python_function
+from profcollect.spec.keys import DEFAULT_REPEATS, Capture, Target
 from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
 from profcollect.spec.problems import LineError
+from profcollect.spec.profiling import KernelChoice
+from profcollect.spec.scripts import ReferencedFiles
+from profcollect.spec.values import as_typed
+
+COMPILER_VARIABLE = re.compile(
+    r".*FLAGS(_APPEND)?|CC|CXX|FC|NVCC|HIPCC|CUDAARCHS|CPATH|.*INCLUDE_PATH|LIBRARY_PATH"
+)
+
+Argv = list[str]
 
 
 def digest(*parts: object) -> str:
@@ -36,7 +48,7 @@ def expand(spec: Spec, name: str, built_in: Lookup, room: int = MAX_CASES) -> li
     read = _names_read(target, spec.folder)
     deciding = None if read is None else _deciding_names(target, read)
     program = _program_digest(target)
-    shown = sorted({*target.axes, *target.let} if read is None else read)
+    names = sorted({*target.axes, *target.let} if read is None else read)
     cases: dict[str, Case] = {}
     first_with: dict[str, str] = {}
     for axes, point in _points(target, root):
@@ -44,7 +56,7 @@ def expand(spec: Spec, name: str, built_in: Lookup, room: int = MAX_CASES) -> li
         if identity in cases or not all(condition.holds(point) for condition in target.where):
             continue
         case = cases[identity] = Case(identity, name, axes | {key: point[key] for key in target.let})
-        case.settings = digest(program, [case.params.get(key) for key in shown])[:8]
+        case.settings = digest(program, [case.params.get(key) for key in names])[:8]
         if deciding is not None:
             first = first_with.setdefault(ascii([case.params.get(key) for key in deciding]), identity)
             case.same_as = first if first != identity else None
@@ -105,3 +117,189 @@ def _deciding_names(target: Target, direct: frozenset[str]) -> list[str] | None:
     if not indirect:
         return None
     return [name for name in target.axes if name not in indirect] + sorted(direct.intersection(target.let))
+
+
+@dataclass(frozen=True, slots=True)
+class SetupOrBuild:
+    """The steps that run before a case. Cases whose steps, variables and folder are equal share one."""
+
+    id: str
+    kind: str
+    """`setup` or `build`."""
+    steps: list[Argv]
+    env: dict[str, str]
+    cwd: str
+    inputs: list[str]
+    timeout: float
+
+    @property
+    def has_folder(self) -> bool:
+        """Whether it uses {build_dir}."""
+        texts = (self.cwd, *self.env.values(), *(word for step in self.steps for word in step))
+        return any(BUILD_DIR in text for text in texts)
+
+
+@dataclass(frozen=True, slots=True)
+class Patterns:
+    """What to look for in a case's output and among its kernels."""
+
+    captures: dict[str, Capture]
+    right: re.Pattern[str] | None
+    """`validate.regex`."""
+    unsupported: re.Pattern[str] | None
+    kernels: KernelChoice
+    values: dict[str, str]
+    """The parameters that were filled in."""
+
+
+@dataclass(slots=True)
+class ResolvedCase:
+    """A case's commands and settings, with its parameters filled in."""
+
+    command: list[Argv]
+    """Empty for a target that the harness runs."""
+    harness_input: dict[str, Any] | None
+    """What the harness is to run."""
+    validate: list[Argv]
+    env: dict[str, str]
+    cwd: str
+    inputs: list[str]
+    setup: SetupOrBuild | None
+    build: SetupOrBuild | None
+    patterns: Patterns
+    rows_file: str | None
+    bounds: dict[str, float]
+    iterations: int | None
+    repeats: int
+    warmup: int
+
+    @property
+    def preparations(self) -> list[SetupOrBuild]:
+        return [preparation for preparation in (self.setup, self.build) if preparation]
+
+
+class CaseResolver:
+    """Makes a ResolvedCase of each of one target's cases. Raises LineError."""
+
+    def __init__(self, spec: Spec, name: str) -> None:
+        target = spec.targets[name]
+        self._target, self._folder = target, spec.folder
+        self._pattern_names = sorted(target.pattern_names(*target.patterns))
+        self._pattern_line = min(
+            (spec.line(name, key) for key in target.patterns if target.pattern_names(key)), default=1
+        )
+        self._shared_patterns: dict[tuple[str, ...], Patterns] = {}
+        self._shared: dict[str, SetupOrBuild] = {}
+        self._visible: dict[str, tuple[list[str], list[int], bool]] = {}
+
+    def __call__(self, scope: Scope) -> ResolvedCase:
+        target, validation = self._target, self._target.validation
+        rows = target.capture.rows if target.capture else None
+        repeats = DEFAULT_REPEATS
+        if target.repeats:
+            repeats = target.repeats.count.count(scope) if target.repeats.count else target.repeats.min
+        bounds = validation.max if validation else {}
+        for formula in vars(target.work).values() if target.work else ():
+            if formula and formula.names.isdisjoint(target.row_params):
+                formula.number(scope)  # computed on reading, but a mistake should not wait until then
+        return ResolvedCase(
+            command=_steps(target.command, scope),
+            harness_input=self._harness_input(scope) if target.in_harness else None,
+            validate=_steps(validation.command, scope) if validation else [],
+            env={name: value(scope) for name, value in target.env.items()},
+            cwd=target.cwd(scope) if target.cwd else "",
+            inputs=[pattern(scope) for pattern in target.inputs],
+            setup=self._setup_or_build("setup", target.setup, scope) if target.setup else None,
+            build=self._setup_or_build("build", target.build, scope) if target.build else None,
+            patterns=self._patterns(scope),
+            rows_file=rows.file(scope) if rows and rows.file else None,
+            bounds={name: bound.number(scope) for name, bound in bounds.items()},
+            iterations=target.iteration_count(scope),
+            repeats=repeats,
+            warmup=target.warmup.count(scope, least=0) if target.warmup else 0,
+        )
+
+    def _patterns(self, scope: Scope) -> Patterns:
+        target, names = self._target, self._pattern_names
+        try:
+            texts = tuple([as_typed(scope[name]) for name in names])
+            if texts not in self._shared_patterns:
+                values = dict(zip(names, texts, strict=True))
+                captures = target.capture.values if target.capture else {}
+                self._shared_patterns[texts] = Patterns(
+                    {name: fill_patterns(capture, names, values) for name, capture in captures.items()},
+                    fill_patterns(target.validation, names, values).regex if target.validation else None,
+                    fill_patterns(target.unsupported, names, values).regex if target.unsupported else None,
+                    target.kernel_choice(values),
+                    values,
+                )
+        except KeyError as error:
+            raise LineError(self._pattern_line, f"a pattern needs {error}, which has no value here") from None
+        except LineError:
+            raise
+        except ValueError as error:
+            raise LineError(self._pattern_line, str(error)) from None
+        return self._shared_patterns[texts]
+
+    def _harness_input(self, scope: Scope) -> dict[str, Any]:
+        target = self._target
+        params = {name: scope[name] for name in (*target.axes, *target.let) if name in scope}
+        harness_input: dict[str, Any] = {"iterations": target.iteration_count(scope)}
+        if target.function:
+            function = python_function(target.function(scope), self._folder, target.function.line)
+            return harness_input | {"function": function, "params": params}
+        assert target.kernel
+        harness_input |= target.kernel.harness_input(scope, self._folder)
+        if not isinstance(reference := harness_input["reference"], str):  # Python code may read any parameter
+            read = names_in(target.kernel.formulas) if reference else frozenset()
+            params = {name: value for name, value in params.items() if name in read}
+        return harness_input | {"params": params}
+
+    def _visible_to(self, kind: str, commands: list[Argv]) -> tuple[list[str], list[int], bool]:
+        """Which variables and inputs a setup or build is given, and whether it runs in `cwd`.
+
+        A build in {build_dir} gets every variable. Any other serves all cases, so one that differs between
+        them is for the program alone, unless compilers read it or the steps or their scripts mention it.
+        """
+        target, is_build = self._target, kind == "build"
+        steps = getattr(target, kind)
+        varying = {*target.axes, "out_dir", *(() if is_build else ["build_dir"])}
+        varying -= with_dependencies(names_in(steps), target.let)
+
+        def is_constant(value: object) -> bool:
+            return varying.isdisjoint(with_dependencies(names_in(value), target.let))
+
+        variables = [name for name, value in target.env.items() if is_constant(value)]
+        if is_build and (others := [name for name, value in target.env.items() if not is_constant(value)]):
+            if not all(target.build_dir_uses):
+                cwd = target.cwd.text.replace("{spec_dir}", SPEC_DIR) if target.cwd else ""
+                words = ReferencedFiles(
+                    (word for step in commands for word in step), self._folder, cwd, {}
+                ).words
+                others = [name for name in others if name in words or COMPILER_VARIABLE.fullmatch(name)]
+            variables += [name for name in others if "out_dir" not in target.env[name].names]
+        inputs = [index for index, value in enumerate(target.inputs) if "build_dir" not in value.names]
+        inputs = [index for index in inputs if is_build and is_constant(target.inputs[index])]
+        # Steps that never name {build_dir} can only mean to be run in it.
+        elsewhere = {"out_dir", "build_dir"} if "build_dir" in names_in(steps) else {"out_dir"}
+        in_cwd = target.cwd is not None and names_in(target.cwd).isdisjoint(elsewhere)
+        return variables, inputs, in_cwd and (is_build or is_constant(target.cwd))
+
+    def _setup_or_build(self, kind: str, steps: StepList, scope: Scope) -> SetupOrBuild:
+        target, commands = self._target, _steps(steps, scope)
+        if kind not in self._visible:
+            self._visible[kind] = self._visible_to(kind, commands)
+        variables, inputs, in_cwd = self._visible[kind]
+        env = {name: target.env[name](scope) for name in variables}
+        cwd = target.cwd(scope) if target.cwd and in_cwd else ""
+        cwd = "" if cwd in (SPEC_DIR, ".") else cwd
+        identity = digest(kind, commands, env if kind == "build" else None, cwd)
+        if identity not in self._shared:
+            patterns = [target.inputs[index](scope) for index in inputs]
+            timeout = steps.timeout or target.timeout
+            self._shared[identity] = SetupOrBuild(identity, kind, commands, env, cwd, patterns, timeout)
+        return self._shared[identity]
+
+
+def _steps(steps: StepList | None, scope: Scope) -> list[Argv]:
+    return [[word(scope) for word in step] for step in steps.steps] if steps else []

@@ -17,7 +17,7 @@ _BUILD_TOOLS = ("make", "gmake", "cmake", "meson")
 _LONGEST_SCRIPT = 2**18
 
 _WORD = re.compile(r"""[^\s"'`=:,;|&<>(){}\[\]@]+""")
-_QUOTED = re.compile(r"""(["'])(.*?)(?=\1)""")  # quotes may nest, so each starts a text
+_QUOTED = re.compile(r"""(["'])(.*?)(?=\1)""")  # quotes may nest, so a closing quote may open one too
 _UPWARDS = re.compile(r"parent\.parent|parents\[|dirname\(.*dirname\(")
 _VARIABLE = re.compile(r"\$[({]?(\w+)[)}]?")
 _FOLDER_OPTION = re.compile(r"^-(?:[CILS]|isystem|iquote)")
@@ -33,14 +33,14 @@ def words_in(text: str) -> list[str]:
     return _WORD.findall(text)
 
 
-def normal(path: str) -> str:
-    """Without `..`, which after a link leads to the parent of its target."""
+def normalised_path(path: str) -> str:
+    """The path without `..`, which after a symbolic link leads to the parent of the link's target."""
     head, up, tail = path.rpartition("/../")
     return os.path.normpath(f"{os.path.realpath(head)}/../{tail}" if up else path)
 
 
-def is_shared(path: str) -> bool:
-    """Places such as /tmp and the home folder, which change all the time and are no input as a whole."""
+def is_shared_place(path: str) -> bool:
+    """Whether it is a place such as /tmp or the home folder, which changes too often to count as an input."""
     if re.match(r"/(dev(?!/shm/)|proc|sys|run|var/log)/", path):
         return True
     with suppress(OSError):
@@ -49,19 +49,24 @@ def is_shared(path: str) -> bool:
     return False
 
 
-class Mentions:
-    """Every word counts that is the name of something, since watching too much costs only time."""
+class ReferencedFiles:
+    """The files and folders that a command's words name, followed through scripts, makefiles and includes.
+
+    Any word that matches a file counts: a needless one only causes a new measurement, and a missed one could
+    leave a stale result. All paths are absolute.
+    """
 
     def __init__(self, texts: Iterable[str], spec: Path, cwd: str, env: Mapping[str, str]) -> None:
         self._spec, self._env = str(spec), env
         self._listings: dict[str, set[str]] = {}
-        self.cwd = self._spec if "\0" in self._real(cwd) else os.path.normpath(spec / self._real(cwd))
+        cwd = self._with_spec(cwd)
+        self.cwd = self._spec if "\0" in cwd else os.path.normpath(spec / cwd)
         self._search = [os.path.join(self.cwd, folder) for folder in env.get("PATH", "").split(":") if folder]
         self.words: set[str] = set()
         texts = set(texts)
         words = {*texts, *(text.partition("=")[2] for text in texts), *self._words("\n".join(texts))}
         self.in_command = self._find(words, [self.cwd], may_be_missing=True) | self._on_path(words)
-        """Absolute, as all paths here are. These need not exist yet."""
+        """The paths in the command itself, which need not exist yet."""
         self.paths = set(self.in_command)
         self.tools: set[str] = set()
         """Those of `paths` that a script finds among the system's programs. They are not read in turn."""
@@ -82,17 +87,16 @@ class Mentions:
         self.paths |= self.tools
 
     def _words(self, text: str) -> list[str]:
-        """An unknown variable mostly stands for the script's own folder or the project's."""
+        """The words, variables expanded. An unknown one is usually a nearby folder, and becomes `.`."""
         self.words.update(_VARIABLE.findall(text))
         text = _VARIABLE.sub(lambda found: self._env.get(found[1], "."), text)
         quoted = [inner for _, inner in _QUOTED.findall(text)]  # a name with spaces, or `environ["DATA"]`
         return [*words_in(text), *quoted, *filter(None, map(self._env.get, quoted))]
 
     def _words_of(self, path: str) -> list[str]:
-        if "CMakeCache.txt" in self._listing(os.path.dirname(path)) and path.endswith(
-            ("/Makefile", ".cmake")
-        ):
-            return []  # what CMake generates names half of the system
+        is_cmake_folder = "CMakeCache.txt" in self._listing(os.path.dirname(path))
+        if is_cmake_folder and path.endswith(("/Makefile", ".cmake")):
+            return []  # CMake's generated files name much of the system
         with suppress(OSError, ValueError):
             if Path(path).is_file() and (is_source(path) or os.access(path, os.X_OK)):
                 with Path(path).open(encoding="utf-8", errors="replace") as file:
@@ -104,23 +108,23 @@ class Mentions:
                 if path.endswith(".py"):  # `import kernels.gemm`
                     words += [word.partition(".")[0] + suffix for word in words for suffix in ("", ".py")]
                     words += [f"../{word}" for word in words if word] if _UPWARDS.search(text) else []
-                # The slash of `$(dirname "$0")/bench` does not start at the root.
+                # In `$(dirname "$0")/app`, the word `/app` is relative to the script.
                 return words + [f".{word}" for word in words if word.startswith("/")]
         return []
 
     def _find(self, words: set[str], folders: list[str], *, may_be_missing: bool = False) -> set[str]:
         self.words |= words
         found = {f"{folder}/{name}" for folder in folders for name in words & self._listing(folder)}
-        texts = (self._real(_FOLDER_OPTION.sub("", w)) for w in words if "/" in w or w[:1] in "-.~\0")
+        texts = (self._with_spec(_FOLDER_OPTION.sub("", w)) for w in words if "/" in w or w[:1] in "-.~\0")
         for text in (os.path.expanduser(text) for text in texts if text and "\0" not in text):
             paths = (os.path.join(folder, text) for folder in folders)
             found.update(paths if may_be_missing and "/" in text else filter(os.path.exists, paths))
-        return {path for path in map(normal, found) if not is_shared(path)}
+        return {path for path in map(normalised_path, found) if not is_shared_place(path)}
 
     def _on_path(self, words: set[str]) -> set[str]:
         return {f"{folder}/{name}" for folder in self._search for name in words & self._listing(folder)}
 
-    def _real(self, text: str) -> str:
+    def _with_spec(self, text: str) -> str:
         return text.replace(SPEC_DIR, self._spec)
 
     def _listing(self, folder: str) -> set[str]:
