@@ -171,7 +171,7 @@ def test_the_api_page_gives_each_functions_signature_and_explains_every_argument
     ("title", "kind", "internal"),
     [
         ("A case", CaseData, {"by_host", "launch_counts", "device_id", "roofline"}),
-        ("Record", parsers.Record, {"operator", "process", "rank"}),
+        ("Record", parsers.Record, {"operator", "rank"}),
         ("Activity", parsers.Activity, set()),
         ("Metric", parsers.Metric, set()),
         ("Invocation", base.Invocation, set()),
