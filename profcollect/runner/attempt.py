@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from profcollect.errors import ProfcollectError
+from profcollect.model import Case, Pass
 from profcollect.results.folder import (
     FORMAT_VERSION,
     Manifest,
@@ -22,8 +23,7 @@ from profcollect.results.folder import (
     writing,
 )
 from profcollect.results.journal import RunState
-from profcollect.runner.observer import Observer
-from profcollect.runner.study import Study
+from profcollect.runner.plan import Plan
 from profcollect.spec.fields import names_in
 from profcollect.spec.formulas import DEVICE_NAMES
 from profcollect.spec.load import Spec
@@ -32,49 +32,77 @@ from profcollect.text import counted
 from profcollect.version import __version__
 
 
+class ProgressListener:
+    """Ignores everything; the command line's progress display overrides it."""
+
+    def started(self, folder: Path, *, resumed: bool) -> None:
+        pass
+
+    def say(self, text: str) -> None:
+        pass
+
+    def preparing(self, kind: str, command: list[str]) -> None:
+        pass
+
+    def expect(self, passes: int) -> None:
+        """This many more passes are to come; negative when some turn out to be needless."""
+
+    def running(self, case: Case, name: str) -> None:
+        pass
+
+    def ran(self) -> None:
+        pass
+
+    def fault(self, case: Case, result: Pass) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
+        pass
+
+
 @dataclass
 class Attempt:
     """One start or resume of a run."""
 
     folder: RunFolder
     number: int
-    study: Study
+    plan: Plan
     label: str | None
     state: RunState
 
     def save(self, *, provisional: bool = False) -> None:
         """Write the manifest and the plan. A provisional plan rests on devices that were only assumed."""
-        folder, study, spec, time = self.folder, self.study, self.study.spec, now()
+        folder, plan, spec, time = self.folder, self.plan, self.plan.spec, now()
         earlier = folder.manifest() if folder.exists() else None
         manifest = Manifest(
             FORMAT_VERSION, spec.name, str(spec.file), spec.text, time, time, self.number, self.label
         )
-        manifest.options, manifest.tools = study.options, {"profcollect": __version__}
+        manifest.options, manifest.tools = plan.options, {"profcollect": __version__}
         manifest.targets = {
-            name: TargetInfo() if provisional else t.info() for name, t in study.targets.items()
+            name: TargetInfo() if provisional else t.info() for name, t in plan.targets.items()
         }
         if not provisional:
-            manifest.machine, manifest.warnings = describe_machine(), study.warnings
+            manifest.machine, manifest.warnings = describe_machine(), plan.warnings
             manifest.git_commit = git_commit(spec.folder)
-        listed = {case.id for case in study.selected}
+        listed = {case.id for case in plan.selected}
         if earlier:
             manifest.started, manifest.label = earlier.started, earlier.label
-        if earlier and study.options.only:  # the run still reports the cases that were planned before
+        if earlier and plan.options.only:  # the run still reports the cases that were planned before
             with suppress(ProfcollectError):
                 listed |= {case.id for case in folder.plan(earlier)}
-        folder.save(manifest, [case for case in study.every if case.id in listed])
+        folder.save(manifest, [case for case in plan.every if case.id in listed])
 
 
 class Executor(Protocol):
     """Where cases are measured: here, on several devices, or on a cluster. All of them use `Worker`."""
 
-    def plan(self, spec: Spec, options: Options, earlier: Manifest | None) -> Study:
-        """The study as its devices will see it. Writes nothing."""
+    def plan(self, spec: Spec, options: Options, earlier: Manifest | None) -> Plan:
+        """The plan as its devices will see it. Writes nothing."""
 
-    def describe(self, study: Study, results: Path) -> Iterable[str]:
+    def describe(self, plan: Plan, results: Path) -> Iterable[str]:
         """What `execute` would do."""
 
-    def execute(self, attempt: Attempt, observer: Observer) -> bool:
+    def execute(self, attempt: Attempt, progress: ProgressListener) -> bool:
         """Save the attempt and measure it, keeping its state up to date. False if work was left undone."""
 
 
@@ -94,10 +122,10 @@ def _is_of_another_spec(folder: RunFolder, spec: Spec) -> bool:
     return started_in(folder) == str(folder.path.resolve())
 
 
-def cases_left_out(study: Study, folder: RunFolder, earlier: Manifest) -> list[str]:
+def cases_left_out(plan: Plan, folder: RunFolder, earlier: Manifest) -> list[str]:
     """A warning, if a resume's grid no longer has cases that the run has."""
     try:
-        planned = {case.id for case in study.every}
+        planned = {case.id for case in plan.every}
         gone = [case for case in folder.plan(earlier) if case.id not in planned]
     except ProfcollectError:  # the resume writes the plan anew
         return []
@@ -111,7 +139,7 @@ def cases_left_out(study: Study, folder: RunFolder, earlier: Manifest) -> list[s
 
 
 def continued(options: Options, earlier: Options, spec: Spec) -> Options:
-    """A resume measures the same study unless told otherwise. `--only` is a choice for one start."""
+    """A resume measures the same plan unless told otherwise. `--only` is a choice for one start."""
     usable = {*DEVICE_NAMES}.union(*({*t.axes, *t.let, *names_in(t)} for t in spec.targets.values()))
     kept = usable - options.settings.keys()
     return replace(
@@ -124,11 +152,11 @@ def continued(options: Options, earlier: Options, spec: Spec) -> Options:
 
 @contextmanager
 def open_attempt(
-    study: Study, results: Path, label: str | None, resumed: RunFolder | None
+    plan: Plan, results: Path, label: str | None, resumed: RunFolder | None
 ) -> Iterator[Attempt]:
     if resumed and (jobs := resumed.jobs()):
         from profcollect.runner.slurm.client import refuse_while_active
 
         refuse_while_active(jobs, resumed.path)
-    with writing(results, study.spec.name, resumed) as (folder, number):
-        yield Attempt(folder, number, study, label, folder.state())
+    with writing(results, plan.spec.name, resumed) as (folder, number):
+        yield Attempt(folder, number, plan, label, folder.state())

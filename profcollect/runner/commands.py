@@ -13,14 +13,14 @@ from profcollect.kernels.protocol import NVTX_RANGE, harness_command, profiled_i
 from profcollect.model import Role
 from profcollect.parsers.model import Record
 from profcollect.profilers.base import Job, Profiler, name_pattern
-from profcollect.runner.execution import Execution, Places
-from profcollect.runner.slots import CHOOSING_VARIABLES
-from profcollect.runner.study import PlannedCase
+from profcollect.runner.execution import Execution, Folders
+from profcollect.runner.gpus import CHOOSING_VARIABLES
+from profcollect.runner.plan import PlannedCase
 from profcollect.spec.formulas import OUT_DIR
 from profcollect.spec.plan import Argv
 from profcollect.spec.scripts import is_source, words_in
 
-_HARNESS_INPUT_FILE = "harness_input.json"
+_HARNESS_INPUT_FILE = "harness-input.json"
 _FILE_LIKE = re.compile(r"[^-].*(/[^/]+|\.[A-Za-z]\w*)")
 _SHELL_PROGRAM = re.compile(r"(^|[|;&(])\s*\S+")
 # What sudo would clear, though it decides which GPU the program gets and whether it starts.
@@ -79,9 +79,9 @@ def case_env(planned: PlannedCase, device_env: dict[str, str]) -> dict[str, str]
 
 def write_harness_input(planned: PlannedCase, execution: Execution) -> None:
     if (harness_input := planned.recipe.harness_input) is not None and (device := planned.target.device):
-        places = execution.places
-        where = {"folder": places.spec, "runtime": device.runtime, "selector": device.selector}
-        options = {"options": places.argv(harness_input["options"])} if "options" in harness_input else {}
+        folders = execution.folders
+        where = {"folder": folders.spec, "runtime": device.runtime, "selector": device.selector}
+        options = {"options": folders.argv(harness_input["options"])} if "options" in harness_input else {}
         (execution.folder() / _HARNESS_INPUT_FILE).write_text(
             json.dumps(harness_input | where | options, indent=1)
         )
@@ -95,7 +95,7 @@ def profiler_jobs(
     planned: PlannedCase,
     profiler: Profiler[Any],
     role: Role,
-    places: Places,
+    folders: Folders,
     *,
     traced: Sequence[Record] | None,
     device_env: Mapping[str, str] | None = None,
@@ -118,12 +118,12 @@ def profiler_jobs(
         warm_up = {name: count * profiled_iterations(role, None)[0] for name, count in counts.items()}
     may_cap = not recipe.harness_input and (recipe.iterations is None or traced is not None)
     steps = program_steps(planned, role)
-    settings = _env_arguments(profiler, places.env(case_env(planned, dict(device_env or {}))))
+    settings = _env_arguments(profiler, folders.env(case_env(planned, dict(device_env or {}))))
     return [
         Job(
-            _with_env(settings, places.argv(argv)),
+            _with_env(settings, folders.argv(argv)),
             role,
-            Path(places.out, profiler.name if len(steps) == 1 else f"{profiler.name}-step{number}"),
+            Path(folders.out, profiler.name if len(steps) == 1 else f"{profiler.name}-step{number}"),
             choice,
             may_cap,
             launches,

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from profcollect.runner.slots import VISIBILITY_VARIABLES
-from profcollect.runner.study import PlannedCase
+from profcollect.runner.gpus import VISIBILITY_VARIABLES
+from profcollect.runner.plan import PlannedCase
 from profcollect.spec.formulas import SPEC_DIR
 from profcollect.spec.locate import studies_folder
 from profcollect.spec.plan import SetupOrBuild

@@ -3,7 +3,7 @@
 from profcollect.model import FAULTS
 from profcollect.results.journal import SETTINGS, Begin, CaseState
 from profcollect.runner.commands import pass_name
-from profcollect.runner.study import PlannedCase, PlannedTarget
+from profcollect.runner.plan import PlannedCase, PlannedTarget
 from profcollect.spec.plan import digest, written_keys
 from profcollect.text import listing
 

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 from profcollect.kernels import protocol
 from profcollect.parsers.names import short_name
 from profcollect.profilers.base import Job, NoKernel, Profiler, ProfilerFailure, Reading, listed
-from profcollect.results.kernels import calls
 
 if TYPE_CHECKING:
     from profcollect.parsers.profile import Profile
@@ -60,8 +59,11 @@ def _allow_for_workers(reading: Reading, job: Job, iterations: int | None) -> bo
         reason = "another process used the GPU too, and its launches are not counted"
         reading.mark_estimates([record.kernel for record in reading.kernels], reason)
         return True
-    traced = sum(calls(record) for record in job.traced if record.kernel not in job.left_out)
-    return sum(map(calls, reading.kernels)) * protocol.profiled_iterations("trace", iterations)[1] >= traced
+    traced = sum(record.calls for record in job.traced if record.kernel not in job.left_out)
+    return (
+        sum(record.calls for record in reading.kernels) * protocol.profiled_iterations("trace", iterations)[1]
+        >= traced
+    )
 
 
 def _calls_file(job: Job) -> Path:
@@ -134,7 +136,7 @@ def _by_difference(job: Job, profiler: Profiler[Any], iterations: int, read: Rea
             return Counter()
         if reading.incomplete:
             raise ProfilerFailure(f"it cannot tell the measured calls from the set-up: {reading.incomplete}")
-        return Counter({record.kernel: int(calls(record)) for record in reading.kernels})
+        return Counter({record.kernel: int(record.calls) for record in reading.kernels})
 
     before = launches("set-up", protocol.STOP_AFTER_WARM_UP)
     if before:  # autotuning may launch as often as fits in some time
@@ -155,7 +157,7 @@ def _by_difference(job: Job, profiler: Profiler[Any], iterations: int, read: Rea
         _subtract(reading, unmeasured)
     if not reading.kernels:
         raise NoKernel(detail=f"Only its set-up, first call or `reset` did: {listed(list(before))}")
-    uneven = [record.kernel for record in reading.kernels if calls(record) % iterations]
+    uneven = [record.kernel for record in reading.kernels if record.calls % iterations]
     reading.mark_estimates(
         [kernel for kernel in uneven if before[kernel]],
         "its launches differ from call to call, so some may be those of the set-up or `reset`",
@@ -180,8 +182,8 @@ def _subtract(reading: Reading, unmeasured: _Unmeasured) -> None:
     """From a profiler that gives only means, the counts can be put right, and the means cannot."""
     kept, mixed = [], []
     for record in reading.kernels:
-        if (count := unmeasured.remaining(record.kernel, int(calls(record)))) > 0:
+        if (count := unmeasured.remaining(record.kernel, int(record.calls))) > 0:
             kept.append(record.model_copy(update={"metrics": record.metrics | {"calls": count}}))
-            mixed += [record.kernel] * (count != calls(record))
+            mixed += [record.kernel] * (count != record.calls)
     reading.kernels, reading.busy = kept, None
     reading.mark_estimates(mixed, "its mean includes launches of the set-up, the first call or `reset`")

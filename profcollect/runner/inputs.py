@@ -17,8 +17,7 @@ from profcollect.results.folder import list_runs
 from profcollect.results.journal import Watched
 from profcollect.runner import dependencies
 from profcollect.runner.attempt import Attempt
-from profcollect.runner.files import is_code, is_compiled, size_and_time
-from profcollect.runner.snapshots import Snapshots
+from profcollect.runner.snapshots import Snapshots, is_code, is_compiled, size_and_time
 from profcollect.spec.formulas import SPEC_DIR
 from profcollect.spec.scripts import C_SUFFIXES, is_source
 
@@ -32,11 +31,11 @@ class Inputs:
         self, attempt: Attempt, writer: str | None, *, leads: bool = True, with_environment: bool = True
     ) -> None:
         """Without a writer's name, nothing is stored. A Slurm task follows the first job, which `leads`."""
-        study, run = attempt.study, attempt.folder
+        plan, run = attempt.plan, attempt.folder
         self._attempt, self._writer, self._leads = attempt, writer, leads
-        self.snapshots = files = Snapshots(study.spec, run.path)
-        texts = {text.replace(SPEC_DIR, ".") for planned in study.work for text in planned.recipe.inputs}
-        self._declared = {f"{files.name(study.spec.folder / text)}/" for text in texts if "\0" not in text}
+        self.snapshots = files = Snapshots(plan.spec, run.path)
+        texts = {text.replace(SPEC_DIR, ".") for planned in plan.work for text in planned.recipe.inputs}
+        self._declared = {f"{files.name(plan.spec.folder / text)}/" for text in texts if "\0" not in text}
         self._streams = {files.name(os.path.realpath(f"/dev/{name}")) for name in ("stdout", "stderr")}
         self._earlier, self._ended = run.watched()
         self._outputs = {name for each in self._earlier for name in each.outputs}
@@ -62,11 +61,11 @@ class Inputs:
 
     def _take_up(self, *, with_environment: bool) -> None:
         """Take in what has changed since the last attempt."""
-        study, files = self._attempt.study, self.snapshots
+        plan, files = self._attempt.plan, self.snapshots
         declared = (f"{files.project / root}/" for root in self._declared)
         files.look([str(files.project), *declared, *self._paths()])
         if self._leads and with_environment:
-            overridden = set.intersection(*(set(target.env) for target in study.spec.targets.values()))
+            overridden = set.intersection(*(set(target.env) for target in plan.spec.targets.values()))
             files.read_environment(dependencies.described_environment(overridden))
         if self._leads:
             is_own = {name: self._was_left_by_the_last_attempt(name) for name in files.changed}
@@ -76,9 +75,9 @@ class Inputs:
         self._take(self._with_own_reports(is_own))
 
     def _paths(self) -> set[str]:
-        study, name = self._attempt.study, self.snapshots.name
-        used = dependencies.of_cases(study.work, study.spec.folder)
-        built = dependencies.of_preparations(study.preparations(), study.spec.folder)
+        plan, name = self._attempt.plan, self.snapshots.name
+        used = dependencies.of_cases(plan.work, plan.spec.folder)
+        built = dependencies.of_preparations(plan.preparations(), plan.spec.folder)
         self._used.update(map(name, used))
         self._trees.update(name(path) for path in built if "-packages" not in path and Path(path).is_dir())
         return used | built
@@ -86,7 +85,7 @@ class Inputs:
     def exists(self, pattern: str) -> bool:
         """Whether an entry of `inputs` matches a file."""
         files = self.snapshots
-        root = files.name(self._attempt.study.spec.folder / pattern)
+        root = files.name(self._attempt.plan.spec.folder / pattern)
         return bool(files.roots.get(f"{root}/") or glob.glob(root, root_dir=files.project, recursive=True))
 
     def is_used(self, name: str) -> bool:

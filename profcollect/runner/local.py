@@ -1,8 +1,9 @@
 """Measuring on this machine: on the default device, or with a worker for each of several GPUs."""
 
 import os
+import shlex
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,22 +11,74 @@ from pathlib import Path
 from profcollect.devices.discovery import Devices
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Manifest, Options
-from profcollect.runner.attempt import Attempt
+from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.builds import prepare_all
-from profcollect.runner.case import CaseRun
+from profcollect.runner.commands import case_env, profiler_jobs, program_steps, validation_steps
+from profcollect.runner.context import Workbench, workshop
+from profcollect.runner.execution import Folders
+from profcollect.runner.function_passes import marked_job
+from profcollect.runner.gpus import VISIBILITY_VARIABLES, GpuLocks, Slot, choose_slots, physical_name
 from profcollect.runner.inputs import Inputs
-from profcollect.runner.machine import Machine
-from profcollect.runner.needs import estimate
-from profcollect.runner.observer import Observer
-from profcollect.runner.posix.gpu_lock import GpuLocks
-from profcollect.runner.posix.process import Stop
-from profcollect.runner.resume import describe_reuse, until_unedited
-from profcollect.runner.slots import VISIBILITY_VARIABLES, Slot, choose_slots, physical_name
-from profcollect.runner.study import PlannedCase, Study, plan_study, refuse_shared_rows
-from profcollect.runner.workbench import Workbench
-from profcollect.runner.worker import Worker
-from profcollect.runner.workshop import workshop
+from profcollect.runner.passes import CaseRun, RequiredPass, estimate, required_passes
+from profcollect.runner.plan import Machine, Plan, PlannedCase, make_plan, refuse_shared_rows
+from profcollect.runner.process import Stop
+from profcollect.runner.scheduler import Worker, describe_reuse, until_unedited
 from profcollect.spec.load import Spec
+from profcollect.spec.values import show_case, show_params
+from profcollect.text import counted
+
+
+def shell_line(argv: list[str], env: Mapping[str, str]) -> str:
+    return " ".join([*(f"{name}={shlex.quote(value)}" for name, value in env.items()), shlex.join(argv)])
+
+
+def describe(plan: Plan, results: Path) -> Iterator[str]:
+    """RUN and PASS stand for folder names that only a real run gives."""
+    folders = Folders(str(results.absolute() / plan.spec.name / "RUN"), str(plan.spec.folder))
+    for preparation in plan.preparations():
+        at = folders.of_build(preparation)
+        for argv in preparation.steps:
+            yield f"{preparation.kind}: {shell_line(at.argv(argv), at.env(preparation.env))}"
+    work = {planned.case.id: planned for planned in plan.work}
+    for case in plan.selected:
+        yield show_case(case.target, case.params)
+        if reason := plan.targets[case.target].skipped:
+            yield f"  skipped: {reason}"
+        elif case.same_as:
+            yield f"  the same as {show_params(work[case.same_as].case.params)}"
+            if len(plan.selected) < len(plan.every):
+                yield from _passes(work[case.same_as], folders, plan)
+        else:
+            yield from _passes(work[case.id], folders, plan)
+    yield counted(len(plan.selected), "case")
+
+
+def _passes(planned: PlannedCase, folders: Folders, plan: Plan) -> Iterator[str]:
+    folders = folders.of_build(planned.recipe.build).of_pass(planned.case.id, "PASS")
+    needs = required_passes(planned, set(), validate_only=plan.options.validate_only)
+    if planned.recipe.cwd:
+        yield f"  in {folders.cwd(planned.recipe.cwd)}"
+    for need in needs:
+        label = need.name + (f" x{need.times}" if need.times > 1 else "")
+        traced = any(other.role == "trace" for other in needs)
+        for argv, env in _commands(planned, need, folders, traced):
+            yield f"  {label}: {shell_line(folders.argv(argv), folders.env(case_env(planned, {}) | env))}"
+
+
+def _commands(
+    planned: PlannedCase, need: RequiredPass, folders: Folders, traced: bool
+) -> list[tuple[list[str], dict[str, str]]]:
+    if need.profiler:
+        jobs = profiler_jobs(planned, need.profiler, need.role, folders, traced=() if traced else None)
+        if planned.target.keys.function:
+            jobs = [marked_job(job, need.profiler) for job in jobs]
+        return [
+            (invocation.argv, invocation.env) for job in jobs for invocation in need.profiler.commands(job)
+        ]
+    own, checks = (
+        validation_steps(planned) if need.role == "validate" else (program_steps(planned, "time"), [])
+    )
+    return [(argv, {}) for argv in (*own, *checks)]
 
 
 class Local:
@@ -36,72 +89,70 @@ class Local:
         self._work: dict[str, dict[str, PlannedCase]] = {}
         """By GPU model, since builds and counters depend on it, and then by case."""
 
-    def plan(self, spec: Spec, options: Options, earlier: Manifest | None) -> Study:
+    def plan(self, spec: Spec, options: Options, earlier: Manifest | None) -> Plan:
         if self._wanted is None:
-            return plan_study(spec, options, Machine(self._here))
+            return make_plan(spec, options, Machine(self._here))
         self._slots = choose_slots(self._wanted, self._here.gpus, os.environ)
         if fixed := next(
             (name for t in spec.targets.values() for name in VISIBILITY_VARIABLES if name in t.env), None
         ):
             raise ProfcollectError(f"--devices chooses the GPUs, so {spec.file} must not set {fixed}")
         models = {slot.model: slot for slot in reversed(self._slots)}
-        studies = {
-            model: plan_study(spec, options, Machine(Devices(slot.env))) for model, slot in models.items()
+        plans = {
+            model: make_plan(spec, options, Machine(Devices(slot.env))) for model, slot in models.items()
         }
-        self._work = {model: {p.case.id: p for p in study.work} for model, study in studies.items()}
-        study, names = studies[self._slots[0].model], " and ".join(sorted(models))
+        self._work = {model: {p.case.id: p for p in plan.work} for model, plan in plans.items()}
+        plan, names = plans[self._slots[0].model], " and ".join(sorted(models))
         if any(work.keys() != self._work[self._slots[0].model].keys() for work in self._work.values()):
             raise ProfcollectError(f"--devices: the spec has different cases on {names}; run each on its own")
         if len(self._slots) > 1:
-            refuse_shared_rows(study)
+            refuse_shared_rows(plan)
         if len(models) > 1:
-            study.warnings.append(
+            plan.warnings.append(
                 f"the cases are spread over unlike GPUs, {names}, and do not compare across them"
             )
         if not self._here.gpus:
             effect = "has no effect: these cases run one at a time"
-            if any(map(self._can_be_pinned, study.work)):
+            if any(map(self._can_be_pinned, plan.work)):
                 effect = f"only runs commands side by side and sets {next(iter(self._slots[0].env))}"
-            study.warnings.append(f"no GPU was found, so --devices {effect}")
-        return study
+            plan.warnings.append(f"no GPU was found, so --devices {effect}")
+        return plan
 
-    def describe(self, study: Study, results: Path) -> Iterable[str]:
-        from profcollect.runner.dry_run import describe
-
+    def describe(self, plan: Plan, results: Path) -> Iterable[str]:
         workers = [
             f"worker: {name}={value} {slot.model}".strip()
             for slot in self._slots
             for name, value in slot.env.items()
         ]
-        return [*workers, *describe(study, results)]
+        return [*workers, *describe(plan, results)]
 
-    def execute(self, attempt: Attempt, observer: Observer) -> bool:
+    def execute(self, attempt: Attempt, progress: ProgressListener) -> bool:
         attempt.save()
-        study = attempt.study
-        with workshop(attempt, observer, Inputs(attempt, "main")) as shop:
-            bench = shop.bench("main")
+        plan = attempt.plan
+        with workshop(attempt, progress, Inputs(attempt, "main")) as shop:
+            context = shop.context("main")
             variants = [planned for work in self._work.values() for planned in work.values()]
             shop.may_have_daemons = False
             benches = [
-                replace(shop.bench(f"gpu{index}"), device_id=slot.id, env=slot.env)
+                replace(shop.context(f"gpu{index}"), device_id=slot.id, env=slot.env)
                 for index, slot in enumerate(self._slots)
             ]
 
             def measure() -> None:
                 # On a second try too, since the edit may have been to a build's source or its program.
-                shop.may_have_daemons |= prepare_all(shop.for_preparing(bench), variants or study.work)
-                self._measure(attempt, shop.stop, bench, benches)
+                shop.may_have_daemons |= prepare_all(shop.for_preparing(context), variants or plan.work)
+                self._measure(attempt, shop.stop, context, benches)
 
-            until_unedited(bench, measure)
+            until_unedited(context, measure)
         return True
 
-    def _measure(self, attempt: Attempt, stop: Stop, bench: Workbench, benches: list[Workbench]) -> None:
-        """`benches` are those of the slots, and `bench` takes the cases that cannot be pinned to one."""
-        study, observer, validate_only = attempt.study, bench.observer, attempt.study.options.validate_only
+    def _measure(self, attempt: Attempt, stop: Stop, context: Workbench, benches: list[Workbench]) -> None:
+        """`benches` are those of the slots, and `context` takes the cases that cannot be pinned to one."""
+        plan, progress, validate_only = attempt.plan, context.progress, attempt.plan.options.validate_only
         own: dict[str | None, list[str]] = {slot.id: [] for slot in self._slots}
         shared: deque[str] = deque()
         rest = []
-        for planned in study.work:
+        for planned in plan.work:
             if self._slots and self._can_be_pinned(planned):
                 begin = attempt.state.case(planned.case.id).begin
                 own.get(begin.device_id if begin else None, shared).append(planned.case.id)
@@ -111,30 +162,30 @@ class Local:
         for slot, slot_bench in zip(self._slots, benches, strict=True):
             worker = Worker(
                 slot_bench,
-                GpuLocks(slot.physical, stop, observer.warn, always=True),
+                GpuLocks(slot.physical, stop, progress.warn, always=True),
                 validate_only=validate_only,
             )
             work = self._work[slot.model]
             pinned.append((worker, worker.take_up(work[case] for case in own[slot.id]), _queue(shared, work)))
-        uses_gpu = any(target.device and target.device.kind == "gpu" for target in study.targets.values())
+        uses_gpu = any(target.device and target.device.kind == "gpu" for target in plan.targets.values())
         gpu = next(iter(self._here.gpus), None) if uses_gpu else None
-        locks = GpuLocks(physical_name(gpu, os.environ) if gpu else None, stop, observer.warn)
-        last = Worker(bench, locks, validate_only=validate_only, default_gpu=gpu.selector if gpu else None)
+        locks = GpuLocks(physical_name(gpu, os.environ) if gpu else None, stop, progress.warn)
+        last = Worker(context, locks, validate_only=validate_only, default_gpu=gpu.selector if gpu else None)
         unpinned = last.take_up(rest)
         runs = [*unpinned, *(run for _, taken, _ in pinned for run in taken)]
         if attempt.number > 1:
-            observer.say(
+            progress.say(
                 describe_reuse(
                     [run.reason for run in runs] + ["not yet measured on these GPUs"] * len(shared)
                 )
             )
         if pinned:
             any_work = self._work[self._slots[0].model]
-            observer.expect(sum(estimate(any_work[case], validate_only=validate_only) for case in shared))
+            progress.expect(sum(estimate(any_work[case], validate_only=validate_only) for case in shared))
             _measure_together(pinned, stop)
         last.measure(unpinned)
         if validate_only and any(run.superseded for run in runs):
-            bench.warn("cases had changed, so their times no longer count; --resume measures them again")
+            context.warn("cases had changed, so their times no longer count; --resume measures them again")
 
     def _can_be_pinned(self, planned: PlannedCase) -> bool:
         """CPU cases would slow each other, and WebGPU heeds no visibility variable: these run one by one."""

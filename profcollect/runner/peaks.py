@@ -19,11 +19,12 @@ from profcollect.kernels.runtime import RUNTIMES
 from profcollect.model import Device, Peaks
 from profcollect.results.folder import now
 from profcollect.runner.commands import case_env
-from profcollect.runner.output import STDERR, STDOUT
-from profcollect.runner.slots import CHOOSING_VARIABLES
-from profcollect.runner.study import PlannedCase
-from profcollect.runner.workbench import Workbench
+from profcollect.runner.context import Workbench
+from profcollect.runner.execution import STDERR, STDOUT
+from profcollect.runner.gpus import CHOOSING_VARIABLES
+from profcollect.runner.plan import PlannedCase
 from profcollect.spec.plan import digest
+from profcollect.tools import cache_folder
 
 # Raise it when the kernels or their timing change, so that cached figures are measured again.
 _VERSION = 3
@@ -50,20 +51,20 @@ def wants_peaks(planned: PlannedCase) -> bool:
     return measuring == "always" or bool(has_rate and (device.kind == "gpu" or keys.kernel))
 
 
-def peaks_of(bench: Workbench, planned: PlannedCase) -> Peaks:
+def peaks_of(context: Workbench, planned: PlannedCase) -> Peaks:
     device, keys = planned.target.device, planned.target.keys
     assert device
-    given = bench.places.env(case_env(planned, bench.env))
+    given = context.folders.env(case_env(planned, context.env))
     env = device.env | {name: given[name] for name in _CHOOSING if name in given}
     is_fresh = bool(keys.peaks and keys.peaks.measure == "always")
     key = (device.model, device.selector, tuple(env.items()), is_fresh)
     # One at a time: devices that share a bus or a power supply would slow each other.
     with _lock:
-        known = bench.peaks
+        known = context.peaks
         if key not in known:
             try:
                 usable = device if keys.kernel else _with_runtime(device, env)
-                known[key] = _recall_or_measure(bench, usable, usable.env | env, is_fresh=is_fresh)
+                known[key] = _recall_or_measure(context, usable, usable.env | env, is_fresh=is_fresh)
             except NoDevice as error:
                 known[key] = Peaks(failure=str(error))
         return known[key]
@@ -84,7 +85,7 @@ def _with_runtime(device: Device, env: dict[str, str]) -> Device:
     return found
 
 
-def _recall_or_measure(bench: Workbench, device: Device, env: dict[str, str], *, is_fresh: bool) -> Peaks:
+def _recall_or_measure(context: Workbench, device: Device, env: dict[str, str], *, is_fresh: bool) -> Peaks:
     path = _cache_file(device, env)
     kept = None if is_fresh else _recall(path)
     if kept and not kept.busy:
@@ -94,10 +95,10 @@ def _recall_or_measure(bench: Workbench, device: Device, env: dict[str, str], *,
     if kept and was_busy:
         return kept
     command = python_command("profcollect.devices.peak_kernels", device.runtime, device.selector, device.kind)
-    bench.observer.preparing("Measuring the device's peaks", [device.runtime])
+    context.progress.preparing("Measuring the device's peaks", [device.runtime])
     output = {STDOUT: bytearray(), STDERR: bytearray()}
-    ended = bench.launcher.run(
-        command, env, bench.places.run, _SECONDS, lambda stream, data: output[stream].extend(data)
+    ended = context.launcher.run(
+        command, env, context.folders.run, _SECONDS, lambda stream, data: output[stream].extend(data)
     )
     rates = read_result(output[STDOUT].decode(errors="replace")) if ended.ok else None
     if rates is None:
@@ -132,9 +133,7 @@ def _is_busy(device: Device, env: dict[str, str]) -> bool:
 
 
 def _cache_file(device: Device, env: dict[str, str]) -> Path | None:
-    try:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    except RuntimeError:
+    if (root := cache_folder()) is None:
         return None
     # A home folder may serve many machines, and a job may be given only some of a CPU's cores.
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
@@ -145,4 +144,4 @@ def _cache_file(device: Device, env: dict[str, str]) -> Path | None:
         cores if device.kind == "cpu" else None,
         [env.get(name, os.environ.get(name)) for name in _CHOOSING],
     )
-    return root / "profcollect" / "peaks" / f"{identity}.json"
+    return root / "peaks" / f"{identity}.json"

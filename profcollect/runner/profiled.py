@@ -26,18 +26,17 @@ from profcollect.profilers.base import (
 )
 from profcollect.results.privacy import make_private_folder
 from profcollect.runner.commands import needs_private_temp, pass_name, profiler_jobs, write_harness_input
-from profcollect.runner.execution import Execution, NotOk
+from profcollect.runner.context import Workbench
+from profcollect.runner.execution import KEPT_BYTES, Execution, PassError
 from profcollect.runner.function_passes import read_function
-from profcollect.runner.output import KEPT_BYTES
-from profcollect.runner.study import PlannedCase
-from profcollect.runner.workbench import Workbench
+from profcollect.runner.plan import PlannedCase
 
 # nsys needs two or three seconds to end its agent and write its report, and ncu to release the GPU.
 PROFILER_GRACE_SECONDS = 10.0
 
 
 def profile(
-    bench: Workbench,
+    context: Workbench,
     planned: PlannedCase,
     profiler: Profiler[Any],
     execution: Execution,
@@ -45,54 +44,56 @@ def profile(
     traced: bool,
     gives_time: bool,
 ) -> None:
-    """Fill in the execution's result, or raise NotOk. What `auto` can do without is `skipped`."""
-    roster, name, target = bench.roster, execution.result.name, planned.target
+    """Fill in the execution's result, or raise PassError. What `auto` can do without is `skipped`."""
+    profilers, name, target = context.profilers, execution.result.name, planned.target
     auto = target.auto
-    left = roster.seconds_left(profiler) if auto else None
+    left = profilers.seconds_left(profiler) if auto else None
     start = time.monotonic()
-    ending: NotOk | None = None
+    ending: PassError | None = None
     is_users_mistake = False
     try:
-        if reason := roster.why_unusable(profiler, bench.note):
+        if reason := profilers.why_unusable(profiler, context.note):
             if auto:
-                roster.drop([pass_name(profiler, role) for role in profiler.roles], None, reason, bench.note)
+                profilers.drop(
+                    [pass_name(profiler, role) for role in profiler.roles], None, reason, context.note
+                )
             raise ProfilerFailure(reason, lasting=True)
-        _measure(bench, planned, profiler, execution, left, traced)
+        _measure(context, planned, profiler, execution, left, traced)
     except ProfilerFailure as failure:
-        ending = NotOk("failed", f"{profiler.name}: {failure}")
+        ending = PassError("failed", f"{profiler.name}: {failure}")
         is_empty = isinstance(failure, NoKernel) and not failure.seen
         is_users_mistake = isinstance(failure, NoKernel) and not is_empty
-        if auto and (failure.lasting or (is_empty and not roster.has_worked(name, target.name))):
-            roster.drop([name], None if failure.lasting else target.name, str(failure), bench.note)
-    except NotOk as ended:
-        ending = NotOk(ended.status, f"{profiler.name}: {ended.cause}")
+        if auto and (failure.lasting or (is_empty and not profilers.has_worked(name, target.name))):
+            profilers.drop([name], None if failure.lasting else target.name, str(failure), context.note)
+    except PassError as ended:
+        ending = PassError(ended.status, f"{profiler.name}: {ended.cause}")
     else:
-        roster.succeeded(name, target.name)
+        profilers.succeeded(name, target.name)
     if profiler.noise:
         execution.hidden = max(profiler.noise.findall(execution.output.text()), key=len, default="")
-    roster.spend(profiler, time.monotonic() - start)
-    if auto and (left := roster.seconds_left(profiler)) is not None and left <= 0:
+    profilers.spend(profiler, time.monotonic() - start)
+    if auto and (left := profilers.seconds_left(profiler)) is not None and left <= 0:
         reason = (
             f"its budget of {profiler.budget:g} s is spent; --resume goes on, "
             "or set its `budget` under `profilers`"
         )
-        roster.drop([name], None, reason, bench.note)
+        profilers.drop([name], None, reason, context.note)
     if ending is None:
         return
     if not auto or (is_users_mistake and gives_time):
         raise ending
-    if roster.strike(name, target.name):
-        roster.drop([name], target.name, ending.cause, bench.note)
-    if roster.is_dropped(name, target.name):
-        raise NotOk("skipped", ending.cause)
-    if gives_time and roster.has_worked(name, target.name):
+    if profilers.count_failure(name, target.name):
+        profilers.drop([name], target.name, ending.cause, context.note)
+    if profilers.is_dropped(name, target.name):
+        raise PassError("skipped", ending.cause)
+    if gives_time and profilers.has_worked(name, target.name):
         raise ending  # another clock's time would not compare with the other cases'
     execution.result.warnings.append(ending.cause)
-    raise NotOk("skipped", ending.cause)
+    raise PassError("skipped", ending.cause)
 
 
 def _measure(
-    bench: Workbench,
+    context: Workbench,
     planned: PlannedCase,
     profiler: Profiler[Any],
     execution: Execution,
@@ -103,8 +104,10 @@ def _measure(
     timeout = (keys.command and keys.command.timeout) or keys.timeout
     execution.folder()
     write_harness_input(planned, execution)
-    trace = _whole_trace(bench, planned) if traced and result.role == "counters" else None
-    jobs = profiler_jobs(planned, profiler, result.role, execution.places, traced=trace, device_env=bench.env)
+    trace = _whole_trace(context, planned) if traced and result.role == "counters" else None
+    jobs = profiler_jobs(
+        planned, profiler, result.role, execution.folders, traced=trace, device_env=context.env
+    )
     jobs = [_without_traced_collectives(job, profiler, is_function=bool(keys.function)) for job in jobs]
     if trace and len(jobs[0].left_out) == len(trace):
         raise _only_collectives(result, jobs[0].left_out)
@@ -142,9 +145,9 @@ def _measure(
         result.iterations, result.isolated = profiled_iterations(result.role, iterations)[1], True
 
 
-def _whole_trace(bench: Workbench, planned: PlannedCase) -> list[Record] | None:
+def _whole_trace(context: Workbench, planned: PlannedCase) -> list[Record] | None:
     """The kernels of the case's trace, unless it lost launches."""
-    results = bench.state.case(planned.case.id).results()
+    results = context.state.case(planned.case.id).results()
     trace = next((result for result in results if result.role == "trace" and result.status == "ok"), None)
     return trace.kernels if trace and not trace.incomplete else None
 
@@ -157,10 +160,10 @@ def _without_traced_collectives(job: Job, profiler: Profiler[Any], *, is_functio
     return spared if spared.left_out or is_function else job
 
 
-def _only_collectives(result: Pass, kernels: Sequence[str]) -> NotOk:
+def _only_collectives(result: Pass, kernels: Sequence[str]) -> PassError:
     cause = f"only collectives ran, which hang when they are counted: {listed(kernels)}"
     result.warnings.append(f"{result.name}: {cause}")
-    return NotOk("skipped", cause)
+    return PassError("skipped", cause)
 
 
 def _read(job: Job, profiler: Profiler[Any], execution: Execution, timeout: float) -> Reading:
@@ -193,11 +196,11 @@ def _read(job: Job, profiler: Profiler[Any], execution: Execution, timeout: floa
                     grace=PROFILER_GRACE_SECONDS,
                     fatal=profiler.fatal(job),
                 )
-        except NotOk as stopped:
+        except PassError as stopped:
             if stopped.status == "timeout" and (again := retry()):
                 return _read(again, profiler, execution, timeout)
             if stopped.status == "timeout" and (known := profiler.explain_hang(job, output())):
-                raise NotOk("timeout", f"{stopped.cause}. {known}") from None
+                raise PassError("timeout", f"{stopped.cause}. {known}") from None
             raise
         if not ended.ok:
             if again := retry():
@@ -222,7 +225,7 @@ def _private_temp(job: Job, profiler: Profiler[Any], execution: Execution) -> It
         yield {}
         return
     # A local disk disturbs a trace least, but a launcher may lead where only the results folder is seen.
-    wanted = str(job.folder) if profiler.launcher else execution.places.real(execution.env.get("TMPDIR", ""))
+    wanted = str(job.folder) if profiler.launcher else execution.folders.real(execution.env.get("TMPDIR", ""))
     parent = wanted if wanted.startswith("/") and os.access(wanted, os.W_OK) else None
     with TemporaryDirectory(prefix="profcollect-", dir=parent, ignore_cleanup_errors=True) as folder:
         yield {"TMPDIR": folder}

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from profcollect.model import Pass
-from profcollect.runner import backlog
+from profcollect.runner import execution as module
 from profcollect.runner.execution import Execution, NotOk, Places
 from profcollect.runner.output import Watch
 from profcollect.runner.posix import process
@@ -52,9 +52,9 @@ def test_output_is_searched_only_once_the_process_has_ended(execution, project):
 @pytest.mark.parametrize(("room", "overflows"), [(10_000, False), (35, True), (0, True)])
 def test_a_backlog_keeps_the_order_of_what_it_has_no_room_for(monkeypatch, room, overflows):
     for name, value in {"BLOCK": 10, "BLOCKS_IN_MEMORY": 2, "MOST_ON_DISK": room}.items():
-        monkeypatch.setattr(backlog, name, value)
+        monkeypatch.setattr(module, name, value)
     data, passed = bytes(range(256)), bytearray()
-    with closing(backlog.Backlog(passed.extend)) as waiting:
+    with closing(module.Backlog(passed.extend)) as waiting:
         for start in range(0, len(data), 7):
             waiting.add(data[start : start + 7])
         assert bool(passed) == waiting.overflowed == overflows
@@ -63,7 +63,7 @@ def test_a_backlog_keeps_the_order_of_what_it_has_no_room_for(monkeypatch, room,
 
 
 def test_a_wall_time_that_our_reading_lengthened_is_an_estimate(measure, monkeypatch):
-    monkeypatch.setattr(backlog, "MOST_ON_DISK", 0)
+    monkeypatch.setattr(module, "MOST_ON_DISK", 0)
     (case,) = measure(
         "command: sh -c 'head -c 10000000 /dev/zero; echo T 1'\ncapture: {t: 'T (.)'}\nrepeats: 1"
     )

@@ -18,16 +18,13 @@ from pydantic import TypeAdapter
 from profcollect.atomic import replace_files
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Options, RunFolder
-from profcollect.runner.attempt import Attempt
+from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.builds import prepare_all
+from profcollect.runner.context import workshop
+from profcollect.runner.gpus import VISIBILITY_VARIABLES
 from profcollect.runner.inputs import Inputs
-from profcollect.runner.machine import Machine
-from profcollect.runner.observer import Observer
-from profcollect.runner.resume import describe_reuse, until_unedited
-from profcollect.runner.slots import VISIBILITY_VARIABLES
-from profcollect.runner.study import plan_study
-from profcollect.runner.worker import Worker
-from profcollect.runner.workshop import workshop
+from profcollect.runner.plan import Machine, make_plan
+from profcollect.runner.scheduler import Worker, describe_reuse, until_unedited
 from profcollect.spec.load import parse_spec
 
 REQUEST, MISSING, REUSE = "request.json", "missing.json", "reuse.txt"
@@ -50,20 +47,20 @@ def finished_mark(attempt_folder: Path, task: int) -> Path:
     return attempt_folder / f"task-{task}.finished"
 
 
-class _Log(Observer):
+class _Log(ProgressListener):
     def warn(self, message: str) -> None:
         print(f"warning: {message}", flush=True)
 
 
 def _prepare(attempt: Attempt, restarts: int) -> None:
     attempt.save()
-    study = attempt.study
+    plan = attempt.plan
     with workshop(attempt, _Log(), Inputs(attempt, "prepare")) as shop:
-        bench = shop.bench("prepare", restarts)
-        prepare_all(shop.for_preparing(bench), study.work)
-        worker = Worker(bench, None, validate_only=study.options.validate_only)
-        runs = worker.take_up(study.work)
-        bench.inputs.finish()
+        context = shop.context("prepare", restarts)
+        prepare_all(shop.for_preparing(context), plan.work)
+        worker = Worker(context, None, validate_only=plan.options.validate_only)
+        runs = worker.take_up(plan.work)
+        context.inputs.finish()
     home = attempt.folder.attempt(attempt.number)
     ids = json.dumps([run.planned.case.id for run in worker.unfinished(runs)])
     reuse = describe_reuse(run.reason for run in runs) * (attempt.number > 1)
@@ -80,26 +77,26 @@ def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
     }
     runnable = {
         planned.case.id: planned
-        for planned in attempt.study.work
+        for planned in attempt.plan.work
         if planned.target.device
         and planned.target.device.model == first.get(planned.target.name)
         and (not planned.recipe.build or attempt.state.case(planned.recipe.build.id).passes)
     }
     gpu = next((os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ), None)
     with workshop(attempt, _Log(), Inputs(attempt, f"task{task}", leads=False)) as shop:
-        bench = shop.bench(f"task{task}", _TASK_RANK + restarts)
-        bench = replace(bench, device_id=f"{node}:{gpu}" if gpu else node)
+        context = shop.context(f"task{task}", _TASK_RANK + restarts)
+        context = replace(context, device_id=f"{node}:{gpu}" if gpu else node)
         if restarts:
-            bench.warn(f"Slurm restarted task {task}, which went on where it had stopped")
+            context.warn(f"Slurm restarted task {task}, which went on where it had stopped")
         if unfit := [case for case in share if case not in runnable]:
             text = f"task {task} left out {len(unfit)} cases, since {node} is unlike the first job's node"
-            bench.warn(f"{text}; ask for one kind of node with `gres` or `args`")
+            context.warn(f"{text}; ask for one kind of node with `gres` or `args`")
         try:
-            worker = Worker(bench, None, validate_only=attempt.study.options.validate_only)
+            worker = Worker(context, None, validate_only=attempt.plan.options.validate_only)
             work = [runnable[case] for case in share if case in runnable]
-            until_unedited(bench, lambda: worker.measure(worker.take_up(work)))
+            until_unedited(context, lambda: worker.measure(worker.take_up(work)))
         except KeyboardInterrupt:
-            bench.warn(f"Slurm ended task {task} on {node} before it had finished")
+            context.warn(f"Slurm ended task {task} on {node} before it had finished")
             raise
     if not unfit:
         finished_mark(home, task).touch()
@@ -112,8 +109,8 @@ def main(role: str, run: str, number: str) -> int:
         request = REQUESTS.validate_json((folder.attempt(int(number)) / REQUEST).read_bytes())
         if folder.last_attempt() != int(number):
             raise ProfcollectError("the run has been resumed since this job was submitted")
-        study = plan_study(parse_spec(request.spec, Path(request.spec_file)), request.options, Machine())
-        attempt = Attempt(folder, int(number), study, None, folder.state())
+        plan = make_plan(parse_spec(request.spec, Path(request.spec_file)), request.options, Machine())
+        attempt = Attempt(folder, int(number), plan, None, folder.state())
         if role == "prepare":
             _prepare(attempt, restarts)
         else:

@@ -13,11 +13,10 @@ from profcollect.model import Row
 from profcollect.parsers.model import Record
 from profcollect.runner.capture import Captured, describe
 from profcollect.runner.commands import program_steps, validation_steps, write_harness_input
-from profcollect.runner.execution import Execution, NotOk
-from profcollect.runner.output import Watch
-from profcollect.runner.posix.process import Exit
-from profcollect.runner.rows import MAX_BYTES, RowsFile, record_bounds
-from profcollect.runner.study import PlannedCase
+from profcollect.runner.execution import Execution, PassError, Watch
+from profcollect.runner.plan import PlannedCase
+from profcollect.runner.process import Exit
+from profcollect.runner.rows import MAX_BYTES, RowsFile
 from profcollect.spec.keys import Capture, metric_name
 from profcollect.spec.plan import Argv
 from profcollect.spec.values import show_params
@@ -31,8 +30,8 @@ def _program(argv: Argv) -> Argv:
     return argv if _LAUNCHER.fullmatch(Path(argv[0]).name) else argv[:1]
 
 
-class Unprofiled:
-    """One such pass. Its methods fill in the execution's result, or raise NotOk."""
+class UnprofiledPass:
+    """One such pass. Its methods fill in the execution's result, or raise PassError."""
 
     def __init__(self, planned: PlannedCase, execution: Execution) -> None:
         self._planned, self._execution, self._result = planned, execution, execution.result
@@ -84,21 +83,21 @@ class Unprofiled:
             if name not in self._result.metrics and (
                 name not in self._captures or not (checks or planned.recipe.harness_input)
             ):
-                raise NotOk("failed", f"nothing reported '{name}', which `validate.max` bounds")
+                raise PassError("failed", f"nothing reported '{name}', which `validate.max` bounds")
 
-    def _refusal(self, argv: Argv, ended: Exit) -> NotOk:
+    def _refusal(self, argv: Argv, ended: Exit) -> PassError:
         """A program that validates itself and has exit codes for a wrong answer fails by any other."""
         codes = self._keys.validation.exit_code if self._keys.validation else []
         is_own = bool(codes) and _program(argv) in map(_program, self._planned.recipe.command)
         is_wrong = ended.code in codes if is_own else ended.code >= 0
-        return NotOk("invalid" if is_wrong else "failed", f"the validation ended with {ended.describe()}")
+        return PassError("invalid" if is_wrong else "failed", f"the validation ended with {ended.describe()}")
 
     def _check_rows(self, rows: list[Row]) -> None:
         """A validation keeps no rows, so one bad row decides for the whole process."""
         faults = [(row, fault) for row in rows if (fault := row_fault(row, self._column_bounds))]
         if faults:
             row, (status, cause) = min(faults, key=lambda found: found[1][0] != "invalid")
-            raise NotOk(
+            raise PassError(
                 status, f"{len(faults)} of {len(rows)} rows, such as {show_params(row.params)}: {cause}"
             )
 
@@ -112,9 +111,9 @@ class Unprofiled:
         self._check_pattern(applies=not planned.recipe.validate)
         self._check_bounds()
         self._read_captures([name for name in self._captures if name not in validated], required=True)
-        record_bounds(result, self._column_bounds)
+        result.bounds = dict(self._column_bounds)
         if (duration := result.metrics.get("duration_ns", 1)) <= 0:
-            raise NotOk(
+            raise PassError(
                 "failed",
                 f"the time reported is {duration:g} ns: did the work run, and is the timer fine enough?",
             )
@@ -133,14 +132,14 @@ class Unprofiled:
             result.rows = table.read(rows, self._planned, among_output=in_output, warnings=result.warnings)
         except ValueError as error:
             self._check_bounds()
-            raise NotOk("failed", f"capture.rows: {error}") from None
+            raise PassError("failed", f"capture.rows: {error}") from None
         return wall_ns
 
     def _rows_file(self) -> RowsFile:
         execution, name = self._execution, self._planned.recipe.rows_file
-        folder, places = execution.folder(), execution.places
+        folder, folders = execution.folder(), execution.folders
         return RowsFile(
-            Path(places.cwd(self._planned.recipe.cwd), places.real(name)) if name else folder / "stdout.txt"
+            Path(folders.cwd(self._planned.recipe.cwd), folders.real(name)) if name else folder / "stdout.txt"
         )
 
     def _run(self, argv: Argv, stdout: Path | None = None) -> Exit:
@@ -162,7 +161,7 @@ class Unprofiled:
             self._result.estimates["wall_ns"] = "the program left processes running, whose work is not in it"
         if keys.unsupported and (ended.code in keys.unsupported.exit_code or "unsupported" in self._seen):
             said = self._seen.get("unsupported", "").strip()[:200]
-            raise NotOk("unsupported", f"declined by the program: {said or ended.describe()}")
+            raise PassError("unsupported", f"declined by the program: {said or ended.describe()}")
         return ended
 
     def _run_program(self, steps: list[Argv], stdout: Path | None = None) -> int:
@@ -173,27 +172,27 @@ class Unprofiled:
             if ended.ok:
                 continue
             if validation and ended.code in validation.exit_code:
-                raise NotOk("invalid", f"the program found its answer wrong ({ended.describe()})")
+                raise PassError("invalid", f"the program found its answer wrong ({ended.describe()})")
             self._check_bounds()
             if "harness" in self._seen:
                 self._harness_result()
             last_line = self._execution.output.tail()[0].rpartition("\n")[2]
             is_exception = self._keys.in_harness and ended.code == 1 and last_line
-            raise NotOk("failed", last_line[:300] if is_exception else ended.describe())
+            raise PassError("failed", last_line[:300] if is_exception else ended.describe())
         return wall_ns
 
     def _harness_result(self) -> dict[str, Any]:
         if "harness" not in self._seen:
-            raise NotOk("failed", "the process ended before it had a result")
+            raise PassError("failed", "the process ended before it had a result")
         reported: dict[str, Any] = json.loads(self._seen["harness"].removeprefix(RESULT_MARK))
         self._execution.hidden = self._seen["harness"]
         if "status" in reported:
-            raise NotOk(reported["status"], reported["cause"])
+            raise PassError(reported["status"], reported["cause"])
         result, is_kernel = self._result, self._keys.kernel is not None
         for name, value in reported["metrics"].items():
             self._check_bound(name, value)
             if not math.isfinite(value):
-                raise NotOk("invalid", f"its check gave {name} = {value}")
+                raise PassError("invalid", f"its check gave {name} = {value}")
             clock = (
                 "device events"
                 if is_kernel and name == "duration_ns"
@@ -213,7 +212,7 @@ class Unprofiled:
     def _check_pattern(self, *, applies: bool) -> None:
         right = self._planned.recipe.patterns.right
         if applies and right and "right" not in self._seen:
-            raise NotOk("invalid", f"the output does not match '{right.pattern}'")
+            raise PassError("invalid", f"the output does not match '{right.pattern}'")
 
     def _check_bounds(self) -> None:
         for name in self._planned.recipe.bounds:
@@ -223,7 +222,7 @@ class Unprofiled:
     def _check_bound(self, name: str, value: float) -> None:
         bound = self._planned.recipe.bounds.get(name)
         if bound is not None and not abs(value) <= bound:
-            raise NotOk("invalid", f"{name} is {value:g}, and may be at most {bound:g}")
+            raise PassError("invalid", f"{name} is {value:g}, and may be at most {bound:g}")
 
     def _read_captures(self, names: list[str], *, required: bool) -> None:
         result, bounded = self._result, {*map(metric_name, self._planned.recipe.bounds)}
@@ -232,12 +231,12 @@ class Unprofiled:
             try:
                 found = self._captured.read(name, is_bounded=name in bounded)
             except ValueError as error:
-                raise NotOk("failed", f"the capture of {name}: {error}") from None
+                raise PassError("failed", f"the capture of {name}: {error}") from None
             if found:
                 result.metrics[name], result.sources[name] = found.value, found.source
-                if found.doubt:
-                    result.estimates[name] = found.doubt
+                if found.estimate:
+                    result.estimates[name] = found.estimate
             elif required and (not capture.optional or name in bounded):
-                raise NotOk(
+                raise PassError(
                     "failed", f"the capture of {name} found nothing: no output matches {describe(capture)}"
                 )

@@ -25,3 +25,9 @@ def test_another_package_can_add_a_profiler(project):
     project.run("command: echo 42\nprofilers: [mine]\nrepeats: 2")
     report = project.report()
     assert (report["cases"][0]["samples"]["duration_ns"], report["tools"]["mine"]) == ([42, 42], "1.0")
+
+
+def test_a_probe_behind_a_launcher_gets_the_specs_timeout(project):
+    project.write("srun", "#!/bin/sh\nexec cat >/dev/null\n")
+    spec = "command: 'true'\nrepeats: 1\ntimeout: 1\nprofilers: {nsys: {launcher: ./srun}}"
+    assert "no answer in the spec's `timeout` of 1 s" in project.run(spec, status=1).stderr
