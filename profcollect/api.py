@@ -16,12 +16,12 @@ from profcollect.results.journal import RunState
 from profcollect.runner.attempt import (
     Attempt,
     Executor,
+    ProgressListener,
     cases_left_out,
     continued,
     open_attempt,
     run_to_resume,
 )
-from profcollect.runner.observer import Observer
 from profcollect.spec.checks import check_spec
 from profcollect.spec.limits import STORED, using_limits
 from profcollect.spec.load import Spec, read_spec, stored_spec
@@ -162,7 +162,7 @@ def run(
     options = Options(_pairs(only), _pairs(set), names, repeats and int(repeats), validate_only)
     executor = choose_executor(devices, {} if slurm is True else slurm or None)
     sweep = Sweep(locate(spec), options, Path(results), label, executor, resume=resume)
-    return sweep.measure(Observer())[0]
+    return sweep.measure(ProgressListener())[0]
 
 
 def require_posix() -> None:
@@ -217,13 +217,13 @@ class Sweep:
 
     def foresee(self, *, with_environment: bool) -> str:
         """Describe what a resume would reuse, for --dry-run."""
-        from profcollect.runner.resume import describe_reuse, foreseen_reasons
+        from profcollect.runner.scheduler import describe_reuse, foreseen_reasons
 
         assert self.resumed
         attempt = Attempt(self.resumed, self.resumed.last_attempt(), self.study, None, self.resumed.state())
         return describe_reuse(foreseen_reasons(attempt, with_environment=with_environment))
 
-    def measure(self, observer: Observer) -> tuple[Run, bool]:
+    def measure(self, observer: ProgressListener) -> tuple[Run, bool]:
         """Run the sweep. Returns the run, and whether all of its work was done."""
         with open_attempt(self.study, self._results, self._label, self.resumed) as attempt:
             observer.started(attempt.folder.path, resumed=self.resumed is not None)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from profcollect.runner.turns import Turns
+from profcollect.runner.scheduler import RoundOrder
 
 PROFCOLLECT = [sys.executable, "-c", "from profcollect.cli.app import main; main()"]
 Clock = Callable[[Sequence[str]], float]
@@ -54,7 +54,7 @@ def in_rounds(
     commands: Mapping[str, Sequence[str]], rounds: int, clock: Clock = wall_seconds
 ) -> list[dict[str, float]]:
     """Each command's seconds in each interleaved round, after one that fills the caches."""
-    times, order, turns = [], list(commands), Turns()
+    times, order, turns = [], list(commands), RoundOrder()
     for _ in range(rounds + 1):
         times.append({name: clock(commands[name]) for name in order})
         order = turns.after(order)

@@ -31,7 +31,7 @@ def doctor(
     from profcollect.doctor import examine
 
     require_posix()
-    from profcollect.runner.posix.process import interrupt_on_termination
+    from profcollect.runner.process import interrupt_on_termination
 
     def announce(name: str) -> None:
         if sys.stderr.isatty():

@@ -13,7 +13,7 @@ from profcollect.cli.options import RESULTS
 from profcollect.cli.output import columns
 from profcollect.model import FAULTS, Case, Pass, RunData, Status
 from profcollect.reports.status import MAX_CAUSES, by_cause, measurement_warning_lines, status_line
-from profcollect.runner.observer import Observer
+from profcollect.runner.attempt import ProgressListener
 from profcollect.spec.values import show_case
 from profcollect.text import counted, format_value, joined
 
@@ -30,7 +30,7 @@ _STATUS_WORDS: dict[Status, str] = {
 }
 
 
-class Lines(Observer):
+class Lines(ProgressListener):
     """Progress as plain lines, for a log."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
     from profcollect.cli.progress import Lines
-    from profcollect.runner.study import Study
+    from profcollect.runner.plan import Study
 
 
 def _slurm(name: str, metavar: str, text: str) -> object:
@@ -92,7 +92,7 @@ def run(
     if not slurm and (cluster or detach):
         raise ProfcollectError(f"--{next(iter(cluster), 'detach')} needs --slurm")
     executor = choose_executor(devices, cluster if slurm else None, detach=detach)
-    from profcollect.runner.posix.process import interrupt_on_termination  # POSIX only, checked above
+    from profcollect.runner.process import interrupt_on_termination
 
     file = locate(spec)
     options = Options(only or [], settings or [], profiler or [], repeats, validate_only)

@@ -20,9 +20,9 @@ from profcollect.model import Device, Peaks
 from profcollect.results.folder import now
 from profcollect.runner.commands import case_env
 from profcollect.runner.context import Workbench
-from profcollect.runner.execution import STDERR, STDOUT
 from profcollect.runner.gpus import CHOOSING_VARIABLES
 from profcollect.runner.plan import PlannedCase
+from profcollect.runner.process import STDERR, STDOUT
 from profcollect.spec.plan import digest
 from profcollect.tools import cache_folder
 

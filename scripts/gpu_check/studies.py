@@ -10,8 +10,7 @@ from gpu_check.rig import Rig
 from gpu_check.runs import save_cases
 from profcollect.model import FAULTS
 from profcollect.results.folder import Options
-from profcollect.runner.machine import Machine
-from profcollect.runner.study import plan_study
+from profcollect.runner.plan import Machine, make_plan
 from profcollect.spec.load import read_spec
 from profcollect.spec.locate import studies
 from profcollect.spec.values import show
@@ -60,7 +59,7 @@ def _slices(rig: Rig, name: str, machine: Machine) -> list[tuple[str, str, list[
         rig.note(name, "skipped", "out of time")
         return []
     try:
-        study = plan_study(read_spec(studies()[name]), Options(validate_only=True), machine)
+        study = make_plan(read_spec(studies()[name]), Options(validate_only=True), machine)
     except profcollect.ProfcollectError as error:
         rig.note(name, "FAIL", str(error))
         return []

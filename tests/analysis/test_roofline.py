@@ -208,7 +208,7 @@ def test_peaks_from_a_busy_device_are_labelled_and_kept_only_until_it_is_idle(pr
     spec = project.write(
         "spec.yaml", "command: 'true'\ndevice: cpu\ntiming: wall\nwork: {flops: 1}\nrepeats: 1\n"
     )
-    monkeypatch.setattr("profcollect.runner.case.wants_peaks", lambda planned: True)
+    monkeypatch.setattr("profcollect.runner.passes.wants_peaks", lambda planned: True)
     monkeypatch.setattr("profcollect.runner.peaks._with_runtime", lambda device, env: device)
     found = []
     for load in (90, 90, 0, 90):
@@ -220,7 +220,7 @@ def test_peaks_from_a_busy_device_are_labelled_and_kept_only_until_it_is_idle(pr
 
 def test_a_resumed_case_keeps_the_peaks_that_it_was_measured_under(timed, project, monkeypatch):
     rates = count(100, 100)
-    monkeypatch.setattr("profcollect.runner.case.peaks_of", lambda *_: Peaks({"fp32_gflops": next(rates)}))
+    monkeypatch.setattr("profcollect.runner.passes.peaks_of", lambda *_: Peaks({"fp32_gflops": next(rates)}))
     more = "work: {flops: 1}\npeaks: always\nwarmup: 1"
     timed(ONE_MS, more)
     timed(ONE_MS, more, resume=True, repeats=2)

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from profcollect.analysis.statistics import median_interval, ratio
-from profcollect.runner.repeats import count_for_precision
+from profcollect.runner.passes import count_for_precision
 from profcollect.spec.keys import Repeats
 
 TRIALS = 4000

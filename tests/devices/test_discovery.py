@@ -6,7 +6,7 @@ import pytest
 from standins.gpu import environment
 
 from profcollect.devices.discovery import Devices, NoDevice, runtimes_for, visibility_variable, visible_gpus
-from profcollect.runner.slots import choose_slots, physical_name
+from profcollect.runner.gpus import choose_slots, physical_name
 
 VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 CLEAN = {name: value for name, value in os.environ.items() if name not in VARIABLES}

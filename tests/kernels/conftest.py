@@ -67,8 +67,7 @@ def harness(project):
     """Runs one pass of a spec's first case, which is much quicker than a whole run."""
     from profcollect.model import Device
     from profcollect.results.folder import Options
-    from profcollect.runner.machine import Machine
-    from profcollect.runner.study import plan_study
+    from profcollect.runner.plan import Machine, make_plan
     from profcollect.spec.load import read_spec
 
     class Given(Devices):
@@ -78,7 +77,7 @@ def harness(project):
             return Device("given", "cpu")
 
     def run(spec, mode="validate", runtime="", selector="0", env=None):
-        study = plan_study(
+        study = make_plan(
             read_spec(project.write("spec.yaml", spec)), Options([], [], ["none"]), Machine(Given())
         )
         harness_input = study.work[0].recipe.harness_input | {

@@ -7,8 +7,7 @@ import pytest
 
 from profcollect import ProfcollectError
 from profcollect.results.folder import Options
-from profcollect.runner.machine import AssumedMachine
-from profcollect.runner.study import plan_study
+from profcollect.runner.plan import AssumedMachine, make_plan
 from profcollect.spec.array_formulas import ArrayFormula, result_shape
 from profcollect.spec.load import read_spec
 
@@ -94,7 +93,7 @@ def plan(project):
 
     def planned(reference):
         spec = read_spec(project.write("spec.yaml", SPEC % json.dumps(reference)))
-        return plan_study(spec, Options([], [], ["none"]), AssumedMachine({}, has_gpu=False, skips=False))
+        return make_plan(spec, Options([], [], ["none"]), AssumedMachine({}, has_gpu=False, skips=False))
 
     return planned
 
@@ -111,7 +110,7 @@ def test_a_parameter_of_some_cases_may_stand_in_a_branch_that_the_others_do_not_
     project.write("k.cl", "")
     text = SPEC.replace("{n: [3, 1000000]}", "[{n: [3]}, {n: [4], alpha: [2]}]")
     spec = read_spec(project.write("spec.yaml", text % '{c: "c if n == 3 else alpha * c"}'))
-    study = plan_study(spec, Options([], [], ["none"]), AssumedMachine({}, has_gpu=False, skips=False))
+    study = make_plan(spec, Options([], [], ["none"]), AssumedMachine({}, has_gpu=False, skips=False))
     assert [planned.recipe.harness_input["params"] for planned in study.work] == [
         {"n": 3},
         {"n": 4, "alpha": 2},

@@ -15,7 +15,7 @@ from profcollect.parsers.diagnosis import diagnose, diagnose_process
 from profcollect.parsers.diagnosis.signals import DIAGNOSIS_COUNTERS
 from profcollect.parsers.model import Record
 from profcollect.reports.report import Report
-from profcollect.runner.choice import wanted
+from profcollect.runner.plan import wanted
 from profcollect.spec.keys import Target
 from profcollect.spec.load import read_spec
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from profcollect.runner.posix import process
+from profcollect.runner import process
 
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
 REPORT = "report: {metrics: [instructions]}\n"

@@ -1,7 +1,7 @@
 import pytest
 
 from profcollect.runner.capture import Captured
-from profcollect.runner.output import Output
+from profcollect.runner.execution import Output
 from profcollect.spec.keys import Capture
 
 

@@ -6,9 +6,8 @@ import pytest
 
 from profcollect.model import Pass
 from profcollect.runner import execution as module
-from profcollect.runner.execution import Execution, NotOk, Places
-from profcollect.runner.output import Watch
-from profcollect.runner.posix import process
+from profcollect.runner import process
+from profcollect.runner.execution import Execution, Folders, PassError, Watch
 
 FATAL = re.compile(r"error code \d+")
 
@@ -16,7 +15,7 @@ FATAL = re.compile(r"error code \d+")
 @pytest.fixture
 def execution(tmp_path, monkeypatch):
     monkeypatch.setattr(process, "FATAL_SECONDS", 0.2)
-    stop, places = process.Stop(), Places(str(tmp_path), str(tmp_path), out=str(tmp_path / "out"))
+    stop, places = process.Stop(), Folders(str(tmp_path), str(tmp_path), out=str(tmp_path / "out"))
     launcher = process.Launcher(os.urandom(8).hex(), stop)
     yield Execution(launcher, Pass("pass", "case", "time", "time", 0), places, {}, "")
     stop.close()
@@ -38,7 +37,7 @@ def test_a_process_that_exits_after_a_fatal_error_keeps_its_own_status(execution
 
 def test_a_fatal_error_that_the_timeout_itself_causes_leaves_it_a_timeout(execution):
     script = "trap 'echo error code 15; exit' TERM; sleep 600 & wait"
-    with pytest.raises(NotOk, match="still running"):
+    with pytest.raises(PassError, match="still running"):
         execution.run(["sh", "-c", script], 0.3, fatal=FATAL)
 
 

@@ -10,8 +10,7 @@ from standins.gpu import environment
 from profcollect.devices import sensors
 from profcollect.model import Peaks
 from profcollect.results.folder import find_run
-from profcollect.runner import case
-from profcollect.runner.posix import gpu_files
+from profcollect.runner import gpus, passes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -20,8 +19,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def last_pass(project, measure, monkeypatch):
     for name, value in environment("nvidia", project.folder).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(gpu_files, "DEVICE_FILE", re.compile(".*/gpu0"))
-    monkeypatch.setattr(case, "peaks_of", lambda *_: Peaks({"bandwidth_gbs": 100.0}))
+    monkeypatch.setattr(gpus, "DEVICE_FILE", re.compile(".*/gpu0"))
+    monkeypatch.setattr(passes, "peaks_of", lambda *_: Peaks({"bandwidth_gbs": 100.0}))
 
     def last_pass(keys, is_busy=False, **options):
         reading = sensors.Reading(1000, 2000, 60, 250, is_busy, [])

@@ -3,8 +3,7 @@ import pytest
 from profcollect.devices.discovery import Devices
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Options
-from profcollect.runner.machine import Machine
-from profcollect.runner.study import plan_study
+from profcollect.runner.plan import Machine, make_plan
 from profcollect.spec.load import read_spec
 
 
@@ -17,7 +16,7 @@ def plan(project):
     def plan(text, **options):
         path = project.folder / "spec.yaml"
         path.write_bytes(text) if isinstance(text, bytes) else project.write("spec.yaml", text)
-        return plan_study(read_spec(path), Options(**options), Machine(NoGpus()))
+        return make_plan(read_spec(path), Options(**options), Machine(NoGpus()))
 
     return plan
 

@@ -7,8 +7,7 @@ import pytest
 
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Options
-from profcollect.runner.machine import Machine
-from profcollect.runner.study import plan_study
+from profcollect.runner.plan import Machine, make_plan
 from profcollect.spec.load import read_spec
 from profcollect.spec.locate import locate
 
@@ -24,7 +23,7 @@ def quick_build(edit):
 def planned(*only):
 
     options = Options(only=["target=host", *only])
-    return [case.params for case in plan_study(read_spec(locate("hip-suite")), options, Machine()).selected]
+    return [case.params for case in make_plan(read_spec(locate("hip-suite")), options, Machine()).selected]
 
 
 @pytest.mark.usefixtures("study")

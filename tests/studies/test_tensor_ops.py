@@ -5,8 +5,7 @@ import subprocess
 import pytest
 
 from profcollect.results.folder import Options
-from profcollect.runner.machine import Machine
-from profcollect.runner.study import plan_study
+from profcollect.runner.plan import Machine, make_plan
 from profcollect.spec.load import read_spec
 from profcollect.spec.locate import locate
 from profcollect.spec.selection import Baselines, Point
@@ -79,7 +78,7 @@ def test_a_failure_shows_the_raw_output_lets_the_sweep_go_on_and_exits_1(study, 
 
 def test_on_a_gpu_machine_no_program_is_compared_with_another_devices_baseline(study, standin_gpu):
     standin_gpu("nvidia")
-    planned = plan_study(read_spec(locate("tensor-ops")), Options(profilers=["none"]), Machine())
+    planned = make_plan(read_spec(locate("tensor-ops")), Options(profilers=["none"]), Machine())
     targets = planned.targets
     points = [Point(c.id, c.target, c.params, not targets[c.target].skipped) for c in planned.every]
     baselines = Baselines(points, planned.spec.targets)
