@@ -1,7 +1,8 @@
-"""Many lines as one array of bytes, cut into cells without making a Python object for each."""
+"""Many lines of CSV as one array of bytes, cut into cells and numbers without a Python object for each."""
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,12 @@ _REACH = 64  # Bytes searched at a time, one for each bit of a word.
 _MASKED = 96  # Cells up to this long fit one masked window, and so make one batch.
 _HASH_BITS = 16
 _PIECE = 1 << 17  # Bytes whose flags leave the block in the processor's cache.
+_ZERO = ord("0")
+_LONGEST = 19  # Digits that always fit in 64 bits.
+_EXACT = 2**53  # Below this, digits over a power of ten round as parsing the text would.
+_POWERS = 10 ** np.arange(_LONGEST + 1, dtype=np.uint64)
+_EVERY_FOURTH = np.uint64(0x88888888)
+_ONE = np.uint64(1)
 
 
 @lru_cache(maxsize=16)
@@ -83,7 +90,7 @@ class Block:
         if last < 0:
             rows = np.zeros((len(starts), width), dtype=np.uint8)
         else:
-            # As one wide item per position, a window is copied at a stroke.
+            # As one wide item per position, a window is copied in one step.
             items = np.ndarray(last + 1, f"V{width}", self.data, strides=(1,))
             inside = np.maximum(np.minimum(starts, last), 0) if len(outside) else starts
             rows = items[inside].view(np.uint8).reshape(-1, width)
@@ -169,3 +176,78 @@ class Block:
             yield rows[batch], self.windows(both.ravel(), half).view(np.uint64).reshape(len(both), -1)
             rest = np.flatnonzero(~long)
             rows, starts, ends = rows[rest], starts[rest], ends[rest]
+
+
+class Decimals(NamedTuple):
+    values: Column
+    plain: Column
+    """Which cells were read."""
+    places: Column
+    """Digits after the point, 0 where there is none."""
+    grouped: Column
+
+
+def _aligned(block: Block, starts: Column, ends: Column) -> tuple[Column, Column]:
+    """A matrix in which digits are 0 to 9 and other bytes more, and the cells that fit in it."""
+    lengths = ends - starts
+    fits = (lengths > 0) & (lengths <= _LONGEST)
+    longest = (lengths * fits).max(initial=0)
+    return block.right_aligned(starts, ends, 8 if longest <= 8 else 16 if longest <= 16 else 32, _ZERO), fits
+
+
+def _number(digits: Column) -> Column:
+    """Each row of digits as one number, by joining neighbours into pairs, fours and eights."""
+    pairs = digits.view("<u2") * np.uint16(10 << 8 | 1) >> np.uint16(8)
+    fours = pairs.view("<u4") * np.uint32(100 << 16 | 1) >> np.uint32(16)
+    eights = fours.view("<u8") * np.uint64(10_000 << 32 | 1) >> np.uint64(32)
+    value: Column = eights[:, 0]
+    for lower in eights.T[1:]:
+        value = value * _POWERS[8] + lower
+    return value
+
+
+def integers(block: Block, starts: Column, ends: Column) -> Column | None:
+    """The cells exactly, if each is a run of digits that a signed 64-bit integer holds."""
+    digits, fits = _aligned(block, starts, ends)
+    if not fits.all() or digits.max(initial=0) > 9:
+        return None
+    values = _number(digits).view(np.int64)
+    return values if values.min(initial=0) >= 0 else None
+
+
+def decimals(block: Block, starts: Column, ends: Column, point: str, group: str) -> Decimals:
+    """The cells spelt like `1234`, `1234.5` or `1,234.5`, with these two marks.
+
+    Cells are aligned right in a matrix. The positions of their marks become a bit mask per cell, so that
+    the spelling is checked by integer arithmetic. Whatever fails the check is left to the caller.
+    """
+    digits, plain = _aligned(block, starts, ends)
+    lengths = (ends - starts).view(np.uint64)
+    is_digit = digits <= 9
+    if is_digit.all():
+        return Decimals(_number(digits).astype(float), plain, np.zeros(len(plain), np.uint8), plain & False)
+
+    # Bit k stands for the k-th byte from the cell's end.
+    points, groups = (bits(digits == ord(mark) ^ _ZERO, from_end=True) for mark in (point, group))
+    marks, pointed, grouped = points | groups, points != 0, groups != 0
+    first = _ONE << (lengths - _ONE)
+    plain &= (bits(~is_digit, from_end=True) == marks) & (marks & (first | _ONE) == 0)
+    plain &= points & (points - _ONE) == 0
+    places = np.bitwise_count(points - pointed) * plain
+    digits *= is_digit.view(np.uint8)
+
+    # A mark now counts as a digit 0, which is taken out again.
+    scale = _POWERS.take(places)
+    whole, fraction = np.divmod(_number(digits), _POWERS.take(places + pointed))
+    if grouped.any():
+        in_threes = groups == (_EVERY_FOURTH << (places + pointed)) & (first + first - _ONE)
+        plain &= ~grouped | (in_threes & (block.bytes.take(starts) != _ZERO))
+        rest, weight = whole * grouped, 1
+        while (rest := rest // _POWERS[4]).any():
+            whole -= rest * np.uint64(9000 * weight)
+            weight *= 1000
+    mantissa = whole * scale + fraction
+    # Zeros after the point are common, and need no digits of the float.
+    exact = fraction == 0
+    values = np.where(exact, whole.view(np.int64), mantissa.view(np.int64) / scale.view(np.int64))
+    return Decimals(values, plain & (exact | (mantissa < _EXACT)), places, grouped)

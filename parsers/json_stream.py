@@ -4,17 +4,17 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from profcollect.parsers.errors import ParseError
-from profcollect.parsers.lines import MAX_LINE, encoding_of
+from profcollect.parsers.source import MAX_LINE, Source
 
 TRUNCATED = "the JSON is truncated; the records before the cut were read"
-_CHUNK = 1 << 20
+WRONG_STRUCTURE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+"""What reading a record raises if it is valid JSON, but not as the profiler writes it."""
 _SPACE = re.compile(r"\s*")
-_LAST_TOKEN = re.compile(
-    r"[\w.+\\-]*\Z"
-)  # A number, a word or an escape, which the next chunk may go on with.
+# A number, a word or an escape, which the next chunk may continue.
+_LAST_TOKEN = re.compile(r"[\w.+\\-]*\Z")
 
 
 class TruncatedError(Exception):
@@ -22,12 +22,11 @@ class TruncatedError(Exception):
 
 
 class JsonStream:
-    def __init__(self, file: IO[bytes], name: str, decoder: json.JSONDecoder | None = None) -> None:
-        self._recoder = codecs.getincrementaldecoder(encoding_of(file))("replace")
+    def __init__(self, source: Source, decoder: json.JSONDecoder | None = None) -> None:
+        self._chunks, self._name = codecs.iterdecode(source.utf8(), "utf-8", "replace"), source.name
         self._decoder = decoder or json.JSONDecoder(strict=False)
-        self._file, self._name = file, name
         self._text, self._at = "", 0
-        self._line, self._column = 1, 1  # Where the text in hand begins.
+        self._line, self._column = 1, 1  # Where `_text` begins.
 
     def error(self, cause: str, at: int | None = None) -> ParseError:
         line, column = self._place(self._at if at is None else at)
@@ -38,14 +37,13 @@ class JsonStream:
         return self._line + self._text.count("\n", 0, at), self._column + at if newline < 0 else at - newline
 
     def _read_more(self) -> bool:
-        data = self._file.read(max(_CHUNK, len(self._text) - self._at))
-        if data:
+        if chunk := next(self._chunks, ""):
             self._line, self._column = self._place(self._at)
-            self._text, self._at = self._text[self._at :] + self._recoder.decode(data), 0
-        return bool(data)
+            self._text, self._at = self._text[self._at :] + chunk, 0
+        return bool(chunk)
 
     def upcoming(self, size: int) -> str:
-        """The next characters, which `advance` passes over."""
+        """The next characters, which `advance` skips."""
         while len(self._text) - self._at < size and self._read_more():
             pass
         return self._text[self._at : self._at + size]
@@ -54,7 +52,7 @@ class JsonStream:
         self._at += size
 
     def peek(self) -> str:
-        """The next character that is no space; empty at the end."""
+        """The next character that is not white space; empty at the end."""
         while True:
             space = _SPACE.match(self._text, self._at)
             self._at = space.end() if space else self._at
@@ -108,7 +106,7 @@ class JsonStream:
         return (self.value() for _ in self.elements())
 
     def skip(self) -> None:
-        """Pass over a value, holding only one element of any array in it at a time."""
+        """Skip a value, holding only one element of any array in it at a time."""
         if self.peek() == "{":
             for _ in self.members():
                 self.skip()

@@ -1,4 +1,4 @@
-"""Names of kernels and GPUs: without what a profiler appends, and short enough to read."""
+"""Names of kernels, GPUs and processes: without what a profiler appends, and short enough to read."""
 
 import re
 from functools import lru_cache
@@ -12,12 +12,18 @@ _LENGTH = re.compile(r"\d{1,4}")
 
 
 def clean_name(printed: str) -> str:
-    """The name less rocprof's `.kd` or nvprof's correlation id."""
+    """The name without rocprof's `.kd` or nvprof's correlation id."""
     return _SUFFIX.sub("", printed.strip())
 
 
+def process_id(cell: str) -> int | None:
+    """None for a cell that is blank or holds no such number."""
+    digits = re.sub(r"[\s,.']", "", cell)  # A spreadsheet may have grouped them.
+    return int(digits) if digits.isdecimal() and len(digits) <= 10 else None
+
+
 def model_of(device: str | None) -> str:
-    """A GPU's name less its number in the machine; empty where only the number is known."""
+    """A GPU's name without its number in the machine; empty where only the number is known."""
     return _GPU_NUMBER.sub("", device or "")
 
 

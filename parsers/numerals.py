@@ -14,8 +14,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from profcollect.parsers.block import Block
-from profcollect.parsers.digits import decimals
+from profcollect.parsers.block import Block, decimals
 from profcollect.parsers.table import Column
 
 MISSING = frozenset(
@@ -31,12 +30,12 @@ _AMBIGUOUS_FOURS = re.compile(r"[-+]?[1-9]\d{0,3}(,)\d{4}", re.ASCII)
 _FOURS = re.compile(r"[-+]?[1-9]\d{0,3}(,)(?:\d{4},)*\d{4}(?:(\.)(\d*))?", re.ASCII)
 _FIXED_DECIMALS = 6  # ncu prints these with a dot in every locale; rocprof prints no fewer.
 _MAX_DIGITS = 64
-_FEW = 50  # Cells that are read sooner one by one than in arrays.
+_FEW = 50  # Cells that are read faster one by one than in arrays.
 _BATCH = 1 << 14  # Cells whose arrays stay in the processor's cache.
 
 
 class Style(Enum):
-    """How the profiler prints numbers in the table in hand, whatever a spreadsheet has made of them since."""
+    """How the profiler prints numbers in the current table, whatever a spreadsheet has made of them since."""
 
     PLAIN = auto()
     """No grouping, and a decimal point."""
@@ -59,7 +58,7 @@ class Numerals:
         """The ambiguous counter cells that were taken for fractions, by value."""
         self._given = decimal
         self._evidence: tuple[frozenset[str], frozenset[str]] | None = None  # As of the last whole reading.
-        self._doubted = False
+        self._unsettled = False
         self._guesses: set[tuple[str, Style, bool]] = set()
         self._regrouped = ""
         # The marks that some cell shows to be decimal, or to group digits.
@@ -70,13 +69,13 @@ class Numerals:
         self._padded: set[str] = set()  # In a whole number, as in 1500.000.
 
     def needs_rereading(self) -> bool:
-        """Asked at the end of the file: whether it has told something that changes an earlier reading."""
+        """At the end of the file: whether a later number has changed how an earlier one should be read."""
         evidence = frozenset(self._points), frozenset(self._groups)
         if self._evidence is None:
             guessed_wrong = any(self._is_group(mark, style) != guess for mark, style, guess in self._guesses)
-            needed = guessed_wrong or self._doubted or bool(self._padded & self._groups)
+            needed = guessed_wrong or self._unsettled or bool(self._padded & self._groups)
         else:
-            # Cells that were read in bulk tell nothing until doubt has them read one by one.
+            # Cells that were read in bulk tell nothing until an ambiguous cell has them read one by one.
             needed = evidence != self._evidence
         self._evidence = evidence
         return needed
@@ -103,11 +102,11 @@ class Numerals:
         """Take `mark` to group digits, unless a number in the file says otherwise."""
         self._likely_groups.add(mark)
 
-    def doubt(self, cell: str) -> None:
-        """Refuse a cell's reading, once the rest of the file has had its chance to settle it."""
+    def refuse(self, cell: str) -> None:
+        """Reject an ambiguous cell, but only on the second reading: the rest of the file may settle it."""
         if self._evidence is not None:
             raise AmbiguousNumberError(cell.strip())
-        self._doubted = True
+        self._unsettled = True
 
     def read(self, cell: str, whole: bool = False) -> float | None:
         """The number; NaN for a cell that says it has none; None for other text.
@@ -159,7 +158,7 @@ class Numerals:
     def _ambiguous(self, text: str, mark: str, cell: str) -> float:
         group = self._is_group(mark, self.style)
         if group is None:
-            self.doubt(cell)
+            self.refuse(cell)
             group = mark == ","
         self._guesses.add((mark, self.style, group))
         value = float(text.replace(mark, "" if group else "."))
@@ -167,7 +166,7 @@ class Numerals:
             # A spreadsheet that wrote this as a fraction would have shortened other cells, and this one too
             # if it ends in 0.
             if mark not in self._short_points or text.endswith("0"):
-                self.doubt(cell)
+                self.refuse(cell)
             self.fractions[value] = cell
         return value
 

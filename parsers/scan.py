@@ -1,23 +1,37 @@
-"""One pass over a text file: its lines, its numbers, and an account of what was not a row."""
+"""Finding tables among a text file's other lines: their headers, their rows, and what is neither."""
 
+import csv
 import math
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from profcollect.parsers.errors import ParseError
-from profcollect.parsers.failures import ANY_FAILURE, LOSES_LAUNCHES
-from profcollect.parsers.header import RULE, WIDE_GAP, Header
-from profcollect.parsers.lines import Lines
+from profcollect.parsers.errors import ANY_FAILURE, LOSES_LAUNCHES, ParseError
 from profcollect.parsers.numerals import Numerals
+from profcollect.parsers.source import MAX_LINE, Lines
 from profcollect.parsers.table import Column, Contents, Shape, Table
+from profcollect.parsers.units import nanoseconds
 
-_COMPLAINT = re.compile(
+DELIMITERS = (",", ";", "\t", "|")
+ALIGNED, BOXED = "", "\u2502"
+"""The delimiters of columns aligned with spaces, and of a table drawn with box characters."""
+WIDE_GAP = re.compile(r"\s{2,}")
+_UNIT = re.compile(r"\(([^()]{1,12})\)$|\[([^\[\]]{0,40})\]$")
+_NOT_KEY = re.compile(r"[^a-z0-9%]")
+_ONE_LAUNCH = re.compile(r'"?ID"?[,;\t]"?\d+"?\s*', re.IGNORECASE)  # The only header of two columns.
+_DASHES = re.compile(r"-+")
+RULE = re.compile(r"\s*--[- ]*$")
+_MAX_COLUMNS = 200_000  # The UI's export has one for each launch; no other layout has ten thousand.
+# The csv module's own limit of 128 KiB would lose the rows of kernels with longer names.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+_PROBLEM = re.compile(
     r"==(?:ERROR|WARNING)==|^=+\d*=+ (?:Error|Warning)|^SKIPPED:|^ERROR: (?:Report|Database)"
     r"|^Invalid (?:read|write) of size|^(?:Read|Write)-write data race|^OCLGRIND FATAL|^Work-group divergence"
 )
 _ROUTINE = re.compile(r"will be replayed|were profiled in this range")
-_CHATTER = re.compile(r'\s*"?(?:==\w*==|NOTICE:|Generating |Using |RPL:)')
+_PROGRESS = re.compile(r'\s*"?(?:==\w*==|NOTICE:|Generating |Using |RPL:)')
 # After a title, a header ends the table before it, even one that no reader knows.
 _TITLE = re.compile(
     r"""\s*"?(?:(?:Processing|Exporting|Running) \[|\*\* .*:\s*$|\[\d+/\d+\] Executing '"""
@@ -26,8 +40,114 @@ _TITLE = re.compile(
 )
 _FILLER = ' \t,;|"\0'
 _TOTALS = ("total", "totals", "sum")
-_MAX_QUOTED = 20  # Complaints repeated in the warnings; a simulator can print one per work-item.
+_MAX_QUOTED = 20  # A profiler's messages quoted in the warnings; a simulator can print one per work-item.
 _COUNT = re.compile(r"\s*\d[\d.,' \u00a0\u202f\u2019\u2009\u066b\u066c\ufffd]*+(?:[eE][-+]?\d+)?\s*$")
+
+
+def split(line: str, delimiter: str) -> list[str] | None:
+    """One line's cells; None where a quote is left open, which must not swallow the next line."""
+    if '"' not in line:
+        return line.split(delimiter)
+    try:
+        return next(csv.reader([line.rstrip(" ")], delimiter=delimiter, strict=True, skipinitialspace=True))
+    except csv.Error:
+        return None
+
+
+def split_unit(label: str) -> tuple[str, str]:
+    """`Avg (ns)` and `Avg [ns]` as `Avg` and `ns`."""
+    label = label.strip()
+    match = _UNIT.search(label)
+    return (label[: match.start()].strip(), match[1] or match[2] or "") if match else (label, "")
+
+
+def key_of(label: str) -> str:
+    """A column's name in lower case, without spaces, punctuation or any unit but `%`, as in `time%`."""
+    name, unit = split_unit(label)
+    return _NOT_KEY.sub("", name.lower()) + ("%" if unit == "%" else "")
+
+
+@dataclass
+class Header:
+    """A table's column names, and how its rows are split. Columns are looked up by `key_of`."""
+
+    names: list[str]
+    delimiter: str
+    line: str = ""
+    spans: list[tuple[int, int | None]] = field(default_factory=list)
+    name_last: bool = False
+    """Whether the last cell is the rest of the line, since nsys does not double the quotes in it."""
+    bare_name: bool = False
+    """The same, where a name with delimiters in it may also lack its quotes."""
+
+    @classmethod
+    def of(cls, line: str) -> "Header":
+        line = line.lstrip("\ufeff")
+        delimiter = max((*DELIMITERS, BOXED), key=line.count)
+        marks = line.count(delimiter)
+        if marks >= _MAX_COLUMNS:
+            return cls([], delimiter, line)
+        if marks < 2 and not _ONE_LAUNCH.fullmatch(line):
+            return cls(WIDE_GAP.split(line.strip(), _MAX_COLUMNS), ALIGNED, line)
+        names = [name.strip() for name in split(line, delimiter) or []]
+        while names and not names[-1]:
+            names.pop()
+        return cls(names, delimiter, line)
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {key_of(name): at for at, name in reversed(list(enumerate(self.names)))}
+
+    def has(self, *keys: str) -> bool:
+        return all(key in self.index for key in keys)
+
+    def find(self, *keys: str) -> int | None:
+        """The column of the first of these keys that the header has."""
+        return next((self.index[key] for key in keys if key in self.index), None)
+
+    def cells(self, rows: Sequence[Sequence[str]], *keys: str) -> list[str]:
+        """These rows' cells in the first of these columns that the header has; blank if it has none."""
+        at = self.find(*keys)
+        return ["" if at is None else row[at].strip() for row in rows]
+
+    def unit(self, column: int) -> str:
+        return split_unit(self.names[column])[1]
+
+    def align(self, rule: str) -> None:
+        """Take the columns' extents from the line of dashes under the header."""
+        starts = [match.start() for match in _DASHES.finditer(rule)]
+        self.spans = list(zip([0, *starts[1:]], [*starts[1:], None], strict=True))
+        self.names = [self.line[start:end].strip() for start, end in self.spans]
+        self.__dict__.pop("index", None)
+
+    def split(self, line: str, width: int | None = None) -> list[str] | None:
+        """A row's cells, or the last `width` of them. Only empty cells may lie beyond the header."""
+        width = width or len(self.names)
+        if not self.delimiter:
+            if any(line[start - 1 : start].strip() for start, _ in self.spans[1:]):
+                # Misaligned, as after pasting. Gaps still separate the cells, if none is blank.
+                gapped = WIDE_GAP.split(line.strip())
+                return gapped if len(gapped) == width else None
+            return [line[start:end].strip() for start, end in self.spans]
+        cells = split(line, self.delimiter)
+        if cells is not None and (len(cells) <= width or not "".join(cells[width:]).strip()):
+            return cells[:width]
+        return self._with_loose_name(line, width) if self.name_last or self.bare_name else None
+
+    def _with_loose_name(self, line: str, width: int) -> list[str] | None:
+        mark = re.escape(self.delimiter)
+        lead = re.match(rf'(?:(?:"[^"]*"|[^"{mark}]*){mark}){{{width - 1}}}', line)
+        cells = split(lead[0], self.delimiter) if lead else None
+        if not lead or not cells:
+            return None
+        name = line[lead.end() :].rstrip(self.delimiter + " ")
+        if name.startswith('"'):
+            if len(name) < 2 or not name.endswith('"'):
+                return None
+            name = name[1:-1]
+        elif self.delimiter in name and '"' not in name and not self.bare_name:
+            return None  # nsys would have quoted it, so the row has a cell too many.
+        return [*cells[:-1], name]
 
 
 def is_count(cell: str) -> bool:
@@ -41,7 +161,7 @@ def _is_header(line: str) -> bool:
 
 
 def _has_cells(line: str, header: Header) -> bool:
-    """Whether a line has half a row's cells or more, with numbers among them, as other output seldom does."""
+    """Whether a line looks like a damaged row: it has at least half the cells, and numbers among them."""
     cells = (
         line.split(header.delimiter, len(header.names)) if header.delimiter else WIDE_GAP.split(line.strip())
     )
@@ -51,27 +171,31 @@ def _has_cells(line: str, header: Header) -> bool:
 
 
 class Scan:
+    """One reading of a text file. Readers take their rows from it, and it records every other line."""
+
     def __init__(
         self, found: Contents, lines: Lines, numerals: Numerals, starts_table: Callable[[str], bool]
     ) -> None:
         self.found, self.lines, self.numerals = found, lines, numerals
         self.title = ""
         """The latest title line, which can hold a table's unit or tell API calls from kernels."""
-        self.complaints: dict[str, int] = {}
+        self.problems: dict[str, int] = {}
+        """The profiler's warnings and errors, and their lines."""
         self.truncated = False
         self.headers = 0
+        """How many tables have begun, with rows or without."""
         self.ncu_launches = 0
         """How many launches ncu's lines of progress have announced."""
         self.recent: deque[str] = deque(maxlen=200)
-        """The latest rows, to judge a last line by."""
+        """The latest rows, with which a last line that may be cut short is compared."""
         self.starts_table = starts_table
         self._titled = False
-        self._strays: list[int] = []
-        self._first_stray = ""
-        self._foreign = False  # Whether the lines in hand follow the header of a table that no reader knows.
+        self._skipped: list[int] = []
+        self._first_skipped = ""
+        self._in_unknown_table = False
         self._cut_at = 0
-        self._damaged = False  # Whether the table in hand has lost a row.
-        self._lost = False  # Whether a table of kernels has.
+        self._damaged = False  # Whether the current table has lost a row.
+        self._lost_launches = False  # Whether any table of kernels has.
         self._unreadable: dict[str, str] = {}
 
     def error(self, cause: str) -> ParseError:
@@ -83,19 +207,19 @@ class Scan:
         return title
 
     def note(self, line: str) -> None:
-        """Take in a line that is outside any table."""
+        """Look for a title or a warning in a line that is outside any table."""
         self.ncu_launches += line.startswith("==PROF== Profiling")
         if _TITLE.match(line):
             self.title = line
-        elif len(self.complaints) < _MAX_QUOTED:
-            if self._complains(line[:1000]):
-                self.complaints.setdefault(line.strip(_FILLER)[:400], self.lines.number)
-        elif len(self.complaints) == _MAX_QUOTED and LOSES_LAUNCHES.search(line[:400]):
-            self.complaints.setdefault(line.strip(_FILLER)[:400], self.lines.number)
+        elif len(self.problems) < _MAX_QUOTED:
+            if self._reports_problem(line[:1000]):
+                self.problems.setdefault(line.strip(_FILLER)[:400], self.lines.number)
+        elif len(self.problems) == _MAX_QUOTED and LOSES_LAUNCHES.search(line[:400]):
+            self.problems.setdefault(line.strip(_FILLER)[:400], self.lines.number)
 
     @staticmethod
-    def _complains(line: str) -> bool:
-        return bool(_COMPLAINT.search(line) or ANY_FAILURE.search(line)) and not _ROUTINE.search(line)
+    def _reports_problem(line: str) -> bool:
+        return bool(_PROBLEM.search(line) or ANY_FAILURE.search(line)) and not _ROUTINE.search(line)
 
     def ends_table(self, line: str, header: Header) -> bool:
         """Deal with a line that is not a row. If it opens another table, put it back."""
@@ -108,20 +232,20 @@ class Scan:
         self.note(line)
         if _TITLE.match(line):
             self._titled = True
-        elif not _CHATTER.match(line):
-            # Other output has no business in the warnings, but a damaged row does.
+        elif not _PROGRESS.match(line):
+            # A damaged row is warned of; the program's own output is not.
             row_like = header.delimiter in line if header.delimiter else line.lstrip()[:1].isdigit()
             if self.lines.unfinished and (row_like or re.fullmatch(r'"?[\d.]*"?|"\w*"?', line.strip())):
                 self.cut_short()
             elif row_like:
-                self._foreign |= _is_header(line)
-                self.skip(line, was_row=not self._foreign and _has_cells(line, header))
+                self._in_unknown_table |= _is_header(line)
+                self.skip(line, was_row=not self._in_unknown_table and _has_cells(line, header))
         return False
 
     def skip(self, line: str, was_row: bool = False) -> None:
         self._damaged |= was_row
-        self._first_stray = self._first_stray or line.strip()[:60]
-        self._strays.append(self.lines.number)
+        self._first_skipped = self._first_skipped or line.strip()[:60]
+        self._skipped.append(self.lines.number)
 
     def cut_short(self) -> None:
         self.truncated = self._damaged = True
@@ -129,8 +253,8 @@ class Scan:
 
     def close_table(self, of_kernels: bool) -> None:
         """A row that a table of copies or API calls has lost leaves the kernels whole."""
-        self._lost |= self._damaged and of_kernels
-        self._damaged = self._foreign = False
+        self._lost_launches |= self._damaged and of_kernels
+        self._damaged = self._in_unknown_table = False
 
     def row(self, line: str, header: Header, accept: Callable[[list[str]], bool]) -> list[str] | None:
         """The cells of a line that is a whole row."""
@@ -139,7 +263,7 @@ class Scan:
             return None
         if self.lines.unfinished and not self.is_whole(line, header.delimiter or "  "):
             return None
-        self._titled = self._foreign = False
+        self._titled = self._in_unknown_table = False
         self.recent.append(line)
         return cells
 
@@ -152,8 +276,16 @@ class Scan:
             elif self.ends_table(line, header):
                 return
 
+    def counted_rows(self, header: Header, count: int, name: int | None = None) -> Iterator[list[str]]:
+        """The rows that have every cell, a number in the column `count`, and text in the column `name`."""
+        width = len(header.names)
+        return self.rows(
+            header,
+            lambda row: len(row) == width and is_count(row[count]) and (name is None or bool(row[name])),
+        )
+
     def without_total(self, rows: list[list[str]], name: int, calls: int) -> list[list[str]]:
-        """A summary's rows, less a last one that someone added to total the others."""
+        """A summary's rows, without a last one that someone added to total the others."""
         if len(rows) > 1 and rows[-1][name].strip().lower() in ("", *_TOTALS):
             counts = self.numbers([row[calls] for row in rows], "Calls", whole=True)
             if counts[-1] == counts[:-1].sum():
@@ -164,7 +296,7 @@ class Scan:
         return rows
 
     def is_whole(self, line: str, delimiter: str) -> bool:
-        """Judge a last line that has no line end by how the rows before it end."""
+        """Whether a last line without a line end is a whole row, judging by how earlier rows end."""
         if line.rstrip(delimiter).endswith('"'):
             return True
         last = line.rstrip(" ").rpartition(delimiter)[2].strip()
@@ -198,6 +330,16 @@ class Scan:
             self.unreadable(what, next(iter(other.values())))
         return values
 
+    def column(self, header: Header, rows: list[list[str]], *keys: str, whole: bool = False) -> Column:
+        """The numbers in the first of these columns that the header has; NaN if it has none."""
+        return self.numbers(header.cells(rows, *keys), header.names[header.find(*keys) or 0], whole)
+
+    def unit_ns(self, header: Header, column: int, default: str = "") -> float:
+        """Nanoseconds in the unit that a column's name gives."""
+        if (factor := nanoseconds(header.unit(column) or default)) is None:
+            raise self.error(f"unknown unit of time in the column {header.names[column]!r}")
+        return factor
+
     def shape(self, cells: Sequence[str]) -> Shape | None:
         """A grid or a block from its three sizes."""
         sizes = [self.numerals.read(cell, whole=True) for cell in cells]
@@ -208,17 +350,17 @@ class Scan:
         self._unreadable.setdefault(what, cell.strip()[:40])
 
     def finish(self) -> None:
-        """Turn the account into warnings."""
-        warn = self.found.lacks_launches if self._lost else self.found.warn
+        """Warn of everything that was skipped or could not be read."""
+        warn = self.found.lacks_launches if self._lost_launches else self.found.warn
         if self.truncated:
             warn("the file is truncated in the middle of a row, which is left out", self._cut_at)
-        for complaint, line in self.complaints.items():
-            say = self.found.lacks_launches if LOSES_LAUNCHES.search(complaint) else self.found.warn
-            say(f"the profiler said: {complaint}", line)
-        if self._strays:
-            more = f", as were {len(self._strays) - 1} more such lines" if len(self._strays) > 1 else ""
-            message = f"{self._first_stray!r} is not a whole row of the table and was skipped{more}"
-            warn(message, self._strays[0])
+        for problem, line in self.problems.items():
+            say = self.found.lacks_launches if LOSES_LAUNCHES.search(problem) else self.found.warn
+            say(f"the profiler said: {problem}", line)
+        if self._skipped:
+            more = f", as were {len(self._skipped) - 1} more such lines" if len(self._skipped) > 1 else ""
+            message = f"{self._first_skipped!r} is not a whole row of the table and was skipped{more}"
+            warn(message, self._skipped[0])
         for what, cell in list(self._unreadable.items())[:_MAX_QUOTED]:
             self.found.warn(f"{cell!r} under {what} is not a number, so that value is missing")
 

@@ -8,11 +8,20 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from profcollect.parsers.catalogue import is_whole
-from profcollect.parsers.formats.timing import check_shares, doubt_means, put_streams, refine_means
-from profcollect.parsers.formats.traces import Trace, in_order, is_copy, read_kernels, tally
-from profcollect.parsers.header import WIDE_GAP, Header
+from profcollect.parsers.formats import Format, TableReader
+from profcollect.parsers.formats.traces import (
+    Trace,
+    add_activities,
+    check_shares,
+    in_order,
+    is_copy,
+    mark_untimed_means,
+    put_streams,
+    read_kernels,
+    refine_means,
+)
 from profcollect.parsers.names import clean_name
-from profcollect.parsers.scan import Scan, is_count
+from profcollect.parsers.scan import ALIGNED, DELIMITERS, WIDE_GAP, Header, Scan
 from profcollect.parsers.table import ActivityKind, ActivityRow, Label, Table, encode
 from profcollect.parsers.units import nanoseconds, scaled, to_base
 
@@ -35,21 +44,21 @@ _CUT_NAME = 15  # nvprof cuts names in the text of per-launch counters, to no fe
 _API_NAME = re.compile(r"cu(?:da)?[A-Z]\w+")
 
 
-def is_summary(header: Header) -> bool:
+def _is_summary(header: Header) -> bool:
     if header.delimiter:
         return header.has("time", "calls", "avg", "name")
     return header.line.lower().split()[-7:] == ["time(%)", "time", "calls", "avg", "min", "max", "name"]
 
 
-def is_trace(header: Header) -> bool:
+def _is_trace(header: Header) -> bool:
     return header.has("start", "duration", "name") and header.find("gridx", "gridsize") is not None
 
 
-def is_counters(header: Header) -> bool:
+def _is_counters(header: Header) -> bool:
     return header.has("invocations", "avg") and header.find("metricname", "eventname") is not None
 
 
-def is_launch_counters(header: Header) -> bool:
+def _is_launch_counters(header: Header) -> bool:
     return header.has("device", "context", "stream", "kernel")
 
 
@@ -103,7 +112,7 @@ def _text_rows(scan: Scan, header: Header, pattern: re.Pattern[str]) -> Iterator
             return
 
 
-def read_summary(scan: Scan, header: Header) -> None:
+def _read_summary(scan: Scan, header: Header) -> None:
     title = scan.take_title().lower()
     keys = ("type", "time%", "time", "calls", "avg", "min", "max", "name")
     if header.delimiter:
@@ -112,9 +121,7 @@ def read_summary(scan: Scan, header: Header) -> None:
         stated, calls_at, name_at = _units(scan, header), header.index["calls"], header.index["name"]
         header.bare_name &= not any(stated)  # Only a table that was converted from text lacks its quotes.
         units = ["" if at is None else stated[at] for at in columns]
-        found = scan.rows(
-            header, lambda row: len(row) == width and is_count(row[calls_at]) and bool(row[name_at])
-        )
+        found = scan.counted_rows(header, calls_at, name_at)
         rows = [
             ["" if at is None else row[at] for at in columns]
             for row in scan.without_total(list(found), name_at, calls_at)
@@ -123,7 +130,7 @@ def read_summary(scan: Scan, header: Header) -> None:
         units = [""] * len(keys)
         rows = [list(match.groups("")) for match in _text_rows(scan, header, _TEXT_SUMMARY)]
     if re.search('nvtx result| range "', title) or any(row[0].lower().startswith("range") for row in rows):
-        _tally_ranges(scan, rows, units)
+        _add_ranges(scan, rows, units)
         return
 
     # Without a Type column or its banner, the table of API calls is known by its names.
@@ -134,17 +141,17 @@ def read_summary(scan: Scan, header: Header) -> None:
         kind, name = row[0].strip().lower() or kind, clean_name(row[-1])
         calls = scan.number(row[3], "Calls", whole=True)
         total, mean, low, high = (_quantity(scan, row[at], keys[at], units[at]) for at in (2, 4, 5, 6))
-        if kind.startswith("gpu"):
-            shares.append((total, _quantity(scan, row[1], "Time(%)")))
         if not kind.startswith("gpu"):
-            scan.found.tallies.append(ActivityRow("api_calls", "summary", name, calls, total))
-        elif is_copy(name):
-            scan.found.tallies.append(ActivityRow("copies", "summary", name, calls, total))
+            scan.found.activities.append(ActivityRow("api_calls", "summary", name, calls, total))
+            continue
+        shares.append((total, _quantity(scan, row[1], "Time(%)")))
+        if is_copy(name):
+            scan.found.activities.append(ActivityRow("copies", "summary", name, calls, total))
         else:
             labels.append(Label(name))
             figures.append((mean, total, calls, low, high))
     table = Table.of(labels, "summary")
-    means, totals, counts, table.extras["min_ns"], table.extras["max_ns"] = np.array(figures).reshape(-1, 5).T
+    means, totals, counts, table.min_ns, table.max_ns = np.array(figures).reshape(-1, 5).T
     table.put("duration_ns", means, "Avg")
     table.put("calls", counts, "Calls")
     if (total_ns := nanoseconds(units[2])) and (mean_ns := nanoseconds(units[4])):
@@ -153,21 +160,21 @@ def read_summary(scan: Scan, header: Header) -> None:
         refine_means(table, finer, mean_ns * _CSV_STEP, "Time / Calls")
     if labels:
         check_shares(scan.found, *np.array(shares).T)
-    doubt_means(scan.found, table)
+    mark_untimed_means(scan.found, table)
     scan.found.add(table)
 
 
-def _tally_ranges(scan: Scan, rows: list[list[str]], units: list[str]) -> None:
+def _add_ranges(scan: Scan, rows: list[list[str]], units: list[str]) -> None:
     """Under each range nvprof lists its kernels again, which the main summary has counted already."""
     for at, (kind, _, total, calls, *_, name) in enumerate(rows):
         if kind.lower().startswith("range") or not (kind or at):
             figures = scan.number(calls, "Calls", whole=True), _quantity(scan, total, "time", units[2])
-            scan.found.tallies.append(ActivityRow("nvtx_ranges", "summary", name.strip(), *figures))
+            scan.found.activities.append(ActivityRow("nvtx_ranges", "summary", name.strip(), *figures))
 
 
-def read_trace(scan: Scan, header: Header) -> None:
+def _read_trace(scan: Scan, header: Header) -> None:
     if not header.delimiter:
-        # Two spaces part the columns, which depend on what was traced. The name is the last.
+        # Two spaces separate the columns, which depend on what was traced. The name is the last.
         between = rf"((?:\S+(?: \S+)*\s{{2,}}){{{len(header.names) - 3}}})"
         matches = _text_rows(scan, header, re.compile(rf"\s*({_TIME})\s+({_TIME}|-)\s+{between}(\S.*)"))
         _read_quantities(scan, header, ([m[1], m[2], *WIDE_GAP.split(m[3].strip()), m[4]] for m in matches))
@@ -211,7 +218,7 @@ def _read_quantities(scan: Scan, header: Header, rows: Iterable[list[str]]) -> N
         figures.append((start, _step_ns(row["start"]), duration, scan.number(row["regs"], "Regs"), shared))
     for kind, listed in others.items():
         codes, names = encode(name for name, _, _ in listed)
-        tally(scan, kind, names, codes, *np.array([row[1:] for row in listed]).reshape(-1, 2).T)
+        add_activities(scan, kind, names, codes, *np.array([row[1:] for row in listed]).reshape(-1, 2).T)
     devices = _devices({stream[:2] for stream in streams})
     on_devices = (label._replace(device=devices[on[:2]]) for label, on in zip(labels, streams, strict=True))
     table = Table.of(on_devices, "trace")
@@ -231,7 +238,7 @@ def _step_ns(time: str) -> float:
 
 
 def _devices(contexts: set[tuple[str, str]]) -> dict[tuple[str, str], str | None]:
-    """A name for each device and context. nvprof cuts the GPU's number off, but each has its own context."""
+    """A name for each device and context. nvprof cuts off a GPU's number, so its context stands in."""
     counts = Counter(name for name, _ in contexts)
     return {
         (name, context): f"{name} (context {context})"
@@ -241,7 +248,7 @@ def _devices(contexts: set[tuple[str, str]]) -> dict[tuple[str, str], str | None
     }
 
 
-def read_counters(scan: Scan, header: Header) -> None:
+def _read_counters(scan: Scan, header: Header) -> None:
     """A row per kernel and metric or event, holding the mean over its launches."""
     rows = _counter_rows(scan, header) if header.has("kernel") else _text_counter_rows(scan, header)
     kernels: dict[Label, dict[str, float]] = {}
@@ -259,10 +266,8 @@ def read_counters(scan: Scan, header: Header) -> None:
 
 def _counter_rows(scan: Scan, header: Header) -> Iterator[list[str]]:
     keys = (["device"], ["kernel"], ["invocations"], ["metricname", "eventname"], ["avg"])
-    columns, width = [header.find(*key) for key in keys], len(header.names)
-    for row in scan.rows(
-        header, lambda row: len(row) == width and is_count(row[header.index["invocations"]])
-    ):
+    columns = [header.find(*key) for key in keys]
+    for row in scan.counted_rows(header, header.index["invocations"]):
         yield ["" if at is None else row[at] for at in columns]
 
 
@@ -278,15 +283,13 @@ def _text_counter_rows(scan: Scan, header: Header) -> Iterator[list[str]]:
             scan.skip(match.string)
 
 
-def read_launch_counters(scan: Scan, header: Header) -> None:
+def _read_launch_counters(scan: Scan, header: Header) -> None:
     """With --print-gpu-trace: a row per launch and a column per counter."""
     device, context, kernel = (header.index[key] for key in ("device", "context", "kernel"))
     width = len(header.names)
     if header.delimiter:
         units = _units(scan, header, timed=False)
-        rows = list(
-            scan.rows(header, lambda row: len(row) == width and is_count(row[context]) and bool(row[kernel]))
-        )
+        rows = list(scan.counted_rows(header, context, kernel))
     else:
         units = [""] * width
         values = rf"((?:\s++{_VALUE}){{{width - kernel - 1}}})"
@@ -301,3 +304,14 @@ def read_launch_counters(scan: Scan, header: Header) -> None:
         if at not in (device, context, kernel, header.index["stream"], header.find("correlationid")):
             table.raw[name] = np.array([_quantity(scan, row[at], name, units[at], True) for row in rows])
     scan.found.add(table)
+
+
+FORMAT = Format(
+    "nvprof",
+    tables=[
+        TableReader(_is_summary, _read_summary, (*DELIMITERS, ALIGNED)),
+        TableReader(_is_trace, _read_trace, (*DELIMITERS, ALIGNED)),
+        TableReader(_is_counters, _read_counters, (*DELIMITERS, ALIGNED)),
+        TableReader(_is_launch_counters, _read_launch_counters, (*DELIMITERS, ALIGNED)),
+    ],
+)

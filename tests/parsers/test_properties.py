@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profcollect.parsers import lines as line_reader
-from profcollect.parsers import parse
+from profcollect.parsers import parse, source
 from profcollect.parsers.block import Block
 from profcollect.parsers.numerals import Numerals
 
@@ -94,7 +93,7 @@ def rocprof_requoted(launches, _):
 def test_launches_come_back_exactly(write, launches, locale, chunk, newline, stray):
     lines = list(write(launches, locale))
     lines.insert(stray, "==PROF== Working")
-    with mock.patch.object(line_reader, "_CHUNK", chunk):
+    with mock.patch.object(source, "_CHUNK", chunk):
         profile = parse(io.BytesIO((newline.join(lines) + newline).encode()))
     assert [(r.kernel, r.metrics["duration_ns"]) for r in profile] == [launch[:2] for launch in launches]
     if write is not nsys_trace:

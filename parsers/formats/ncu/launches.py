@@ -1,4 +1,4 @@
-"""What every ncu layout has in common: launches, labelled cells with units, and NVTX stacks."""
+"""What all of ncu's layouts share: collecting each launch's metrics, in base units, into a table."""
 
 import math
 import re
@@ -9,19 +9,16 @@ from numpy.typing import ArrayLike
 
 from profcollect.parsers.block import Block
 from profcollect.parsers.counters.ncu import chip_of
-from profcollect.parsers.formats.timing import put_streams
+from profcollect.parsers.formats.traces import put_streams
 from profcollect.parsers.scan import Scan
-from profcollect.parsers.table import Column, Label, Shape, Table, encode, present
+from profcollect.parsers.table import Column, Contents, Label, Shape, Table, encode, present
 from profcollect.parsers.units import nanoseconds, scaled, to_base
 
 Stream = tuple[str, ...]
-"""The process, the context and the stream; empty where the file does not tell."""
-
+"""The process, the context and the stream; empty where the file does not give them."""
 _ONE_SIZE = re.compile(r"\d+(?:[^\d,]\d{2,4})*|\d{1,4}(?:,\d{2,4})?,\d{3,4}")
 _INSTANCES = re.compile(r"(?:\{\d+\}|(?<=\d) \(.*[);])$")
 _NAMED = re.compile(r".* \((\w+__[\w.]+)\)")
-# A range is `domain:name` and six more fields; the name may hold colons itself.
-_RANGE = re.compile(r'"([^":]*):([^"]*?)(?::[^":]*){6}"')
 _WHOLE_UNITS = ("ns", "byte", "inst", "sector", "request", "thread", "byte/block", "cycle")
 _ACTIVE = ("gpu__time_active.sum", "gpu__time_active.avg")
 _PENDING_CELLS = 8192
@@ -34,13 +31,12 @@ def shape_of(scan: Scan, cell: str) -> Shape | None:
     return scan.shape(re.split(r",\s+" if ", " in cell else ",", cell.strip("() ")))
 
 
-def ranges_of(*cells: str) -> tuple[str, ...]:
-    found = (match for cell in cells for match in _RANGE.findall(cell))
-    return tuple(name if domain == "<default domain>" else f"{domain}:{name}" for domain, name in found)
+def range_name(domain: str, name: str) -> str:
+    return name if domain == "<default domain>" else f"{domain}:{name}"
 
 
-def less_instances(scan: Scan, values: Column, other: dict[int, str]) -> tuple[Column, dict[int, str]]:
-    """Numbers and other text as `Numerals` gives them, with the cells read that end in instance values."""
+def without_instances(scan: Scan, values: Column, other: dict[int, str]) -> tuple[Column, dict[int, str]]:
+    """Also read the cells in `other` that are a number followed by its instances, as in `5104 {929}`."""
     for at, cell in list(other.items()):
         if (
             cell.endswith(("}", ")", ";"))
@@ -52,7 +48,7 @@ def less_instances(scan: Scan, values: Column, other: dict[int, str]) -> tuple[C
 
 
 def hint_at_grouping(scan: Scan, unit: str, cell: str) -> None:
-    """There is no such thing as 65.536 bytes."""
+    """In a unit that comes only whole, as in 65.536 bytes, the mark must group digits."""
     if unit.lower().replace("nsecond", "ns") in _WHOLE_UNITS and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
         scan.numerals.expect_groups(cell[-4])
 
@@ -73,8 +69,8 @@ def put_text(table: Table, name: str, row: int, text: str) -> None:
     table.text[name][row] = text
 
 
-def finish(scan: Scan, table: Table, capabilities: set[str], streams: Sequence[Stream]) -> None:
-    """Add what the metrics say of the device, the stream and the launch's shape, and hand the table in."""
+def add_launches(found: Contents, table: Table, capabilities: set[str], streams: Sequence[Stream]) -> None:
+    """Add the table to `found`, with the devices, streams, grids and blocks that its metrics give."""
     raw = {name.lower(): values for name, values in table.raw.items()}
     major, minor = (raw.get(f"device__attribute_compute_capability_{part}") for part in ("major", "minor"))
     if not capabilities and major is not None and minor is not None:
@@ -97,9 +93,9 @@ def finish(scan: Scan, table: Table, capabilities: set[str], streams: Sequence[S
         put_streams(table, zip(ids[0].tolist(), ids[1].tolist(), strict=True))
 
     for name in filter(_is_duration, table.raw):
-        table.raw[name] = scan.found.true_times(table, table.raw[name])
-    _warn_of_gaps(scan, table)
-    scan.found.add(table)
+        table.raw[name] = found.true_times(table, table.raw[name])
+    _warn_of_empty_launches(found, table)
+    found.add(table)
 
 
 def _on_devices(table: Table, raw: dict[str, Column], labels: list[Label]) -> list[Label]:
@@ -137,13 +133,17 @@ def _shapes(raw: dict[str, Column], part: str, size: int) -> list[Shape | None]:
     return [(x, y, z) if x else None for x, y, z in np.nan_to_num(sizes).astype(np.int64).tolist()]
 
 
-def _warn_of_gaps(scan: Scan, table: Table) -> None:
+def warn_of_text(scan: Scan, table: Table) -> None:
+    """Some metrics are text, but text among a metric's numbers is damage."""
     for name, texts in table.text.items():
         text = next(filter(None, texts), "")
         # A spreadsheet writes #### or #VALUE! for what it cannot show.
         meant_as_number = text.startswith(tuple("#0123456789")) or present(table.raw[name]).any()
         if text and meant_as_number and "__attribute" not in name:
             scan.unreadable(name, text)
+
+
+def _warn_of_empty_launches(found: Contents, table: Table) -> None:
     measured = np.zeros(len(table), dtype=bool)
     for name, values in table.raw.items():
         if not name.lower().startswith(("launch__", "device__")) and not measured.all():
@@ -151,11 +151,11 @@ def _warn_of_gaps(scan: Scan, table: Table) -> None:
     if measured.any() and not measured.all():
         first = table.labels[table.codes[np.argmin(measured)]].kernel[:60]
         count = np.count_nonzero(~measured)
-        scan.found.warn(f"no counter has a value for {count} of {len(table)} launches, the first of {first}")
+        found.warn(f"no counter has a value for {count} of {len(table)} launches, the first of {first}")
 
 
 def _fill_gaps(grid: Column, places: Column, values: Column) -> Column:
-    """Put each place's first number where the grid has none, and tell which numbers it then contradicts."""
+    """Give each empty place in the grid its first value. Returns which values then disagree with it."""
     known = ~np.isnan(values)
     fresh = np.flatnonzero(known & np.isnan(grid.take(places)))[::-1]
     grid.put(places[fresh], values[fresh])
@@ -191,7 +191,7 @@ class Launches:
         return self.current
 
     def slot(self, section: str, metric: str, unit: str, cell: str) -> int:
-        """The number that stands for a metric in a unit."""
+        """A small integer that stands for a section, a metric and a unit."""
         key = (section, metric, unit)
         if key not in self._slots:
             check_unit(self.scan, metric, unit, cell)
@@ -230,7 +230,7 @@ class Launches:
         self._store(rows, slots, *self.scan.numerals.cells(block, starts, ends))
 
     def _store(self, rows: ArrayLike, slots: ArrayLike, values: Column, other: dict[int, str]) -> None:
-        values, texts = less_instances(self.scan, values, other)
+        values, texts = without_instances(self.scan, values, other)
         rows, slots = np.asarray(rows, dtype=np.int32), np.asarray(slots, dtype=np.int32)
         self._texts += zip(
             rows[list(texts)].tolist(), slots[list(texts)].tolist(), texts.values(), strict=True
@@ -271,5 +271,7 @@ class Launches:
         if self.invocations:
             table.put("calls", self.invocations, "Invocations")
             bounds = np.array([self.bounds.get(row, (np.nan, np.nan)) for row in range(len(table))])
-            table.extras = {"min_ns": bounds[:, 0], "max_ns": bounds[:, 1]}
-        finish(self.scan, self.scan.without_cut_launch(table, cells), self.capabilities, self.streams)
+            table.min_ns, table.max_ns = bounds.T
+        table = self.scan.without_cut_launch(table, cells)
+        warn_of_text(self.scan, table)
+        add_launches(self.scan.found, table, self.capabilities, self.streams)

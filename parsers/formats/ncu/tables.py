@@ -1,32 +1,40 @@
 """Nsight Compute's CSV: the details and summary pages, the raw page, and the UI's exports."""
 
 import re
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from profcollect.parsers.block import QUOTE, Block
+from profcollect.parsers.block import QUOTE, Block, integers
 from profcollect.parsers.formats.ncu.launches import (
     Launches,
     Stream,
+    add_launches,
     check_unit,
-    finish,
     hint_at_grouping,
     put_text,
-    ranges_of,
+    range_name,
     shape_of,
+    warn_of_text,
+    without_instances,
 )
-from profcollect.parsers.formats.ncu_wide_cells import QUOTED, WideCells
-from profcollect.parsers.header import Header, key_of, split_unit
+from profcollect.parsers.names import process_id
 from profcollect.parsers.numerals import Style
-from profcollect.parsers.scan import Scan, is_count
-from profcollect.parsers.table import Label, Table
+from profcollect.parsers.scan import Header, Scan, is_count, key_of, split_unit
+from profcollect.parsers.table import Column, Label, Table
 from profcollect.parsers.units import scaled, to_base
 
 _NAMES = ("kernelname", "demangledname", "functionname", "mangledname")
+_LAUNCH = ("processid", "hostname", *_NAMES, "blocksize", "gridsize", "device", "context", "stream")
+_NOT_METRICS = {*_LAUNCH, "id", "processname", "kerneltime", "devicename", "cc", "time", "process"}
 _HEAD = 16  # Bytes that hold a row's launch and process ids.
 _RULE = b'","' * 4
+_QUOTED = '","'
+_PENDING_CELLS = 1 << 15
+# A range is `domain:name` and six more fields; the name may hold colons itself.
+_RANGE = re.compile(r'"([^":]*):([^"]*?)(?::[^":]*){6}"')
 
 
 def is_long(header: Header) -> bool:
@@ -49,7 +57,7 @@ class _Labeller:
     def __init__(self, scan: Scan, header: Header) -> None:
         self.scan = scan
         self.capabilities: set[str] = set()
-        keys = (_NAMES, ["gridsize"], ["blocksize"], ["devicename", "device"], ["cc"])
+        keys = (_NAMES, ["gridsize"], ["blocksize"], ["devicename", "device"], ["cc"], ["processid"])
         self._columns = [header.find(*key) for key in keys]
         self._columns += [at for at, name in enumerate(header.names) if "_range:" in name.lower()]
         self._numbered = [
@@ -62,15 +70,15 @@ class _Labeller:
     def __call__(self, cells: Sequence[str]) -> Label:
         key = tuple(["" if at is None else cells[at] for at in self._columns])
         if key not in self._known:
-            name, grid, block, device, capability, *nvtx = key
+            name, grid, block, device, capability, process, *nvtx = key
             # A started range has its id before its domain.
             nvtx = [
                 re.sub(r'"\d+:', '"', c) if has_id else c
                 for c, has_id in zip(nvtx, self._numbered, strict=True)
             ]
-            shapes = (shape_of(self.scan, cell) for cell in (grid, block))
+            shapes = shape_of(self.scan, grid), shape_of(self.scan, block)
             self._known[key] = Label(
-                name.strip(), next(shapes), next(shapes), device or None, ranges_of(*nvtx)
+                name.strip(), *shapes, device or None, _ranges_of(*nvtx), process_id(process)
             )
             self.capabilities.update([capability] if capability else [])
         return self._known[key]
@@ -79,8 +87,8 @@ class _Labeller:
         return tuple([cells[at].strip() for at in self._stream])
 
 
-def _as_ncu_wrote_it(scan: Scan, header: Header) -> None:
-    """ncu groups digits, and never prints three decimals; nor does a spreadsheet that writes commas."""
+def _expect_grouping(scan: Scan, header: Header) -> None:
+    """ncu groups digits and never prints three decimals, so `1,234` in a comma-separated file is 1234."""
     scan.numerals.style = Style.GROUPED
     if header.delimiter == ",":
         scan.numerals.expect_groups(",")
@@ -88,13 +96,13 @@ def _as_ncu_wrote_it(scan: Scan, header: Header) -> None:
 
 class _Described(NamedTuple):
     identity: tuple[str, ...]
-    """What, with the id, tells one launch from another."""
+    """Together with the ID, this identifies a launch."""
     label: Label
     stream: Stream
 
 
 def read_long(scan: Scan, header: Header) -> None:
-    _as_ncu_wrote_it(scan, header)
+    _expect_grouping(scan, header)
     _LongReader(scan, header).read()
 
 
@@ -114,18 +122,7 @@ class _LongReader:
         self.values = [index.get(key, index[keys[-1]]) for key in keys]
         self.name = next(index[key] for key in _NAMES if key in index)
         self.anchor = header.find("id", "invocations", "processid")
-        described = (
-            "processid",
-            "hostname",
-            *_NAMES,
-            "blocksize",
-            "gridsize",
-            "device",
-            "context",
-            "stream",
-            "invocations",
-        )
-        self.identity = [index[key] for key in described if key in index]
+        self.identity = [index[key] for key in (*_LAUNCH, "invocations") if key in index]
         self.needed = max(self.metric, self.unit or 0, *self.values, *self.identity, *self.sections) + 1
         self.needed = max(self.needed, (self.anchor or 0) + 1)
         self.known: dict[tuple[str, tuple[str, ...]], int] = {}
@@ -199,7 +196,7 @@ class _LongReader:
 
     def new_slot(self, key: bytes, cell: bytes) -> int:
         if key not in self.slots:
-            cells = key.decode(errors="replace").removesuffix('",').split(QUOTED)
+            cells = key.decode(errors="replace").removesuffix('",').split(_QUOTED)
             closed = key.endswith(b'",') and key.count(b'"') == 2 * len(cells) - 1
             if len(cells) != len(self.sections) + 2 or not cells[-2] or not closed:
                 return -1
@@ -246,13 +243,13 @@ class _LongReader:
 
 def read_wide(scan: Scan, header: Header) -> None:
     """One row per launch, with the units in a row of their own or in the header."""
-    _as_ncu_wrote_it(scan, header)
+    _expect_grouping(scan, header)
     width, anchor = len(header.names), header.index["id"]
     names, units = (list(column) for column in zip(*map(_name_and_unit, header.names), strict=True))
-    described = {*_NAMES, "id", "processid", "processname", "hostname", "kerneltime", "context", "stream"}
-    described |= {"blocksize", "gridsize", "device", "devicename", "cc", "time", "process"}
-    skipped = {at for at, name in enumerate(names) if key_of(name) in described or "_range:" in name.lower()}
-    label, cells = _Labeller(scan, header), WideCells(scan, width, skipped)
+    skipped = {
+        at for at, name in enumerate(names) if key_of(name) in _NOT_METRICS or "_range:" in name.lower()
+    }
+    label, cells = _Labeller(scan, header), _WideCells(scan, width, skipped)
     labels: list[Label] = []
     streams: list[Stream] = []
     has_units = any(units)
@@ -265,7 +262,7 @@ def read_wide(scan: Scan, header: Header) -> None:
         return rows is not None
 
     for line in scan.lines.in_blocks(take_block):
-        row = line[1:-1].split(QUOTED)
+        row = line[1:-1].split(_QUOTED)
         if len(row) != width or line[-1] != '"' or line.count('"') != 2 * width:
             row = scan.row(line, header, lambda row: len(row) == width) or []
         if row and is_count(row[anchor]) and label(row).kernel:
@@ -291,7 +288,8 @@ def read_wide(scan: Scan, header: Header) -> None:
             table.raw[name] = values[:, at]
     for (row_number, at), text in cells.texts.items():
         put_text(table, names[at], row_number, text)
-    finish(scan, table, label.capabilities, streams)
+    warn_of_text(scan, table)
+    add_launches(scan.found, table, label.capabilities, streams)
 
 
 def _name_and_unit(label: str) -> tuple[str, str]:
@@ -303,12 +301,13 @@ def _name_and_unit(label: str) -> tuple[str, str]:
 
 def read_transposed(scan: Scan, header: Header) -> None:
     """The UI's export: one row per metric, one column per launch."""
-    _as_ncu_wrote_it(scan, header)
+    _expect_grouping(scan, header)
     width = len(header.names)
     rows = list(scan.rows(header, lambda row: len(row) == width and key_of(row[0]) != "id" and any(row)))
     described = Header([row[0] for row in rows], header.delimiter)
     if described.find(*_NAMES) is None:
-        return  # Some other table of numbered columns.
+        scan.headers -= 1  # Some other table with numbered columns.
+        return
     label = _Labeller(scan, described)
     launches = Launches(scan, "ui")
     metrics = [(*_name_and_unit(row[0]), row) for row in rows if "_" in row[0] and ":" not in row[0][:10]]
@@ -318,3 +317,55 @@ def read_transposed(scan: Scan, header: Header) -> None:
         for name, unit, row in metrics:
             launches.add("", name, unit, row[at])
     launches.finish()
+
+
+class _WideCells:
+    """The numbers of the raw page, converted many rows at once. `skipped` columns are not read."""
+
+    def __init__(self, scan: Scan, width: int, skipped: set[int]) -> None:
+        self.scan, self.width, self.skipped = scan, width, sorted(skipped)
+        self.texts: dict[tuple[int, int], str] = {}
+        self._pending: list[str] = []
+        self._values = array("d")
+
+    def add_block(self, block: Block, anchor: int) -> list[list[str]] | None:
+        """Take lines that are all rows as ncu writes them, and return their leading, describing cells."""
+        quotes = np.flatnonzero(block.bytes[: block.ends[-1]] == QUOTE)
+        if len(quotes) != 2 * self.width * len(block):
+            return None
+        starts, ends = (quotes[0::2] + 1).reshape(-1, self.width), quotes[1::2].reshape(-1, self.width).copy()
+        regular = (starts[:, 0] == block.starts + 1).all() and (ends[:, -1] == block.ends - 1).all()
+        regular = regular and (starts[:, 1:] - ends[:, :-1] == len(_QUOTED)).all()
+        regular = regular and (block.bytes.take(ends[:, :-1] + 1) == ord(",")).all()
+        if not regular or integers(block, starts[:, anchor], ends[:, anchor]) is None:
+            return None
+        leads = block.slices(starts[:, 0], ends[:, self.skipped[-1]])
+        starts[:, self.skipped], ends[:, self.skipped] = starts[:, [anchor]], ends[:, [anchor]]
+        self._convert()
+        self._store(*self.scan.numerals.cells(block, starts.ravel(), ends.ravel()))
+        return [lead.decode(errors="replace").split(_QUOTED) for lead in leads]
+
+    def add(self, row: list[str]) -> None:
+        self._pending += row
+        if len(self._pending) > _PENDING_CELLS:
+            self._convert()
+
+    def _convert(self) -> None:
+        for at in self.skipped:
+            self._pending[at :: self.width] = ["0"] * (len(self._pending) // self.width)
+        self._store(*self.scan.numerals.column(self._pending))
+        self._pending.clear()
+
+    def _store(self, values: Column, other: dict[int, str]) -> None:
+        values, texts = without_instances(self.scan, values, other)
+        self.texts.update({divmod(len(self._values) + at, self.width): text for at, text in texts.items()})
+        self._values.frombytes(values.tobytes())
+
+    def finish(self) -> Column:
+        self._convert()
+        return np.frombuffer(self._values, dtype=float).reshape(-1, self.width)
+
+
+def _ranges_of(*cells: str) -> tuple[str, ...]:
+    found = (match for cell in cells for match in _RANGE.findall(cell))
+    return tuple(range_name(domain, name) for domain, name in found)

@@ -1,20 +1,25 @@
-"""The kernel traces and counter files of rocprof v1, v2 and v3, and of rocprof-compute."""
+"""Kernel traces and counter files of rocprof v1, v2, v3 and rocprof-compute, and the files naming GPUs."""
 
+import csv
+import io
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from profcollect.parsers.catalogue import is_whole, kind_of
+from profcollect.parsers.columns import Columns, Plan, read_columns
+from profcollect.parsers.counters.rocprof import chip_of
 from profcollect.parsers.errors import ProfilerError
-from profcollect.parsers.formats.rocprof_agents import agents_beside, describe_devices
-from profcollect.parsers.formats.timing import put_streams
-from profcollect.parsers.header import Header, key_of
-from profcollect.parsers.names import clean_name
+from profcollect.parsers.formats.traces import put_streams
+from profcollect.parsers.names import clean_name, process_id
 from profcollect.parsers.numerals import Style
-from profcollect.parsers.scan import Scan, is_count
-from profcollect.parsers.sheet import Plan, Sheet, read_sheet
+from profcollect.parsers.scan import Header, Scan, is_count, key_of
+from profcollect.parsers.source import Lines, open_source
 from profcollect.parsers.table import Column, Contents, Label, Shape, Table, encode, first_rows
 
 _GRID = ("gridsize", "grd")
@@ -46,10 +51,26 @@ _NOT_COUNTERS = VARYING.union(*_DESCRIBED.values(), _GRID, _WORKGROUP) | {
     "sgpr", "sgprcount", "scratchsize", "scratchperworkitem", "privatesegmentsize", "guid", "unnamed0", "",
     "countervalue", *(size + axis for size in ("gridsize", "workgroupsize") for axis in "xyz"),
 }  # fmt: skip
-BARRIER = "<barrier packet>"  # Listed among kernels, but none.
-_MERGED_COUNTERS = 100  # Channels aside, no pass holds this many: it is rocprof-compute's merge of many.
-_STATIC_LDS = "LDS_Block_Size (static LDS only, rounded up to 512 bytes)"
+BARRIER = "<barrier packet>"  # Listed among the kernels, though it is not one.
+_MERGED_COUNTERS = 100  # One pass cannot count this many, so the table is rocprof-compute's merge.
 _CLOCK_SKEW_NS = 1e6  # The GPU's and the host's timestamps can disagree, though never by this much.
+_FACTS = {
+    "Cu_Count": ("cucount", "cupergpu", "numcu"),
+    "Max_Waves_Per_Cu": ("maxwavespercu",),
+    "Num_Xcc": ("numxcc", "numxcd"),
+    "Wave_Size": ("wavefrontsize", "wavesize"),
+}
+_ANY_AGENT = "*"
+TEXT_DISPATCH = re.compile(r"(?:dispatch\[(\d+)\]|Dispatch_ID\((\d+)\)), (?:gpu|GPU)[-_]")
+_TEXT_FIELD = re.compile(r'([A-Za-z][\w\[\]-]{0,99}) ?\((?:"([^"]*)"|([^()]*))\)')
+_TEXT_COUNTERS = re.compile(r"(?:[\s,]+\w[\w\[\]]* \([-+.\w]+\))+\s*")
+_TEXT_TIMES = ("DispatchNs", "BeginNs", "EndNs", "CompleteNs")
+_TEXT_COLUMNS = {
+    "starttime": "Start_Timestamp",
+    "begintimestamp": "Start_Timestamp",
+    "endtime": "End_Timestamp",
+    "accumulativevgpr": "Accum_VGPR",
+}
 
 
 def is_dispatches(header: Header) -> bool:
@@ -64,7 +85,7 @@ def blocks(items: Shape | None, workgroup: Shape | None) -> Shape | None:
     return x, y, z
 
 
-class _Columns:
+class _Positions:
     """Where a table's columns are, by position."""
 
     def __init__(self, header: Header) -> None:
@@ -108,59 +129,59 @@ def read_dispatches(scan: Scan, header: Header) -> None:
     """A row per dispatch with a column per counter, or a long table: a row per dispatch and counter."""
     scan.numerals.style = Style.COUNTERS
     _refuse_shifted_columns(scan, header)
-    columns = _Columns(header)
+    columns = _Positions(header)
     if columns.anchor is None:
         raise scan.error("the table has no dispatch id, so its rows cannot be told apart")
-    sheet = read_sheet(scan, header, columns.plan(columns.anchor))
-    if not sheet.size:
+    data = read_columns(scan, header, columns.plan(columns.anchor))
+    if not data.size:
         return
 
-    codes, distinct = sheet.groups["label"]
+    codes, distinct = data.groups["label"]
     rows = [dict(zip(columns.described, cells, strict=True)) for cells in distinct]
-    ids = np.nan_to_num(sheet.numbers[columns.anchor], copy=False)
+    ids = np.nan_to_num(data.numbers[columns.anchor], copy=False)
     launch_of_row = _launches(rows, codes, ids) if columns.long else None
     firsts = slice(None) if launch_of_row is None else first_rows(launch_of_row, int(launch_of_row.max()) + 1)
     table = Table([_label(scan, row) for row in rows], codes[firsts], "dispatches")
     if columns.dispatch is not None:
-        table.extras["dispatch"] = ids[firsts]
-    _add_times(scan, table, columns, sheet, firsts)
+        table.dispatch = ids[firsts]
+    _add_times(scan, table, columns, data, firsts)
     if "queue" in columns.described:
         queues = [tuple(row.get(key, "").strip() for key in ("process", "device", "queue")) for row in rows]
         put_streams(table, queues, table.codes)
     if launch_of_row is None:
         retimed = False
         for at in columns.counters:
-            _doubt_fractions(scan, header.names[at], sheet.numbers[at])
-            table.raw[header.names[at]] = sheet.numbers[at]
+            _refuse_fractions(scan, header.names[at], data.numbers[at])
+            table.raw[header.names[at]] = data.numbers[at]
     else:
-        retimed = _pivot(scan, table, sheet, launch_of_row, sheet.numbers[header.index["countervalue"]])
+        retimed = _pivot(scan, table, data, launch_of_row, data.numbers[header.index["countervalue"]])
     _add_resources(scan, table, rows, {key: header.names[at] for key, at in columns.described.items()})
     _note_passes(table, columns.long, merged=retimed or "pmc_perf.csv" in scan.found.name)
-    describe_devices(table, agents_beside(scan.found.path))
+    describe_devices(table, _agents_beside(scan.found.path))
 
     if launch_of_row is not None:
         table = scan.without_cut_launch(table, np.bincount(launch_of_row))
-    if columns.dispatch is not None:
+    if table.dispatch is not None:
         processes, _ = encode(row.get("process", "").strip() for row in rows)
-        table = table.sorted_by(processes[table.codes] * (ids.max() + 1) + table.extras["dispatch"])
+        table = table.sorted_by(processes[table.codes] * (ids.max() + 1) + table.dispatch)
     barriers = np.array([label.kernel == BARRIER for label in table.labels])
     scan.found.add(table.take(~barriers[table.codes]) if barriers.any() else table)
 
 
-def _doubt_fractions(scan: Scan, counter: str, values: Column) -> None:
-    """Events come whole, so 12.801 of them is suspect even where the file's other dots are decimal."""
+def _refuse_fractions(scan: Scan, counter: str, values: Column) -> None:
+    """Counts are whole numbers, so 12.801 is ambiguous even where the file's other dots are decimal."""
     fractions = scan.numerals.fractions
     if fractions and is_whole(counter):
         for value in values[np.isin(values, list(fractions))][:1].tolist():
-            scan.numerals.doubt(fractions[value])
+            scan.numerals.refuse(fractions[value])
 
 
 def _note_passes(table: Table, long: bool, merged: bool) -> None:
-    """Mark a merge of passes; in a single pass, name the counter that sums the one before it."""
+    """Mark a table that merges passes. In a single pass, SQ_ACCUM_PREV_HIRES sums the counter before it."""
     if merged or len({name.partition("[")[0] for name in table.raw}) > _MERGED_COUNTERS:
         table.layout = "merged passes"
         if "duration_ns" in table.metrics:
-            table.extras["counting_ns"] = table.metrics["duration_ns"]  # The only time that it keeps.
+            table.counting_ns = table.metrics["duration_ns"]  # The only time that it keeps.
     elif ("SQ_LEVEL_WAVES", "SQ_ACCUM_PREV_HIRES") in pairwise(table.raw) and not long:
         table.raw["SQ_LEVEL_WAVES_ACCUM"] = table.raw["SQ_ACCUM_PREV_HIRES"]
 
@@ -190,7 +211,10 @@ def _label(scan: Scan, row: dict[str, str]) -> Label:
         scan.shape([row.get(f"{part}x", ""), row.get(f"{part}y", "1"), row.get(f"{part}z", "1")])
         for part in ("grid", "workgroup")
     )
-    return Label(clean_name(row["name"]), blocks(items, workgroup), workgroup, row.get("device"))
+    process = process_id(row.get("process", ""))
+    return Label(
+        clean_name(row["name"]), blocks(items, workgroup), workgroup, row.get("device"), process=process
+    )
 
 
 def _launches(rows: Sequence[dict[str, str]], codes: Column, dispatches: Column) -> Column:
@@ -206,22 +230,22 @@ def _launches(rows: Sequence[dict[str, str]], codes: Column, dispatches: Column)
     return np.repeat(numbers, np.diff(starts, append=len(owners)))
 
 
-def _pivot(scan: Scan, table: Table, sheet: Sheet, launch_of_row: Column, values: Column) -> bool:
+def _pivot(scan: Scan, table: Table, data: Columns, launch_of_row: Column, values: Column) -> bool:
     """Make a column per counter, and tell whether the rows come from several passes.
 
     A launch's rows from one pass lie together and share a duration. There, rows for one counter are its
     dimensions, which add up unless it is a rate. A later pass that counted it again is left out.
     """
-    spellings, printed = sheet.groups["counter"]
+    spellings, printed = data.groups["counter"]
     of_spelling, names = encode(name.strip() for (name,) in printed)
     codes = of_spelling.astype(np.min_scalar_type(len(names)))[spellings]
     breaks = np.r_[True, launch_of_row[1:] != launch_of_row[:-1]]
     retimed = False
-    if sheet.elapsed is not None and "duration_ns" in table.metrics:
+    if data.elapsed is not None and "duration_ns" in table.metrics:
         other = table.metrics["duration_ns"][launch_of_row]
-        retimed = bool(((other < sheet.elapsed) | (other > sheet.elapsed)).any())
+        retimed = bool(((other < data.elapsed) | (other > data.elapsed)).any())
         if retimed:
-            breaks[1:] |= sheet.elapsed[1:] != sheet.elapsed[:-1]
+            breaks[1:] |= data.elapsed[1:] != data.elapsed[:-1]
     passes = np.cumsum(breaks, dtype=np.int32)
     order = np.argsort(codes, kind="stable")
     for name, rows in zip(names, np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=True):
@@ -232,34 +256,37 @@ def _pivot(scan: Scan, table: Table, sheet: Sheet, launch_of_row: Column, values
             launches = launch_of_row[rows]
             counts = np.bincount(launches, minlength=len(table))
         counted = values[rows]
-        _doubt_fractions(scan, name, counted)
+        _refuse_fractions(scan, name, counted)
         totals = np.bincount(launches, counted, len(table))
         totals[counts == 0] = np.nan
         table.raw[name] = totals if kind_of(name) == "count" else totals / np.maximum(counts, 1)
     return retimed
 
 
-def _add_times(scan: Scan, table: Table, columns: _Columns, sheet: Sheet, firsts: Column | slice) -> None:
+def _add_times(scan: Scan, table: Table, columns: _Positions, data: Columns, firsts: Column | slice) -> None:
     """The start and the duration in each launch's first row, unless the timestamps cannot be true."""
-    if sheet.elapsed is None or sheet.starts is None or columns.span is None:
+    if data.elapsed is None or data.starts is None or columns.span is None:
         return
     header, (start, end) = columns.header, columns.span
-    starts, durations, sheet.starts = sheet.starts[firsts], sheet.elapsed[firsts], None
+    starts, durations, data.starts = data.starts[firsts], data.elapsed[firsts], None
     wrong = np.zeros(len(table), dtype=bool)
     if columns.v1_times:
-        early = sheet.numbers[header.index["dispatchns"]][firsts] - starts
+        early = data.numbers[header.index["dispatchns"]][firsts] - starts
         wrong |= (early > _CLOCK_SKEW_NS) & (early <= durations)
     if columns.v2_counters:
         # While counting, early rocprofv2 prints stray memory as timestamps: a small number, or an address.
         wrong |= (durations > 1e9) & (starts // 2**40 == 0x7F)
     table.put("duration_ns", durations, f"{header.names[end]} - {header.names[start]}")
-    put_clock(scan.found, table, starts, columns.long or bool(columns.counters), wrong)
+    put_start_times(scan.found, table, starts, columns.long or bool(columns.counters), wrong)
 
 
-def put_clock(found: Contents, table: Table, starts: Column, counting: bool, wrong: Column | bool) -> None:
-    """Add the start times. While counting, kernels run one at a time, so theirs say nothing of overlap."""
+def put_start_times(
+    found: Contents, table: Table, starts: Column, counting: bool, wrong: Column | bool
+) -> None:
+    """Add the start times. A counter pass runs kernels one at a time, so its starts show no overlap."""
     durations = table.metrics["duration_ns"]
-    table.extras["counted_at_ns" if counting else "start_ns"] = np.where(np.isnan(durations), np.nan, starts)
+    known = np.where(np.isnan(durations), np.nan, starts)
+    table.counted_at_ns, table.start_ns = (known, None) if counting else (None, known)
     # The clock starts with the machine, so a start that was never set gives its uptime as the duration.
     found.forget_untimed(table, wrong | ((starts < 1000) & (durations > 1e9)))
 
@@ -272,8 +299,8 @@ def _add_resources(scan: Scan, table: Table, rows: Sequence[dict[str, str]], nam
     if "vgpr" in names:
         table.put("registers_per_thread", column("vgpr"), names["vgpr"])
     if key_of(names.get("lds", "")) == "ldsblocksize":
-        table.put("shared_memory_bytes", column("lds"), _STATIC_LDS)
-        table.estimates["shared_memory_bytes"] = np.broadcast_to(1.0, len(table))
+        table.put("shared_memory_bytes", column("lds"), "LDS_Block_Size")
+        table.mark_estimate("shared_memory_bytes", True, "static LDS only, rounded up to 512 bytes")
     elif "lds" in names:
         table.put("shared_memory_bytes", column("lds"), names["lds"])
     for key, name in (("wave", "Wave_Size"), ("accum", "Accum_VGPR")):
@@ -282,6 +309,113 @@ def _add_resources(scan: Scan, table: Table, rows: Sequence[dict[str, str]], nam
 
 
 def require_kernels(found: Contents) -> None:
-    if not found.tables and not found.tallies:
+    if not found.tables and not found.activities:
         message = "rocprof traced no kernel. Check that the program launches one, with --kernel-trace."
         raise ProfilerError(f"{found.name}: {message}", "no_kernels")
+
+
+class Agent(NamedTuple):
+    """A GPU, as rocprofv3's agent file or rocprof-compute's sysinfo.csv describes it."""
+
+    name: str
+    chip: str | None
+    facts: dict[str, float]
+
+    @classmethod
+    def of(cls, described: Mapping[str, Any]) -> "Agent":
+        cells = {key_of(key): str(value or "").strip() for key, value in described.items()}
+
+        def first(*keys: str) -> str:
+            return next((cells[key] for key in keys if cells.get(key)), "")
+
+        facts = {name: float(first(*keys)) for name, keys in _FACTS.items() if first(*keys).isdecimal()}
+        architecture = first("gpuarch", "gpusoc", "name")
+        if chip_of(architecture) not in (None, "gfx942", "gfx950"):
+            facts.setdefault("Num_Xcc", 1)  # Only MI300 and later have several dies.
+        return cls(first("productname", "gpumodel") or architecture, chip_of(architecture), facts)
+
+
+def is_agents(header: Header) -> bool:
+    return header.has("agenttype", "cucount") or header.find("gpuarch", "gpusoc") is not None
+
+
+def _agents_beside(path: Path | None) -> dict[str, Agent]:
+    """The GPUs, by agent id, that the files next to a rocprof file describe."""
+    if path is None:
+        return {}
+    stem = re.sub(r"(kernel_trace|counter_collection)\.csv(\.gz)?$", "", path.name)
+    names = [f"{stem}agent_info.csv", f"{stem}agent_info.csv.gz", "sysinfo.csv"]
+    beside = next((path.with_name(name) for name in names if path.with_name(name).is_file()), None)
+    if beside is None:
+        return {}
+    agents = {}
+    with open_source(beside, str(beside)) as source:
+        header = None
+        for line in source.lines():
+            if header is None:
+                header = Header.of(line) if is_agents(Header.of(line)) else None
+            elif (cells := header.split(line)) and any(cells):
+                row = {key: cells[at] for key, at in header.index.items() if at < len(cells)}
+                if row.get("agenttype", "GPU").upper() == "GPU":
+                    agents[row.get("logicalnodeid", _ANY_AGENT).strip()] = Agent.of(row)
+    return agents
+
+
+def describe_devices(table: Table, agents: Mapping[str, Agent]) -> None:
+    """Name the device of each label, which holds an agent's id, and add the facts that formulas use."""
+    alike = {(agent.name, agent.chip, *agent.facts.values()) for agent in agents.values()}
+    only = next(iter(agents.values())) if len(alike) == 1 else None
+    used = [agents.get((label.device or "").removeprefix("Agent ")) or only for label in table.labels]
+    chips = {agent and agent.chip for agent in used}
+    table.chip = (chips.pop() or None) if len(chips) == 1 else None
+    table.labels = [
+        label._replace(device=f"{agent.name} ({(label.device or '').removeprefix('Agent ')})")
+        if agent
+        else label
+        for label, agent in zip(table.labels, used, strict=True)
+    ]
+    for name in _FACTS if table.raw else ():
+        values = np.array([agent.facts.get(name, math.nan) if agent else math.nan for agent in used])
+        if name not in table.raw and not np.isnan(values).all():
+            table.raw[name] = values[table.codes]
+
+
+def read_text_dispatches(scan: Scan, _: re.Match[str]) -> None:
+    """The `name(value)` pairs that v1 and v2 print when they write no file, read as the equivalent CSV."""
+    rows: list[dict[str, str]] = []
+    scan.lines.unread()
+    for line in scan.lines:
+        dispatch = TEXT_DISPATCH.search(line)
+        if scan.lines.unfinished and not line.rstrip().endswith(")"):
+            scan.cut_short()
+        elif dispatch:
+            rows.append({"Dispatch_ID": dispatch[1] or dispatch[2]} | _fields(line[dispatch.start() :]))
+        elif rows and _TEXT_COUNTERS.fullmatch(line):
+            rows[-1] |= _fields(line)
+        elif scan.starts_table(line):
+            scan.lines.unread()
+            break
+        else:
+            scan.note(line)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({name: None for row in rows for name in row}), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    lines = Lines(iter([text.getvalue().encode()]), scan.found.name)
+    table, header = Scan(scan.found, lines, scan.numerals, scan.starts_table), Header.of(next(iter(lines)))
+    if header.has("kernelname"):
+        read_dispatches(table, header)
+        table.close_table(of_kernels=True)
+        table.finish()
+    elif rows:
+        raise scan.error("the dispatches have no kernel name")
+
+
+def _fields(text: str) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for name, quoted, plain in _TEXT_FIELD.findall(text):
+        if name == "time":
+            fields |= zip(_TEXT_TIMES, plain.split(","), strict=False)
+        else:
+            fields[_TEXT_COLUMNS.get(key_of(name), name)] = quoted or plain
+    return fields

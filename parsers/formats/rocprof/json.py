@@ -5,27 +5,32 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from profcollect.parsers.catalogue import kind_of
-from profcollect.parsers.formats.rocprof.dispatches import blocks, put_clock, require_kernels
-from profcollect.parsers.formats.rocprof_agents import Agent, describe_devices
-from profcollect.parsers.formats.timing import put_streams
-from profcollect.parsers.json_stream import TRUNCATED, JsonStream, TruncatedError
-from profcollect.parsers.names import clean_name
+from profcollect.parsers.formats.rocprof.dispatches import (
+    Agent,
+    blocks,
+    describe_devices,
+    put_start_times,
+    require_kernels,
+)
+from profcollect.parsers.formats.traces import put_streams
+from profcollect.parsers.json_stream import TRUNCATED, WRONG_STRUCTURE, JsonStream, TruncatedError
+from profcollect.parsers.names import clean_name, process_id
+from profcollect.parsers.source import Source
 from profcollect.parsers.table import DATABASE, ActivityKind, ActivityRow, Contents, Label, Table
 
 START = re.compile(r'\s*\{\s*"rocprofiler-sdk-tool"\s*:')
 _GPU = 2  # An agent's type.
 _RANGE_CALL = re.compile(r"roctx(?:Mark|RangePush|RangeStart|ThreadRange|ProcessRange)A")
-
 _Json = Mapping[str, Any]
 
 
-def read(file: IO[bytes], found: Contents) -> None:
-    stream, processes = JsonStream(file, found.name), []
+def read(source: Source) -> Contents:
+    found, stream, processes = Contents(source.name, source.path), JsonStream(source), []
     try:
         try:
             while stream.peek():
@@ -39,15 +44,15 @@ def read(file: IO[bytes], found: Contents) -> None:
         except TruncatedError:
             found.lacks_launches(TRUNCATED)
         for process in processes:
-            process.hand_in(found)
+            process.add_to(found)
     except KeyError as error:
         raise stream.error(f"a record up to here lacks {str(error)[:40]}, which rocprofv3 writes") from None
-    except (AttributeError, IndexError, TypeError, ValueError, OverflowError, RecursionError):
+    except WRONG_STRUCTURE:
         raise stream.error("a record up to here is not as rocprofv3 writes it") from None
     if found.incomplete and not found.tables:
         raise stream.error("the JSON is truncated before its first kernel")
     require_kernels(found)
-    found.profilers.add("rocprof")
+    return found
 
 
 class _Launches:
@@ -90,6 +95,7 @@ class _Process:
     """One entry of the file. Its parts can come in any order, so ids are looked up at the end."""
 
     def __init__(self) -> None:
+        self.pid: int | None = None
         self.traced, self.counted = _Launches(), _Launches()
         self.agents: dict[int, tuple[str, Agent]] = {}
         self.kernels: dict[int, tuple[str, Any]] = {}
@@ -105,6 +111,8 @@ class _Process:
         for key in stream.members():
             if not within and key in ("strings", "buffer_records", "callback_records"):
                 self.read(stream, f"{key}.")
+            elif key == "metadata" and stream.peek() == "{":
+                self.pid = process_id(str(stream.value().get("pid")))
             elif stream.peek() == "[":
                 for record in stream.values():
                     self.take(within + key, record)
@@ -135,7 +143,7 @@ class _Process:
         elif part == "strings.marker_api":
             self.messages[record["key"]] = record["value"]
 
-    def hand_in(self, found: Contents) -> None:
+    def add_to(self, found: Contents) -> None:
         for launches in (self.traced, self.counted):
             if launches.codes:
                 found.add(self.table(found, launches))
@@ -147,14 +155,14 @@ class _Process:
             else:
                 named["copies" if part.endswith("copy") else "api_calls", name].append(total)
         for (kind, name), totals in named.items():
-            found.tallies.append(ActivityRow(kind, DATABASE, name, *np.sum(totals, axis=0).tolist()))
+            found.activities.append(ActivityRow(kind, DATABASE, name, *np.sum(totals, axis=0).tolist()))
 
     def table(self, found: Contents, launches: _Launches) -> Table:
         labels, resources = [], []
         for kernel, agent, _, lds, x, y, z, i, j, k in launches.distinct:
             name, registers = self.kernels.get(kernel, (f"kernel {kernel}", None))
             device = self.agents[agent][0] if agent in self.agents else str(agent)
-            labels.append(Label(name, blocks((x, y, z), (i, j, k)), (i, j, k), device))
+            labels.append(Label(name, blocks((x, y, z), (i, j, k)), (i, j, k), device, process=self.pid))
             resources.append((registers, lds))
         if unnamed := {kernel for kernel, *_ in launches.distinct} - self.kernels.keys():
             found.warn(f"{len(unnamed)} kernels are not in kernel_symbols, and are named by their ids")
@@ -163,9 +171,9 @@ class _Process:
         registers, shared = np.array(resources, dtype=float).T
         table.put("registers_per_thread", registers[table.codes], "arch_vgpr_count")
         table.put("shared_memory_bytes", shared[table.codes], "group_segment_size")
-        table.extras["dispatch"] = np.asarray(launches.dispatches)
+        table.dispatch = dispatches = np.asarray(launches.dispatches)
         put_streams(table, [(agent, queue) for _, agent, queue, *_ in launches.distinct], table.codes)
-        put_clock(found, table, np.asarray(launches.starts), launches is self.counted, False)
+        put_start_times(found, table, np.asarray(launches.starts), launches is self.counted, False)
         for counter, (rows, sums, sizes) in launches.counters.items():
             name = self.counters.get(counter, f"counter {counter}")
             column = table.raw.setdefault(name, np.full(len(table), np.nan))
@@ -173,4 +181,4 @@ class _Process:
                 1 if kind_of(name) == "count" else np.asarray(sizes)
             )
         describe_devices(table, dict(self.agents.values()))
-        return table.sorted_by(table.extras["dispatch"])
+        return table.sorted_by(dispatches)

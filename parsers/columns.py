@@ -1,8 +1,8 @@
-"""Reads a long table into columns, quickly.
+"""Reads a long CSV table into columns, quickly.
 
 Most of a row repeats an earlier row: the kernel's name, and the columns beside it. That middle part is
 cut out whole and looked up, so it is parsed once, and only the columns at either end are split per row.
-A block with anything unusual in it goes line by line instead.
+A block with anything unusual in it is read line by line instead.
 """
 
 import math
@@ -17,18 +17,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profcollect.parsers.block import QUOTE, Block
-from profcollect.parsers.digits import decimals, integers
-from profcollect.parsers.header import Header, split
-from profcollect.parsers.scan import Scan, is_count
+from profcollect.parsers.block import QUOTE, Block, decimals, integers
+from profcollect.parsers.scan import Header, Scan, is_count, split
 from profcollect.parsers.table import Column
 
-_MAX_MIDDLES = 20_000  # Copies differ in size and speed, so their middles never stop coming.
+_MAX_MIDDLES = 20_000  # Copies differ in size and speed, so there is no end to their distinct middles.
 _RECENT_ROWS = 8
 _TIMESTAMP = re.compile(
     r"(?P<whole>\d{1,3}(?P<group>\D)\d{2,3}(?:(?P=group)\d{2,3}){1,9}|\d{4,24})(?:[.,](?P<fraction>\d{1,9}))?",
     re.ASCII,
 )
+_Places = tuple[Column, Column]
 
 
 @dataclass
@@ -51,15 +50,14 @@ class Plan:
 
 
 @dataclass
-class Sheet:
+class Columns:
+    """What a `Plan` asked for. A group is a code for each row, and the cells that each code stands for."""
+
     size: int = 0
     numbers: dict[int, Column] = field(default_factory=dict)
     groups: dict[str, tuple[Column, list[tuple[str, ...]]]] = field(default_factory=dict)
     starts: Column | None = None
     elapsed: Column | None = None
-
-
-_Places = tuple[Column, Column]
 
 
 class _Cut(NamedTuple):
@@ -71,7 +69,7 @@ class _Cut(NamedTuple):
     """Each row's run."""
 
 
-def read_sheet(scan: Scan, header: Header, plan: Plan) -> Sheet:
+def read_columns(scan: Scan, header: Header, plan: Plan) -> Columns:
     """The rows up to the next table or the end of the file."""
     return _Reader(scan, header, plan).read()
 
@@ -104,7 +102,7 @@ class _Reader:
     def inside(self, *columns: int) -> bool:
         return all(self.left <= at < self.right for at in columns)
 
-    def read(self) -> Sheet:
+    def read(self) -> Columns:
         scan, rows = self.scan, self.rows
         scan.recent.clear()
         for line in scan.lines.in_blocks(self.take_block):
@@ -113,7 +111,7 @@ class _Reader:
             elif scan.ends_table(line, self.header):
                 break
         self.store_rows()
-        return Sheet(
+        return Columns(
             self.size,
             {at: _joined(pieces) for at, pieces in self.numbers.items()},
             {name: (_joined(self.codes[name]), list(seen)) for name, seen in self.distinct.items()},
