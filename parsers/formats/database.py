@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from profcollect.parsers.errors import ParseError
-from profcollect.parsers.lines import MAX_LINE
+from profcollect.parsers.source import MAX_LINE
 from profcollect.parsers.table import Column
 
 MAGIC = b"SQLite format 3\0"

@@ -205,7 +205,7 @@ class Ncu(VendorTool[NcuSettings]):
         return [collect, *(Invocation([*printing, *page], {"LC_ALL": "C"}) for page in pages)]
 
     def read(self, job: Job, output: str) -> Reading:
-        from profcollect.parsers.formats.native import write_most_exact
+        from profcollect.parsers.formats.ncu import write_most_exact
 
         base, auto = (_page(job, units) for units in _UNITS)
         if not (base.exists() and auto.exists()):

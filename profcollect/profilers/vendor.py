@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from profcollect.model import Device
-from profcollect.parsers.errors import ProfilerError
-from profcollect.parsers.failures import explain_log
+from profcollect.parsers.errors import ProfilerError, explain_log
 from profcollect.parsers.names import short_name
 from profcollect.profilers.base import AMD_COPY_KERNEL, COLLECTIVE, Job, Profiler, ProfilerFailure, S
 from profcollect.tools import find_tool

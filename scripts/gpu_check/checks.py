@@ -20,7 +20,7 @@ from gpu_check.studies import check_studies
 from profcollect.api import Run
 from profcollect.devices.discovery import visible_gpus
 from profcollect.model import Device
-from profcollect.parsers.tools import find_tool
+from profcollect.tools import find_tool
 
 # The most that each part may take of the time allowed. They add up to more than 1, since few need it all.
 _SHARES = {

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from gpu_check.rig import Rig
-from profcollect.parsers.tools import find_tool
+from profcollect.tools import find_tool
 
 KERNEL = "matmul_"
 # Our metric, and the one counter that it must equal.

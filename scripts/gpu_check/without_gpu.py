@@ -3,7 +3,7 @@
 import sys
 
 from gpu_check.rig import Rig
-from profcollect.parsers.tools import find_tool
+from profcollect.tools import find_tool
 
 
 def check_compiler(rig: Rig) -> None:

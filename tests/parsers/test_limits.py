@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from profcollect.parsers import ProfilerError, parse
-from profcollect.parsers.formats.native import NCU_MAGIC, NSYS_MAGIC
-from profcollect.parsers.lines import MAX_LINE
+from profcollect.parsers.formats.ncu import NCU_MAGIC
+from profcollect.parsers.formats.nsys import NSYS_MAGIC
+from profcollect.parsers.source import MAX_LINE
 
 HERE = Path(__file__).parent
 MIB = 1 << 20

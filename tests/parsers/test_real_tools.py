@@ -10,7 +10,7 @@ import pytest
 
 from profcollect.parsers import ProfilerError, parse
 from profcollect.parsers.counters import ncu
-from profcollect.parsers.tools import find_tool
+from profcollect.tools import find_tool
 
 
 def tool(name):

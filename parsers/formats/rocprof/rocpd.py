@@ -6,8 +6,7 @@ import numpy as np
 
 from profcollect.parsers.catalogue import kind_of
 from profcollect.parsers.formats.database import Database
-from profcollect.parsers.formats.rocprof.dispatches import blocks, require_kernels
-from profcollect.parsers.formats.rocprof_agents import Agent, describe_devices
+from profcollect.parsers.formats.rocprof.dispatches import Agent, blocks, describe_devices, require_kernels
 from profcollect.parsers.names import clean_name
 from profcollect.parsers.table import DATABASE, ActivityKind, ActivityRow, Contents, Label, Table
 
