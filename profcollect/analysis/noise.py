@@ -170,8 +170,8 @@ def add_device_state(case: CaseData, stored: CaseState) -> None:
             values = [state.readings[name] for state in states if name in state.readings]
             what = _ENERGY if name == "energy_j" else "polled while the process ran"
             add_samples(case, name, values, f"{states[0].source}: {what}")
-            if reasons := [state.estimates[name] for state in states if name in state.estimates]:
-                mark_estimate(case, name, *reasons)
+            if why := [state.estimates[name] for state in states if name in state.estimates]:
+                mark_estimate(case, name, *why)
     of_all = f"of {len(states)} timed processes"
     if throttled := [state for state in states if state.throttled]:
         reasons = " and ".join(dict.fromkeys(reason for state in throttled for reason in state.throttled))

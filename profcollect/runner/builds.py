@@ -139,7 +139,7 @@ def _run_steps(
     """Returns the files that compilers say they have read."""
     folders, ending = execution.folders, None
     words = [word for step in preparation.steps for text in step for word in words_in(text)]
-    folders = [cwd, *filter(os.path.isdir, (cwd / folders.real(word.removeprefix("-C")) for word in words))]
+    places = [cwd, *filter(os.path.isdir, (cwd / folders.real(word.removeprefix("-C")) for word in words))]
     # gcc ends the name of its list at the first space.
     with tempfile.TemporaryDirectory(dir=None if " " in folders.run else folders.run) as scratch:
         listed = Path(scratch, "headers.d")
@@ -149,7 +149,7 @@ def _run_steps(
             "CC_PRINT_HEADERS": "1",
             "CC_PRINT_HEADERS_FILE": str(listed),
         }
-        is_cmake = "cmake" in words or any((folder / "CMakeCache.txt").exists() for folder in folders)
+        is_cmake = "cmake" in words or any((folder / "CMakeCache.txt").exists() for folder in places)
         if must_compile and not (is_cmake or "clean" in words) and context.inputs.has_built_files():
             env |= _forcing_make(Path(scratch), os.environ | folders.env(preparation.env))
         try:
@@ -171,7 +171,7 @@ def _run_steps(
     execution.finish(ending)
     names = {name.replace("\\ ", " ") for name in re.findall(r"(?:\\ |\S)+", text)}.union(text.splitlines())
     return [
-        path for path in {str(folder / name) for name in names for folder in folders} if os.path.isfile(path)
+        path for path in {str(folder / name) for name in names for folder in places} if os.path.isfile(path)
     ]
 
 
