@@ -11,7 +11,7 @@ from pathlib import Path
 
 from profcollect.analysis.edits import iterations_of, with_iterations
 from profcollect.api import Run
-from profcollect.errors import ProfcollectError
+from profcollect.errors import LineError, ProfcollectError
 from profcollect.model import Case, Pass, Role, Value
 from profcollect.parsers import ParseError, parse
 from profcollect.parsers.model import Record
@@ -32,13 +32,11 @@ from profcollect.results.journal import Begin, Done
 from profcollect.spec.checks import check_spec
 from profcollect.spec.fields import names_in
 from profcollect.spec.formulas import BuiltIns, Scope, with_dependencies
-from profcollect.spec.load import Spec, parse_spec, read_spec
-from profcollect.spec.locate import locate
+from profcollect.spec.load import Spec, locate, parse_spec, read_spec
 from profcollect.spec.plan import case_id
-from profcollect.spec.problems import LineError, suggest
 from profcollect.spec.profiling import KernelChoice
 from profcollect.spec.values import as_typed, names_as_text, parse_value, show_params
-from profcollect.text import listing
+from profcollect.text import listing, suggest
 from profcollect.version import __version__
 
 # Built-in names for formulas. Profiler files come from a GPU, and nothing else is known of it.

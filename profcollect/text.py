@@ -1,6 +1,7 @@
 """Makes text from specs, profilers and programs safe for terminals, spreadsheets and file names."""
 
 import csv
+import difflib
 import io
 import math
 import re
@@ -66,6 +67,23 @@ def listing(items: Sequence[str], limit: int, separator: str = ", ") -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` may be a misspelling of."""
+    by_case = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(word.lower(), by_case, n=1)
+    return by_case[near[0]] if near else None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest choice, or else the first few."""
+    known = list(dict.fromkeys(choices))
+    if near := nearest(word, known):
+        return f"; did you mean '{near}'?"
+    if not known:
+        return ""
+    return f"; choose from {', '.join(known[:12])}{', ...' if len(known) > 12 else ''}"
 
 
 def slug(text: str) -> str:

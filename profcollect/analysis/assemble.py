@@ -9,6 +9,7 @@ from profcollect.analysis.formulas import add_derived, add_spec_metrics, add_spe
 from profcollect.analysis.measured import fill_measured, set_clock, set_device, split_rows
 from profcollect.analysis.noise import NO_SENSORS, SENSED, add_device_state, add_intervals, add_noise_warnings
 from profcollect.analysis.roofline import SHARES, add_findings, add_roofline, device_peaks, why_no_shares
+from profcollect.errors import LineError
 from profcollect.model import RATES, Case, CaseData, RunData
 from profcollect.parsers.catalogue import CATALOGUE, Metric
 from profcollect.parsers.derived import FLOPS, QUOTIENTS
@@ -18,7 +19,6 @@ from profcollect.results.journal import CaseState, RunState
 from profcollect.spec.formulas import BuiltIns, Scope
 from profcollect.spec.keys import Target
 from profcollect.spec.load import Spec
-from profcollect.spec.problems import LineError
 from profcollect.text import counted
 
 _SIMULATED = ("thread_instructions", "global_loads", "global_stores", *FLOPS[:3])

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from profcollect.analysis.totals import Iterations
-from profcollect.errors import ProfcollectError
+from profcollect.errors import LineError, ProfcollectError
 from profcollect.results.folder import Manifest
 from profcollect.spec.fields import names_in
 from profcollect.spec.formulas import Scope, read_formula, with_dependencies
 from profcollect.spec.keys import Target
 from profcollect.spec.limits import NEW, using_limits
 from profcollect.spec.load import Spec, stored_spec, unread_key_warnings
-from profcollect.spec.problems import LineError
 from profcollect.spec.selection import apply_settings
 
 # The line number of a formula that --iterations gave.

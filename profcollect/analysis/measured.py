@@ -15,6 +15,7 @@ from profcollect.analysis.totals import (
     with_sampling_marked,
     without_set_up,
 )
+from profcollect.errors import LineError
 from profcollect.model import PROFILED, CaseData, Device, DeviceKind, Pass, Row, Status, Timing
 from profcollect.parsers.catalogue import Number
 from profcollect.parsers.combine import mean_launch
@@ -23,7 +24,6 @@ from profcollect.parsers.names import model_of
 from profcollect.results.journal import BOUND, CaseState
 from profcollect.spec.keys import Target, metric_name
 from profcollect.spec.plan import digest
-from profcollect.spec.problems import LineError
 from profcollect.spec.values import show_params
 
 _WORST_FIRST = ("invalid", "unsupported", "timeout", "failed")

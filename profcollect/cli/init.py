@@ -23,8 +23,8 @@ def init(
     """
     import re
 
-    from profcollect.spec.locate import studies, studies_folder
-    from profcollect.spec.problems import suggest
+    from profcollect.spec.load import studies, studies_folder
+    from profcollect.text import suggest
 
     bundled, home = studies(), studies_folder()
     if study is None:

@@ -23,7 +23,7 @@ Iterations = Annotated[
 
 
 def study_names() -> list[str]:
-    from profcollect.spec.locate import studies
+    from profcollect.spec.load import studies
 
     return list(studies())
 

@@ -31,8 +31,8 @@ from profcollect.errors import ProfcollectError
 from profcollect.model import Case, Device, Value
 from profcollect.results.journal import Journal, RunState, Watched, read_journals
 from profcollect.results.privacy import protect_earlier_passes
-from profcollect.spec.problems import suggest
 from profcollect.spec.values import UNUSABLE_CHARACTER
+from profcollect.text import suggest
 from profcollect.tools import NoAnswer, ask
 
 FORMAT_VERSION = 1

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Listed, RunFolder, list_runs, owner_file, owner_of, running_pid
-from profcollect.spec.problems import suggest
+from profcollect.text import suggest
 
 _DAY_SECONDS = 86_400
 _RUN_ID = re.compile(r"\d{8}-\d{6}(-\d+)?")

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlparse
 from profcollect.runner.gpus import VISIBILITY_VARIABLES
 from profcollect.runner.plan import PlannedCase
 from profcollect.spec.formulas import SPEC_DIR
-from profcollect.spec.locate import studies_folder
+from profcollect.spec.load import studies_folder
 from profcollect.spec.plan import SetupOrBuild
 from profcollect.spec.scripts import ReferencedFiles, is_shared_place
 from profcollect.tools import NoAnswer, ask

@@ -13,8 +13,8 @@ from profcollect.model import Row, Value
 from profcollect.runner.capture import Converter, expected_unit, read_quantity
 from profcollect.runner.plan import PlannedCase
 from profcollect.spec.keys import Rows, metric_name
-from profcollect.spec.problems import suggest
 from profcollect.spec.values import as_typed, plain, read_values, show_params
+from profcollect.text import suggest
 
 MAX_BYTES = 2**26
 _MISSING = ("", "n/a", "na", "none", "null", "-")

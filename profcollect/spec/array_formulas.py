@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import simpleeval
 
+from profcollect.errors import UnknownValueError
 from profcollect.spec.formulas import (
     ARRAY_CONSTANTS,
     DTYPES,
@@ -27,7 +28,7 @@ from profcollect.spec.formulas import (
     Expression,
     Rewriter,
 )
-from profcollect.spec.problems import UnknownValueError, suggest
+from profcollect.text import suggest
 
 # The functions, grouped by how the shape of their result can be found without the data.
 _ELEMENTWISE = (

@@ -25,10 +25,10 @@ from profcollect.spec.grid import parameters, parameters_of
 from profcollect.spec.keys import LAUNCHES, PROGRAM_KEYS, Target, metric_name
 from profcollect.spec.load import Spec
 from profcollect.spec.plan import ResolvedCase
-from profcollect.spec.problems import nearest, suggest
 from profcollect.spec.report import ReportSettings
 from profcollect.spec.selection import Baselines, Point
 from profcollect.spec.values import show, show_params
+from profcollect.text import nearest, suggest
 
 
 def check_spec(spec: Spec, *, to_run: bool) -> None:

@@ -17,9 +17,10 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.events import CollectionStartEvent, Event
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
+from profcollect.errors import LineError, Problem
 from profcollect.spec.limits import budget, is_stored
-from profcollect.spec.problems import LineError, Problem, suggest
 from profcollect.spec.values import UNUSABLE_CHARACTER, read_scalar
+from profcollect.text import suggest
 
 _LEAST_SIZE = 4  # the characters that even the shortest value counts as, since each takes memory
 QUOTE_HINT = "YAML reads an unquoted {name} as a mapping: put the whole value in quotes"

@@ -17,11 +17,11 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from profcollect.errors import UnknownValueError
 from profcollect.model import Value
 from profcollect.spec.document import QUOTE_HINT, YamlScalar, YamlText, is_unquoted_placeholder
 from profcollect.spec.formulas import Constant, Expression, read_formula
 from profcollect.spec.limits import refuse_if_new
-from profcollect.spec.problems import UnknownValueError
 from profcollect.spec.values import NumberAsTyped, as_typed, has_leading_zero, parse_value, plain, show
 
 T = TypeVar("T")

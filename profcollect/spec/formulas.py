@@ -14,10 +14,11 @@ from typing import Any
 
 import simpleeval
 
+from profcollect.errors import LineError, UnknownValueError
 from profcollect.model import Value
 from profcollect.spec.limits import budget, is_stored
-from profcollect.spec.problems import LineError, UnknownValueError, suggest
 from profcollect.spec.values import UNUSABLE_CHARACTER, plain, read_value, show
+from profcollect.text import suggest
 
 DTYPES = (
     *("float16", "float32", "float64", "complex64", "complex128"),

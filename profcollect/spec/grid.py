@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, PlainValidator, Tag, model_validator
 
+from profcollect.errors import LineError
 from profcollect.model import Value
 from profcollect.spec.fields import (
     SCALAR_SCHEMA,
@@ -22,7 +23,6 @@ from profcollect.spec.fields import (
 )
 from profcollect.spec.formulas import Expression, Scope, with_dependencies
 from profcollect.spec.limits import MAX_CASES, is_stored, refuse_if_new
-from profcollect.spec.problems import LineError
 from profcollect.spec.values import names_as_text, plain
 
 _POWERS = Expression("powers(start, to, factor)")

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, PlainSerializer, PlainValidator, Tag, model_validator
 
+from profcollect.errors import LineError
 from profcollect.spec import grid
 from profcollect.spec.fields import (
     AS_TYPED,
@@ -35,8 +36,8 @@ from profcollect.spec.formulas import (
     read_formula,
 )
 from profcollect.spec.limits import MAX_LAUNCHES, refuse_if_new
-from profcollect.spec.problems import LineError, suggest
 from profcollect.spec.values import show
+from profcollect.text import suggest
 
 FILLS = ("random", "zeros", "ones", "arange", "poison")
 

@@ -1,19 +1,20 @@
-"""Reading a spec's targets from a file, or from the text that a stored run keeps."""
+"""Finding a spec's file, and reading its targets from that file or from the text that a stored run keeps."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from profcollect.errors import ProfcollectError
+from profcollect.errors import LineError, Problem, ProfcollectError, SpecError
 from profcollect.spec.document import Document, KeyPath, read_document, validate, validate_written
 from profcollect.spec.formulas import UnreadableFormula
 from profcollect.spec.keys import Capture, Captures, CustomMetric, SpecFile, Target
 from profcollect.spec.limits import MAX_INHERITED, STORED, budget, is_stored, using_limits
-from profcollect.spec.problems import LineError, Problem, SpecError, suggest
 from profcollect.spec.profiling import ProfilerSettings
+from profcollect.text import suggest
 
 _SPEC_ONLY = SpecFile.model_fields.keys() - Target.model_fields.keys()
 
@@ -92,6 +93,29 @@ class Spec:
             else:
                 settings[use.name], _ = validate(model_of(use.name), use.settings, place, self.document)
         return settings
+
+
+def studies_folder() -> Path:
+    return Path(str(resources.files("profcollect.targets"))).resolve()
+
+
+def studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(studies_folder().glob("*.yaml"))}
+
+
+def locate(given: str | Path) -> Path:
+    """Find a spec as given, in ./targets, or among the bundled studies."""
+    names = [Path(given)] if Path(given).suffix else [Path(f"{given}.yaml"), Path(given)]
+    if found := _first_file([Path(), Path("targets")], names) or _first_file([studies_folder()], names):
+        return found.absolute()
+    near = [*Path(given).parent.glob("*.y*ml"), *Path("targets").glob("*.y*ml"), *studies().values()]
+    hint = suggest(Path(given).name, (path.name for path in near))
+    raise ProfcollectError(f"no spec '{given}' here, in ./targets or among the bundled studies{hint}")
+
+
+def _first_file(folders: list[Path], names: list[Path]) -> Path | None:
+    paths = (folder / name for folder in folders for name in names)
+    return next((path for path in paths if path.is_file()), None)
 
 
 def read_spec(file: Path) -> Spec:

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from profcollect.errors import LineError
 from profcollect.model import Case, Value
 from profcollect.spec import grid
 from profcollect.spec.fields import StepList, fill_patterns, names_in
@@ -18,7 +19,6 @@ from profcollect.spec.kernel import python_arguments, python_function
 from profcollect.spec.keys import DEFAULT_REPEATS, Capture, Target
 from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
-from profcollect.spec.problems import LineError
 from profcollect.spec.profiling import KernelChoice
 from profcollect.spec.scripts import ReferencedFiles
 from profcollect.spec.values import as_typed

@@ -12,7 +12,6 @@ from profcollect.spec.formulas import DEVICE_NAMES, FOLDER_NAMES, Constant, Expr
 from profcollect.spec.grid import Grid, Span, parameters_of, row_of
 from profcollect.spec.keys import Target
 from profcollect.spec.load import Spec
-from profcollect.spec.problems import suggest
 from profcollect.spec.values import (
     NumberAsTyped,
     as_typed,
@@ -22,6 +21,7 @@ from profcollect.spec.values import (
     show,
     show_case,
 )
+from profcollect.text import suggest
 
 
 def split_pairs(flag: str, pairs: Iterable[str]) -> list[tuple[str, str]]:

@@ -13,7 +13,7 @@ from gpu_check.runs import good, named, profiled
 from profcollect.api import Run
 from profcollect.devices.discovery import Devices, NoDevice
 from profcollect.model import Device
-from profcollect.spec.locate import studies_folder
+from profcollect.spec.load import studies_folder
 from profcollect.tools import find_tool
 
 STUDIES = ("matmul", "matmul-native")

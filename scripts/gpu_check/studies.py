@@ -11,8 +11,7 @@ from gpu_check.runs import save_cases
 from profcollect.model import FAULTS
 from profcollect.results.folder import Options
 from profcollect.runner.plan import Machine, make_plan
-from profcollect.spec.load import read_spec
-from profcollect.spec.locate import studies
+from profcollect.spec.load import read_spec, studies
 from profcollect.spec.values import show
 
 _LEAST_SECONDS = 25  # enough for a build

@@ -134,7 +134,7 @@ def test_the_matmul_studies_are_right_on_a_gpu_at_a_ragged_width(project, gpu, s
 
 
 def test_the_native_matmul_notices_one_wrong_element(project, gpu):
-    from profcollect.spec.locate import studies_folder
+    from profcollect.spec.load import studies_folder
 
     gpu("nvidia")
     for name in ("matmul-native.yaml", "matmul/native.cu", "matmul/kernels.h", "matmul/portable.h"):

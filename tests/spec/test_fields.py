@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from profcollect.spec.locate import studies
+from profcollect.spec.load import studies
 
 
 def test_a_value_stays_one_argument_whatever_it_holds(commands):

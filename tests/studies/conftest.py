@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import profcollect
-from profcollect.spec.locate import studies_folder
+from profcollect.spec.load import studies_folder
 
 
 @pytest.fixture

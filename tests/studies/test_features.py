@@ -85,7 +85,7 @@ def test_a_column_may_repeat_an_axis_but_not_a_let(study, project):
 @pytest.mark.parametrize("name", ["fft", "tensor-ops", "hip-suite", "primitives"])
 def test_init_copies_a_study_with_all_of_its_own_programs(project, name):
     from profcollect.cli.init import init
-    from profcollect.spec.locate import studies_folder
+    from profcollect.spec.load import studies_folder
 
     init(name, project.folder)
     programs = {path.name for path in (studies_folder() / name).iterdir() if path.is_file()}

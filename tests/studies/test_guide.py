@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from profcollect.spec.locate import studies_folder
+from profcollect.spec.load import studies_folder
 
 GUIDE = Path(__file__).parents[2] / "docs" / "guide.md"
 

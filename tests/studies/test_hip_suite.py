@@ -8,8 +8,7 @@ import pytest
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Options
 from profcollect.runner.plan import Machine, make_plan
-from profcollect.spec.load import read_spec
-from profcollect.spec.locate import locate
+from profcollect.spec.load import locate, read_spec
 
 pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 SMALL = {"batch": 2, "runs": 3}

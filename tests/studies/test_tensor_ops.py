@@ -6,8 +6,7 @@ import pytest
 
 from profcollect.results.folder import Options
 from profcollect.runner.plan import Machine, make_plan
-from profcollect.spec.load import read_spec
-from profcollect.spec.locate import locate
+from profcollect.spec.load import locate, read_spec
 from profcollect.spec.selection import Baselines, Point
 
 pytestmark = pytest.mark.skipif(
@@ -107,7 +106,7 @@ def test_the_gpu_programs_speedup_sets_its_host_time_against_the_baselines(study
 
 
 def test_the_cuda_kernels_give_right_answers_on_a_stand_in_gpu(standin_gpu, project):
-    from profcollect.spec.locate import studies_folder
+    from profcollect.spec.load import studies_folder
 
     standin_gpu("nvidia")
     sources = [studies_folder() / "tensor-ops" / name for name in ("main.cpp", "cuda.cu")]
