@@ -191,7 +191,7 @@ def choose_executor(
 
 
 class Sweep:
-    """A planned study, and the run that it continues, if any."""
+    """A spec that has been planned, and the run that it continues, if any."""
 
     def __init__(
         self,
@@ -209,26 +209,26 @@ class Sweep:
         spec = read_spec(file)
         self.resumed = run_to_resume(results, spec, label) if resume else None
         earlier = self.resumed.manifest() if self.resumed else None
-        self.study = executor.plan(
+        self.plan = executor.plan(
             spec, continued(options, earlier.options, spec) if earlier else options, earlier
         )
         if self.resumed and earlier:
-            self.study.warnings += cases_left_out(self.study, self.resumed, earlier)
+            self.plan.warnings += cases_left_out(self.plan, self.resumed, earlier)
 
-    def foresee(self, *, with_environment: bool) -> str:
+    def describe_reuse(self, *, with_environment: bool) -> str:
         """Describe what a resume would reuse, for --dry-run."""
-        from profcollect.runner.scheduler import describe_reuse, foreseen_reasons
+        from profcollect.runner.scheduler import describe_reuse, reasons_to_measure
 
         assert self.resumed
-        attempt = Attempt(self.resumed, self.resumed.last_attempt(), self.study, None, self.resumed.state())
-        return describe_reuse(foreseen_reasons(attempt, with_environment=with_environment))
+        attempt = Attempt(self.resumed, self.resumed.last_attempt(), self.plan, None, self.resumed.state())
+        return describe_reuse(reasons_to_measure(attempt, with_environment=with_environment))
 
     def measure(self, observer: ProgressListener) -> tuple[Run, bool]:
         """Run the sweep. Returns the run, and whether all of its work was done."""
-        with open_attempt(self.study, self._results, self._label, self.resumed) as attempt:
+        with open_attempt(self.plan, self._results, self._label, self.resumed) as attempt:
             observer.started(attempt.folder.path, resumed=self.resumed is not None)
             finished = self._executor.execute(attempt, observer)
-        return Run(attempt.folder, attempt.folder.manifest(), self.study.spec, attempt.state), finished
+        return Run(attempt.folder, attempt.folder.manifest(), self.plan.spec, attempt.state), finished
 
 
 def _pairs(given: Pairs) -> list[str]:

@@ -10,7 +10,7 @@ from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
     from profcollect.cli.progress import Lines
-    from profcollect.runner.plan import Study
+    from profcollect.runner.plan import Plan
 
 
 def _slurm(name: str, metavar: str, text: str) -> object:
@@ -103,11 +103,11 @@ def run(
             display.say(f"Spec: {file}")
             sweep = Sweep(file, options, results, label, executor, resume=resume)
             if not slurm:
-                _print_devices_and_warnings(sweep.study, display)
+                _print_devices_and_warnings(sweep.plan, display)
             if dry_run:
-                print(*executor.describe(sweep.study, results), sep="\n")
+                print(*executor.describe(sweep.plan, results), sep="\n")
                 if sweep.resumed:
-                    display.say(sweep.foresee(with_environment=not slurm))
+                    display.say(sweep.describe_reuse(with_environment=not slurm))
                 return
             if resume and not sweep.resumed:
                 labelled = f" labelled '{label}'" if label else ""
@@ -124,14 +124,14 @@ def run(
     raise typer.Exit(exit_status(measured.data) if finished else 1)
 
 
-def _print_devices_and_warnings(study: "Study", display: "Lines") -> None:
-    used = {case.target for case in study.selected}
+def _print_devices_and_warnings(plan: "Plan", display: "Lines") -> None:
+    used = {case.target for case in plan.selected}
     is_assumed: dict[str, bool] = {}
-    for name, target in study.targets.items():
+    for name, target in plan.targets.items():
         if name in used and (device := target.device):
             text = f"{device.name} ({', '.join(filter(None, (device.kind.upper(), device.runtime)))})"
             is_assumed[text] = is_assumed.get(text, True) and target.only_assumes_gpu
     for text, assumed in is_assumed.items():
         display.say(f"Device: {text}{', if the program uses it' * assumed}")
-    for warning in study.warnings:
+    for warning in plan.warnings:
         display.warn(warning)

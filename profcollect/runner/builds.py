@@ -12,10 +12,11 @@ from pathlib import Path
 
 from profcollect.model import Pass
 from profcollect.results.journal import Begin
-from profcollect.runner.context import Workbench
+from profcollect.runner.context import RunContext
 from profcollect.runner.dependencies import libraries
 from profcollect.runner.execution import Execution, PassError
 from profcollect.runner.plan import PlannedCase
+from profcollect.runner.process import Launcher
 from profcollect.runner.snapshots import content, is_code
 from profcollect.spec.formulas import BUILD_DIR, with_placeholders
 from profcollect.spec.plan import COMPILER_VARIABLE, SetupOrBuild, digest
@@ -26,8 +27,10 @@ from profcollect.text import listing
 _LISTS = (".d", "/link.txt", "/build.ninja")
 
 
-def prepare_all(context: Workbench, work: Iterable[PlannedCase]) -> bool:
-    """Every setup, then every build, before anything is timed. Returns whether any ran."""
+def prepare_all(context: RunContext, work: Iterable[PlannedCase]) -> None:
+    """Every setup, then every build, before anything is timed."""
+    # A setup may start a server for the cases, and a build a compiler's cache.
+    context = replace(context, launcher=Launcher(f"{context.token}.builds", context.stop, keeps_daemons=True))
     prepared = [planned for planned in work if planned.recipe.setup or planned.recipe.build]
     setups = {setup.id: setup for planned in prepared if (setup := planned.recipe.setup)}
     ran = [_run(context, setup) for setup in setups.values() if not is_reusable(context, setup)]
@@ -49,10 +52,9 @@ def prepare_all(context: Workbench, work: Iterable[PlannedCase]) -> bool:
         _fail_if_overwritten(context, build)
     for warning in _twins(context, prepared):
         context.warn(warning)
-    return bool(ran)
 
 
-def outcomes(context: Workbench, preparations: Iterable[SetupOrBuild]) -> list[Pass]:
+def outcomes(context: RunContext, preparations: Iterable[SetupOrBuild]) -> list[Pass]:
     """Of those that have run. A build does not, after its setup has failed."""
     return [result for each in preparations for result in context.state.case(each.id).results()]
 
@@ -61,12 +63,12 @@ def products(results: Iterable[Pass]) -> list[tuple[str, str | None]]:
     return [(result.case, result.code_digest) for result in results]
 
 
-def _keys(context: Workbench, preparation: SetupOrBuild, setup: SetupOrBuild | None) -> dict[str, str]:
+def _keys(context: RunContext, preparation: SetupOrBuild, setup: SetupOrBuild | None) -> dict[str, str]:
     before = products(outcomes(context, [setup] if setup else []))
     return {preparation.kind: digest(sorted(preparation.env.items()), preparation.inputs, before)}
 
 
-def is_reusable(context: Workbench, preparation: SetupOrBuild, setup: SetupOrBuild | None = None) -> bool:
+def is_reusable(context: RunContext, preparation: SetupOrBuild, setup: SetupOrBuild | None = None) -> bool:
     state = context.state.case(preparation.id)
     begin, earlier = state.begin, next(state.results(), None)
     if not (begin and earlier and earlier.status == "ok"):
@@ -77,7 +79,7 @@ def is_reusable(context: Workbench, preparation: SetupOrBuild, setup: SetupOrBui
     return is_same and not any(_lost(context, preparation, earlier))
 
 
-def _lost(context: Workbench, preparation: SetupOrBuild, result: Pass) -> Iterator[str]:
+def _lost(context: RunContext, preparation: SetupOrBuild, result: Pass) -> Iterator[str]:
     """The files that it made and that are gone, or hold something else."""
     folder, project = Path(context.folders.of_build(preparation).build), context.inputs.snapshots.project
     for parent, files in ((folder, result.build_dir_files), (project, result.files)):
@@ -86,7 +88,7 @@ def _lost(context: Workbench, preparation: SetupOrBuild, result: Pass) -> Iterat
                 yield name
 
 
-def _run(context: Workbench, preparation: SetupOrBuild, setup: SetupOrBuild | None = None) -> list[str]:
+def _run(context: RunContext, preparation: SetupOrBuild, setup: SetupOrBuild | None = None) -> list[str]:
     """Returns the sources that were edited while it ran."""
     state, inputs = context.state.case(preparation.id), context.inputs
     # Forget the earlier build first, or one killed half-way could pass for it.
@@ -95,7 +97,7 @@ def _run(context: Workbench, preparation: SetupOrBuild, setup: SetupOrBuild | No
     context.record(state, begin)
     context.prepared.add(preparation.id)
     folders = context.folders.of_build(preparation).of_pass(
-        preparation.id, f"{context.attempt}-{preparation.kind}"
+        preparation.id, f"{context.attempt.number}-{preparation.kind}"
     )
     context.progress.preparing(preparation.kind, folders.argv(preparation.steps[0]))
     folder, cwd = Path(folders.build), Path(folders.cwd(preparation.cwd))
@@ -126,7 +128,7 @@ def _run(context: Workbench, preparation: SetupOrBuild, setup: SetupOrBuild | No
     return edited
 
 
-def _has_new_flags(context: Workbench, earlier: Begin | None, begin: Begin) -> bool:
+def _has_new_flags(context: RunContext, earlier: Begin | None, begin: Begin) -> bool:
     if not earlier:
         return False
     variables = (name[1:] for name in context.inputs.snapshots.since(earlier.inputs) or () if name[0] == "$")
@@ -134,7 +136,7 @@ def _has_new_flags(context: Workbench, earlier: Begin | None, begin: Begin) -> b
 
 
 def _run_steps(
-    context: Workbench, preparation: SetupOrBuild, execution: Execution, cwd: Path, *, must_compile: bool
+    context: RunContext, preparation: SetupOrBuild, execution: Execution, cwd: Path, *, must_compile: bool
 ) -> list[str]:
     """Returns the files that compilers say they have read."""
     folders, ending = execution.folders, None
@@ -188,7 +190,7 @@ def _forcing_make(scratch: Path, env: dict[str, str]) -> dict[str, str]:
     return {"MAKEFLAGS": f"-B {flags}".strip(), "PATH": f"{scratch}{os.pathsep}{env.get('PATH', os.defpath)}"}
 
 
-def _fail_if_overwritten(context: Workbench, build: SetupOrBuild) -> None:
+def _fail_if_overwritten(context: RunContext, build: SetupOrBuild) -> None:
     """Such as a library that each variant makes among the sources, where the last one's would serve all."""
     for result in outcomes(context, [build] if build.has_folder else []):
         shared = replace(result, build_dir_files={})
@@ -199,7 +201,7 @@ def _fail_if_overwritten(context: Workbench, build: SetupOrBuild) -> None:
             context.record(context.state.case(build.id), replace(result, status="failed", cause=cause))
 
 
-def _twins(context: Workbench, work: list[PlannedCase]) -> Iterator[str]:
+def _twins(context: RunContext, work: list[PlannedCase]) -> Iterator[str]:
     """A warning, if builds of one target or of make should differ and made the same program to the byte."""
     by_code: dict[object, dict[str, list[str]]] = {}
     for target, build in {b.id: (p.case.target, b) for p in work if (b := p.recipe.build)}.values():

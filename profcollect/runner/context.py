@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from profcollect.profilers.launcher import Probing
 from profcollect.results.journal import Begin, CaseState, Done, Journal, Note, RunState
 from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.execution import Folders
-from profcollect.runner.gpus import SensorWatcher
+from profcollect.runner.gpus import SensorWatcher, Slot
 from profcollect.runner.inputs import Inputs
 from profcollect.runner.process import Guardian, Launcher, Stop, interrupt_on_termination
 
@@ -81,22 +81,26 @@ class ProfilerStatus:
 
 
 @dataclass
-class Workbench:
-    folders: Folders
-    attempt: int
+class RunContext:
+    """What the passes on one device need. Copies share all but the journal, launcher and device."""
+
+    attempt: Attempt
     state: RunState
+    folders: Folders
     journal: Journal
     launcher: Launcher
     inputs: Inputs
-    profilers: ProfilerStatus
     progress: ProgressListener
-    peaks: dict[object, Peaks]
-    """Shared by a run's workbenches, so that it measures each device once."""
-    is_order_fixed: bool
+    profilers: ProfilerStatus
+    stop: Stop
+    token: str
+    """Marks every process that this run starts, so that none outlives it."""
+    peaks: dict[object, Peaks] = field(default_factory=dict)
+    prepared: set[str] = field(default_factory=set)
+    """The ids of the setups and builds that this process has run."""
     device_id: str | None = None
     env: dict[str, str] = field(default_factory=dict)
-    """What keeps its processes on its device."""
-    prepared: set[str] = field(default_factory=set)
+    """Environment that pins this worker's processes to its GPU."""
     sensors: SensorWatcher = field(default_factory=SensorWatcher)
 
     def record(self, state: CaseState, entry: Begin | Pass | Done) -> None:
@@ -112,51 +116,44 @@ class Workbench:
         if note.kind != "tool":
             self.progress.warn(note.text)
 
-
-class Workshop:
-    """Hands out workbenches that share one run, and cleans up after them all."""
-
-    def __init__(
-        self, attempt: Attempt, progress: ProgressListener, inputs: Inputs, stack: ExitStack, token: str
-    ) -> None:
-        self._attempt, self._progress, self._stack, self._token = attempt, progress, stack, token
-        self._inputs = inputs
-        self._peaks: dict[object, Peaks] = {}
-        self.stop = stack.enter_context(closing(Stop()))
-        self._profilers = ProfilerStatus(Probing(progress.warn, self.stop.wait))
-        self.may_have_daemons = True
-
-    def context(self, writer: str | None, rank: int = 0) -> Workbench:
-        """Without a writer's name, nothing that it records is stored."""
-        attempt = self._attempt
-        journal = attempt.folder.journal(attempt.number, writer, rank) if writer else Journal.discarding()
-        return Workbench(
-            Folders(str(attempt.folder.path), str(attempt.plan.spec.folder)),
-            attempt.number,
-            attempt.state,
-            self._stack.enter_context(closing(journal)),
-            Launcher(f"{self._token}.{writer}", self.stop),
-            self._inputs,
-            self._profilers,
-            self._progress,
-            self._peaks,
-            is_order_fixed=attempt.plan.spec.top.order == "fixed",
-        )
-
-    def for_preparing(self, context: Workbench) -> Workbench:
-        """A setup may start a server for the cases, and a build a compiler's cache."""
-        return replace(context, launcher=Launcher(f"{self._token}.prepare", self.stop, keeps_daemons=True))
+    @contextmanager
+    def on_gpu(self, writer: str, slot: Slot) -> Iterator["RunContext"]:
+        """A copy for the thread that measures on one of several GPUs."""
+        with closing(self.attempt.folder.journal(self.attempt.number, writer)) as journal:
+            launcher = Launcher(f"{self.token}.{writer}", self.stop)
+            yield replace(
+                self,
+                journal=journal,
+                launcher=launcher,
+                device_id=slot.id,
+                env=slot.env,
+                sensors=SensorWatcher(),
+            )
 
 
 @contextmanager
-def workshop(attempt: Attempt, progress: ProgressListener, inputs: Inputs) -> Iterator[Workshop]:
-    with interrupt_on_termination(), ExitStack() as stack:
-        guardian, shop = Guardian(attempt.folder.attempt(attempt.number)), None
+def open_context(
+    attempt: Attempt, progress: ProgressListener, inputs: Inputs, writer: str | None, rank: int = 0
+) -> Iterator[RunContext]:
+    """`writer` names the journal; with None, nothing is stored. On leaving, no child process is left."""
+    folder = attempt.folder
+    journal = folder.journal(attempt.number, writer, rank) if writer else Journal.discarding()
+    with interrupt_on_termination(), closing(journal), closing(Stop()) as stop:
+        guardian, may_have_children = Guardian(folder.attempt(attempt.number)), True
         try:
-            shop = Workshop(attempt, progress, inputs, stack, guardian.token)
-            yield shop
-        except BaseException:
-            shop = None
-            raise
+            context = RunContext(
+                attempt,
+                attempt.state,
+                Folders(str(folder.path), str(attempt.plan.spec.folder)),
+                journal,
+                Launcher(f"{guardian.token}.{writer}", stop),
+                inputs,
+                progress,
+                ProfilerStatus(Probing(progress.warn, stop.wait)),
+                stop,
+                guardian.token,
+            )
+            yield context
+            may_have_children = bool(context.prepared)  # only setups and builds may leave daemons
         finally:
-            guardian.dismiss(search=shop is None or shop.may_have_daemons)
+            guardian.dismiss(search=may_have_children)

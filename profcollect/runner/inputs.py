@@ -57,9 +57,9 @@ class Inputs:
         self._lists: dict[str, str] = {}
         self.overwritten: set[str] = set()
         """Programs that somebody has replaced since they were built, which a Slurm task cannot mend."""
-        self._take_up(with_environment=with_environment)
+        self._read_changes(with_environment=with_environment)
 
-    def _take_up(self, *, with_environment: bool) -> None:
+    def _read_changes(self, *, with_environment: bool) -> None:
         """Take in what has changed since the last attempt."""
         plan, files = self._attempt.plan, self.snapshots
         declared = (f"{files.project / root}/" for root in self._declared)

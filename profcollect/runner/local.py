@@ -1,11 +1,9 @@
 """Measuring on this machine: on the default device, or with a worker for each of several GPUs."""
 
 import os
-import shlex
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from profcollect.devices.discovery import Devices
@@ -13,72 +11,14 @@ from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Manifest, Options
 from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.builds import prepare_all
-from profcollect.runner.commands import case_env, profiler_jobs, program_steps, validation_steps
-from profcollect.runner.context import Workbench, workshop
-from profcollect.runner.execution import Folders
-from profcollect.runner.function_passes import marked_job
+from profcollect.runner.context import RunContext, open_context
 from profcollect.runner.gpus import VISIBILITY_VARIABLES, GpuLocks, Slot, choose_slots, physical_name
 from profcollect.runner.inputs import Inputs
-from profcollect.runner.passes import CaseRun, RequiredPass, estimate, required_passes
+from profcollect.runner.passes import CaseRun, estimate
 from profcollect.runner.plan import Machine, Plan, PlannedCase, make_plan, refuse_shared_rows
 from profcollect.runner.process import Stop
-from profcollect.runner.scheduler import Worker, describe_reuse, until_unedited
+from profcollect.runner.scheduler import Worker, describe_reuse, measure_again_if_edited
 from profcollect.spec.load import Spec
-from profcollect.spec.values import show_case, show_params
-from profcollect.text import counted
-
-
-def shell_line(argv: list[str], env: Mapping[str, str]) -> str:
-    return " ".join([*(f"{name}={shlex.quote(value)}" for name, value in env.items()), shlex.join(argv)])
-
-
-def describe(plan: Plan, results: Path) -> Iterator[str]:
-    """RUN and PASS stand for folder names that only a real run gives."""
-    folders = Folders(str(results.absolute() / plan.spec.name / "RUN"), str(plan.spec.folder))
-    for preparation in plan.preparations():
-        at = folders.of_build(preparation)
-        for argv in preparation.steps:
-            yield f"{preparation.kind}: {shell_line(at.argv(argv), at.env(preparation.env))}"
-    work = {planned.case.id: planned for planned in plan.work}
-    for case in plan.selected:
-        yield show_case(case.target, case.params)
-        if reason := plan.targets[case.target].skipped:
-            yield f"  skipped: {reason}"
-        elif case.same_as:
-            yield f"  the same as {show_params(work[case.same_as].case.params)}"
-            if len(plan.selected) < len(plan.every):
-                yield from _passes(work[case.same_as], folders, plan)
-        else:
-            yield from _passes(work[case.id], folders, plan)
-    yield counted(len(plan.selected), "case")
-
-
-def _passes(planned: PlannedCase, folders: Folders, plan: Plan) -> Iterator[str]:
-    folders = folders.of_build(planned.recipe.build).of_pass(planned.case.id, "PASS")
-    needs = required_passes(planned, set(), validate_only=plan.options.validate_only)
-    if planned.recipe.cwd:
-        yield f"  in {folders.cwd(planned.recipe.cwd)}"
-    for need in needs:
-        label = need.name + (f" x{need.times}" if need.times > 1 else "")
-        traced = any(other.role == "trace" for other in needs)
-        for argv, env in _commands(planned, need, folders, traced):
-            yield f"  {label}: {shell_line(folders.argv(argv), folders.env(case_env(planned, {}) | env))}"
-
-
-def _commands(
-    planned: PlannedCase, need: RequiredPass, folders: Folders, traced: bool
-) -> list[tuple[list[str], dict[str, str]]]:
-    if need.profiler:
-        jobs = profiler_jobs(planned, need.profiler, need.role, folders, traced=() if traced else None)
-        if planned.target.keys.function:
-            jobs = [marked_job(job, need.profiler) for job in jobs]
-        return [
-            (invocation.argv, invocation.env) for job in jobs for invocation in need.profiler.commands(job)
-        ]
-    own, checks = (
-        validation_steps(planned) if need.role == "validate" else (program_steps(planned, "time"), [])
-    )
-    return [(argv, {}) for argv in (*own, *checks)]
 
 
 class Local:
@@ -119,6 +59,8 @@ class Local:
         return plan
 
     def describe(self, plan: Plan, results: Path) -> Iterable[str]:
+        from profcollect.runner.dry_run import describe
+
         workers = [
             f"worker: {name}={value} {slot.model}".strip()
             for slot in self._slots
@@ -129,25 +71,26 @@ class Local:
     def execute(self, attempt: Attempt, progress: ProgressListener) -> bool:
         attempt.save()
         plan = attempt.plan
-        with workshop(attempt, progress, Inputs(attempt, "main")) as shop:
-            context = shop.context("main")
+        with (
+            open_context(attempt, progress, Inputs(attempt, "main"), "main") as context,
+            ExitStack() as stack,
+        ):
             variants = [planned for work in self._work.values() for planned in work.values()]
-            shop.may_have_daemons = False
-            benches = [
-                replace(shop.context(f"gpu{index}"), device_id=slot.id, env=slot.env)
-                for index, slot in enumerate(self._slots)
+            gpus = [
+                stack.enter_context(context.on_gpu(f"gpu{n}", slot)) for n, slot in enumerate(self._slots)
             ]
 
             def measure() -> None:
                 # On a second try too, since the edit may have been to a build's source or its program.
-                shop.may_have_daemons |= prepare_all(shop.for_preparing(context), variants or plan.work)
-                self._measure(attempt, shop.stop, context, benches)
+                prepare_all(context, variants or plan.work)
+                self._measure(context, gpus)
 
-            until_unedited(context, measure)
+            measure_again_if_edited(context, measure)
         return True
 
-    def _measure(self, attempt: Attempt, stop: Stop, context: Workbench, benches: list[Workbench]) -> None:
-        """`benches` are those of the slots, and `context` takes the cases that cannot be pinned to one."""
+    def _measure(self, context: RunContext, gpus: list[RunContext]) -> None:
+        """`gpus` has a context for each slot; `context` takes the cases that cannot be pinned to one."""
+        attempt, stop = context.attempt, context.stop
         plan, progress, validate_only = attempt.plan, context.progress, attempt.plan.options.validate_only
         own: dict[str | None, list[str]] = {slot.id: [] for slot in self._slots}
         shared: deque[str] = deque()
@@ -159,19 +102,19 @@ class Local:
             else:
                 rest.append(planned)
         pinned = []
-        for slot, slot_bench in zip(self._slots, benches, strict=True):
+        for slot, gpu_context in zip(self._slots, gpus, strict=True):
             worker = Worker(
-                slot_bench,
+                gpu_context,
                 GpuLocks(slot.physical, stop, progress.warn, always=True),
                 validate_only=validate_only,
             )
             work = self._work[slot.model]
-            pinned.append((worker, worker.take_up(work[case] for case in own[slot.id]), _queue(shared, work)))
+            pinned.append((worker, worker.start(work[case] for case in own[slot.id]), _queue(shared, work)))
         uses_gpu = any(target.device and target.device.kind == "gpu" for target in plan.targets.values())
         gpu = next(iter(self._here.gpus), None) if uses_gpu else None
         locks = GpuLocks(physical_name(gpu, os.environ) if gpu else None, stop, progress.warn)
         last = Worker(context, locks, validate_only=validate_only, default_gpu=gpu.selector if gpu else None)
-        unpinned = last.take_up(rest)
+        unpinned = last.start(rest)
         runs = [*unpinned, *(run for _, taken, _ in pinned for run in taken)]
         if attempt.number > 1:
             progress.say(

@@ -14,7 +14,7 @@ from profcollect.results.folder import cpu_name
 from profcollect.results.journal import SETTINGS, Begin, CaseState, Done
 from profcollect.runner import builds
 from profcollect.runner.commands import case_env, has_validation_pass, pass_name
-from profcollect.runner.context import ProfilerStatus, Workbench
+from profcollect.runner.context import ProfilerStatus, RunContext
 from profcollect.runner.execution import Execution, PassError
 from profcollect.runner.fingerprint import Fingerprints, still_valid, why_measured
 from profcollect.runner.gpus import GpuFileWatcher
@@ -96,7 +96,7 @@ def estimate(planned: PlannedCase, *, validate_only: bool) -> int:
     return sum(need.times for need in needs) + (0 if validate_only else planned.recipe.warmup)
 
 
-class Agenda:
+class PendingPasses:
     """What one case still lacks, given what its state holds."""
 
     def __init__(
@@ -144,7 +144,7 @@ class Agenda:
             return WARM_UP, self._planned.recipe.warmup - self._warm_ups - 1
         return need, len(self._state.passes.get(need.name, ()))
 
-    def cost_if_rationed(self) -> float:
+    def budgeted_cost(self) -> float:
         """Orders a round so that a profiler with a time budget gets the quick cases first."""
         profiler = self._lacking[0].profiler if self._lacking else None
         return self._time_of(self._state.passes["time"][0]) if profiler and profiler.budget else 0
@@ -183,10 +183,10 @@ class Agenda:
 
 
 class CaseRun:
-    def __init__(self, context: Workbench, planned: PlannedCase, *, validate_only: bool) -> None:
+    def __init__(self, context: RunContext, planned: PlannedCase, *, validate_only: bool) -> None:
         self.planned, self._context, self._validate_only = planned, context, validate_only
         self.state = context.state.case(planned.case.id)
-        self.agenda = Agenda(planned, self.state, context.profilers, validate_only=validate_only)
+        self.pending = PendingPasses(planned, self.state, context.profilers, validate_only=validate_only)
         self.reason = ""
         """Why it is measured; empty if all its results still hold."""
         self.superseded, self.last_pass = False, ""
@@ -195,7 +195,7 @@ class CaseRun:
         self._peaks: Peaks | None = None
         self._unstored: Begin | None = None
 
-    def take_up(self, fingerprints: Fingerprints) -> int:
+    def start(self, fingerprints: Fingerprints) -> int:
         """Work out what still holds of earlier attempts, and return how many passes remain."""
         context, planned, state = self._context, self.planned, self.state
         prepared = builds.outcomes(context, planned.recipe.preparations)
@@ -213,7 +213,7 @@ class CaseRun:
             and begin.keep == {name: len(results) for name, results in state.passes.items()}
         )
         state.apply(begin)
-        if not (remaining := self.agenda.refresh()):
+        if not (remaining := self.pending.refresh()):
             state.done, begin.device_id = was_whole, (earlier or begin).device_id
             if was_whole:
                 return 0
@@ -285,7 +285,7 @@ class CaseRun:
     def advance(self) -> int:
         """Run the next pass, and return how many then remain."""
         self._store_begin()
-        need, index = self.agenda.take_next()
+        need, index = self.pending.take_next()
         # Here and not on taking up, which a cluster's login node does too, and without the GPU's lock.
         if self._may_lack_peaks and self._uses_its_device():
             self._find_peaks()
@@ -293,7 +293,7 @@ class CaseRun:
         result = self._execute(need, index)
         self.last_pass = need.name
         if need is WARM_UP and result.status == "ok":
-            return self.agenda.refresh()
+            return self.pending.refresh()
         if not self._uses_its_device(result):
             result.device_state = None
         elif self._may_lack_peaks:
@@ -332,7 +332,7 @@ class CaseRun:
         except PassError as failure:
             ending = failure
         if need.gives_time:
-            self.agenda.seconds.append(time.monotonic() - start)
+            self.pending.seconds.append(time.monotonic() - start)
         return execution.finish(ending)
 
     def _run(self, need: RequiredPass, execution: Execution) -> None:
@@ -358,7 +358,7 @@ class CaseRun:
 
     def _record(self, result: Pass) -> int:
         self.state.apply(result)
-        remaining = self.agenda.refresh()
+        remaining = self.pending.refresh()
         # Saying so on the last pass spares most cases a line of their own for it.
         result.last = self.state.done = not (remaining or self._lacks_its_clock())
         self._context.journal.append(result)

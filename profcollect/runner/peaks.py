@@ -19,7 +19,7 @@ from profcollect.kernels.runtime import RUNTIMES
 from profcollect.model import Device, Peaks
 from profcollect.results.folder import now
 from profcollect.runner.commands import case_env
-from profcollect.runner.context import Workbench
+from profcollect.runner.context import RunContext
 from profcollect.runner.gpus import CHOOSING_VARIABLES
 from profcollect.runner.plan import PlannedCase
 from profcollect.runner.process import STDERR, STDOUT
@@ -51,7 +51,7 @@ def wants_peaks(planned: PlannedCase) -> bool:
     return measuring == "always" or bool(has_rate and (device.kind == "gpu" or keys.kernel))
 
 
-def peaks_of(context: Workbench, planned: PlannedCase) -> Peaks:
+def peaks_of(context: RunContext, planned: PlannedCase) -> Peaks:
     device, keys = planned.target.device, planned.target.keys
     assert device
     given = context.folders.env(case_env(planned, context.env))
@@ -85,7 +85,7 @@ def _with_runtime(device: Device, env: dict[str, str]) -> Device:
     return found
 
 
-def _recall_or_measure(context: Workbench, device: Device, env: dict[str, str], *, is_fresh: bool) -> Peaks:
+def _recall_or_measure(context: RunContext, device: Device, env: dict[str, str], *, is_fresh: bool) -> Peaks:
     path = _cache_file(device, env)
     kept = None if is_fresh else _recall(path)
     if kept and not kept.busy:

@@ -377,6 +377,3 @@ def refuse_shared_rows(plan: Plan) -> None:
             plan.spec.report(plan.spec.line(planned.case.target, "capture", "rows"), message)
         seen.add(file)
     plan.spec.check()
-
-
-Study = Plan  # until cli/run.py follows

@@ -26,7 +26,7 @@ from profcollect.profilers.base import (
 )
 from profcollect.results.privacy import make_private_folder
 from profcollect.runner.commands import needs_private_temp, pass_name, profiler_jobs, write_harness_input
-from profcollect.runner.context import Workbench
+from profcollect.runner.context import RunContext
 from profcollect.runner.execution import KEPT_BYTES, Execution, PassError
 from profcollect.runner.function_passes import read_function
 from profcollect.runner.plan import PlannedCase
@@ -36,7 +36,7 @@ PROFILER_GRACE_SECONDS = 10.0
 
 
 def profile(
-    context: Workbench,
+    context: RunContext,
     planned: PlannedCase,
     profiler: Profiler[Any],
     execution: Execution,
@@ -93,7 +93,7 @@ def profile(
 
 
 def _measure(
-    context: Workbench,
+    context: RunContext,
     planned: PlannedCase,
     profiler: Profiler[Any],
     execution: Execution,
@@ -145,7 +145,7 @@ def _measure(
         result.iterations, result.isolated = profiled_iterations(result.role, iterations)[1], True
 
 
-def _whole_trace(context: Workbench, planned: PlannedCase) -> list[Record] | None:
+def _whole_trace(context: RunContext, planned: PlannedCase) -> list[Record] | None:
     """The kernels of the case's trace, unless it lost launches."""
     results = context.state.case(planned.case.id).results()
     trace = next((result for result in results if result.role == "trace" and result.status == "ok"), None)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from profcollect.results.journal import Begin
 from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.builds import is_reusable
-from profcollect.runner.context import Workbench, workshop
+from profcollect.runner.context import RunContext, open_context
 from profcollect.runner.fingerprint import Fingerprints
 from profcollect.runner.gpus import GpuLocks
 from profcollect.runner.inputs import Inputs
@@ -44,7 +44,7 @@ class Worker:
 
     def __init__(
         self,
-        context: Workbench,
+        context: RunContext,
         locks: GpuLocks | None,
         *,
         validate_only: bool,
@@ -59,12 +59,12 @@ class Worker:
         self._fingerprints: dict[str, Fingerprints] = {}
         self._expected: dict[CaseRun, int] = {}
 
-    def take_up(self, work: Iterable[PlannedCase]) -> list[CaseRun]:
+    def start(self, work: Iterable[PlannedCase]) -> list[CaseRun]:
         """Judge what still holds of each case, and measure none.
 
         This comes before any pass, so that an interrupted resume never shows old results beside new ones.
         """
-        return [self._take_up(planned) for planned in work]
+        return [self._start(planned) for planned in work]
 
     def unfinished(self, runs: Iterable[CaseRun]) -> list[CaseRun]:
         return [run for run in runs if self._expected[run]]
@@ -78,19 +78,19 @@ class Worker:
         for run in measured:
             self._advance(run)
         for planned in shared:
-            run = self._take_up(planned, estimate(planned, validate_only=self._validate_only))
+            run = self._start(planned, estimate(planned, validate_only=self._validate_only))
             if self._expected[run]:
                 measured.append(run)
                 self._advance(run)
-        active, turns = measured, RoundOrder()
+        active, order = measured, RoundOrder()
         while active := [run for run in active if self._expected[run]]:
-            if not self._context.is_order_fixed:
-                active = turns.after(active)
-            active.sort(key=lambda run: run.agenda.cost_if_rationed())
+            if self._context.attempt.plan.spec.top.order != "fixed":
+                active = order.after(active)
+            active.sort(key=lambda run: run.pending.budgeted_cost())
             for run in active:
                 self._advance(run)
 
-    def _take_up(self, planned: PlannedCase, announced: int = 0) -> CaseRun:
+    def _start(self, planned: PlannedCase, announced: int = 0) -> CaseRun:
         target = planned.target
         if (fingerprints := self._fingerprints.get(target.name)) is None:
             fingerprints = self._fingerprints[target.name] = Fingerprints(target)
@@ -99,15 +99,15 @@ class Worker:
         self._expected[run] = announced
         state = run.state
         moved = self._locks and state.begin and state.begin.device_id != context.device_id
-        remaining = run.take_up(fingerprints)
+        remaining = run.start(fingerprints)
         if moved and remaining and state.passes:  # a case's samples stay on one device
             self._context.record(state, Begin("begin", planned.case.id, {}))
-            remaining, run.reason = run.take_up(fingerprints), "begun on another GPU"
+            remaining, run.reason = run.start(fingerprints), "begun on another GPU"
         self._expect(run, remaining)
         return run
 
     def _advance(self, run: CaseRun) -> None:
-        if run.planned.profilers and not self._expect(run, run.agenda.refresh()):
+        if run.planned.profilers and not self._expect(run, run.pending.refresh()):
             run.conclude()
             return
         device = run.planned.target.device
@@ -136,17 +136,15 @@ def describe_reuse(reasons: Iterable[str]) -> str:
     return "\n".join([f"Reusing {reused:,} of {counted(total, 'case')}{'; the rest:' * bool(lines)}", *lines])
 
 
-def foreseen_reasons(attempt: Attempt, *, with_environment: bool = True) -> list[str]:
+def reasons_to_measure(attempt: Attempt, *, with_environment: bool = True) -> list[str]:
     """What a resume would find, with nothing built or stored."""
     inputs, plan = Inputs(attempt, None, with_environment=with_environment), attempt.plan
-    with workshop(attempt, ProgressListener(), inputs) as shop:
-        shop.may_have_daemons = False
-        context = shop.context(None)
+    with open_context(attempt, ProgressListener(), inputs, None) as context:
         setups = {each.id: planned.recipe.setup for planned in plan.work if (each := planned.recipe.build)}
         stale = {
             each.id for each in plan.preparations() if not is_reusable(context, each, setups.get(each.id))
         }
-        runs = Worker(context, None, validate_only=plan.options.validate_only).take_up(plan.work)
+        runs = Worker(context, None, validate_only=plan.options.validate_only).start(plan.work)
     unsure = "kept only if a setup or build that must run again makes the same code"
     return [
         run.reason or unsure * any(each.id in stale for each in run.planned.recipe.preparations)
@@ -154,7 +152,7 @@ def foreseen_reasons(attempt: Attempt, *, with_environment: bool = True) -> list
     ]
 
 
-def until_unedited(context: Workbench, measure: Callable[[], None]) -> None:
+def measure_again_if_edited(context: RunContext, measure: Callable[[], None]) -> None:
     """Measure, and once more if an input was edited meanwhile."""
     advice = "If it cannot affect a result, list it under `ignore`"
     measure()

@@ -20,7 +20,7 @@ from profcollect.results.folder import Manifest, Options, RunFolder
 from profcollect.results.journal import Done, Follower, Note
 from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.plan import AssumedMachine, Plan, make_plan, refuse_shared_rows
-from profcollect.runner.scheduler import foreseen_reasons
+from profcollect.runner.scheduler import reasons_to_measure
 from profcollect.runner.slurm import client
 from profcollect.runner.slurm.client import JobState
 from profcollect.runner.slurm.job import MISSING, REQUEST, REQUESTS, REUSE, Request, finished_mark
@@ -234,7 +234,7 @@ class Slurm:
             progress.warn("the jobs ask for no GPU; most clusters need --gres gpu:1")
         # Only the job that prepares has the nodes' environment, and it has the last word.
         cases = (
-            len(plan.work) if is_new else sum(map(bool, foreseen_reasons(attempt, with_environment=False)))
+            len(plan.work) if is_new else sum(map(bool, reasons_to_measure(attempt, with_environment=False)))
         )
         request = Request(str(plan.spec.file), plan.spec.text, plan.options)
         replace_files({home / REQUEST: REQUESTS.dump_json(request, indent=2)})

@@ -10,7 +10,7 @@ import json
 import os
 import platform
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -20,11 +20,11 @@ from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Options, RunFolder
 from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.builds import prepare_all
-from profcollect.runner.context import workshop
+from profcollect.runner.context import open_context
 from profcollect.runner.gpus import VISIBILITY_VARIABLES
 from profcollect.runner.inputs import Inputs
 from profcollect.runner.plan import Machine, make_plan
-from profcollect.runner.scheduler import Worker, describe_reuse, until_unedited
+from profcollect.runner.scheduler import Worker, describe_reuse, measure_again_if_edited
 from profcollect.spec.load import parse_spec
 
 REQUEST, MISSING, REUSE = "request.json", "missing.json", "reuse.txt"
@@ -55,11 +55,10 @@ class _Log(ProgressListener):
 def _prepare(attempt: Attempt, restarts: int) -> None:
     attempt.save()
     plan = attempt.plan
-    with workshop(attempt, _Log(), Inputs(attempt, "prepare")) as shop:
-        context = shop.context("prepare", restarts)
-        prepare_all(shop.for_preparing(context), plan.work)
+    with open_context(attempt, _Log(), Inputs(attempt, "prepare"), "prepare", restarts) as context:
+        prepare_all(context, plan.work)
         worker = Worker(context, None, validate_only=plan.options.validate_only)
-        runs = worker.take_up(plan.work)
+        runs = worker.start(plan.work)
         context.inputs.finish()
     home = attempt.folder.attempt(attempt.number)
     ids = json.dumps([run.planned.case.id for run in worker.unfinished(runs)])
@@ -83,9 +82,9 @@ def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
         and (not planned.recipe.build or attempt.state.case(planned.recipe.build.id).passes)
     }
     gpu = next((os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ), None)
-    with workshop(attempt, _Log(), Inputs(attempt, f"task{task}", leads=False)) as shop:
-        context = shop.context(f"task{task}", _TASK_RANK + restarts)
-        context = replace(context, device_id=f"{node}:{gpu}" if gpu else node)
+    inputs = Inputs(attempt, f"task{task}", leads=False)
+    with open_context(attempt, _Log(), inputs, f"task{task}", _TASK_RANK + restarts) as context:
+        context.device_id = f"{node}:{gpu}" if gpu else node
         if restarts:
             context.warn(f"Slurm restarted task {task}, which went on where it had stopped")
         if unfit := [case for case in share if case not in runnable]:
@@ -94,7 +93,7 @@ def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
         try:
             worker = Worker(context, None, validate_only=attempt.plan.options.validate_only)
             work = [runnable[case] for case in share if case in runnable]
-            until_unedited(context, lambda: worker.measure(worker.take_up(work)))
+            measure_again_if_edited(context, lambda: worker.measure(worker.start(work)))
         except KeyboardInterrupt:
             context.warn(f"Slurm ended task {task} on {node} before it had finished")
             raise
