@@ -1,7 +1,7 @@
 """A run's folder: its manifest, finding it by name, and claiming it for writing.
 
     manifest.json
-    attempts/0001/    one per start or resume: owner.json, plan.json and a journal per writer
+    attempts/0001/    one per start or resume: owner.json, plan.json, and each writer's journal and line count
     inputs/           snapshots of the files and the environment, as digests
     builds/ID/        each build's {build_dir}
     passes/CASE/      each pass's {out_dir}, long logs and native profiler files
@@ -20,7 +20,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cache
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -254,12 +254,18 @@ class RunFolder:
         return [], 0
 
     def state(self) -> RunState:
-        state = RunState()
-        for home in map(self.attempt, self._attempts()):
+        state, numbers = RunState(), self._attempts()
+        state.damage = [
+            f"{self.attempt(before + 1)}: the run is damaged, as this attempt is gone; "
+            "--resume measures what is missing"
+            for before, number in pairwise([0, *numbers])
+            if number > before + 1
+        ]
+        for home in map(self.attempt, numbers):
             state.start_attempt()
             watched = _watched_in(home)
             known = set() if watched else state.snapshots()
-            read_journals(sorted(filter(Path.is_file, home.glob("*.jsonl"))), state)
+            read_journals(home, state)
             if watched:
                 state.current = {snapshot for each in watched for snapshot in each.current}
             elif new := state.snapshots() - known:  # its record is lost, and its journals tell of a change

@@ -4,7 +4,7 @@ The entries' fields are the stored format: add fields with defaults, and rename 
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 
 from pydantic import Discriminator, TypeAdapter, ValidationError
 
+from profcollect.atomic import replace_files
 from profcollect.model import Device, Pass
 from profcollect.parsers.derived import derive
 from profcollect.parsers.model import Record
@@ -28,6 +29,7 @@ MADE = "made:"
 """In `Pass.files`, before the name of each file in {build_dir}. Only those that hold code have a digest."""
 SETTINGS = "settings"
 """Among a `Begin`'s keys: the plan's digest for the case when it was taken up."""
+_LINE_COUNT = ".lines"
 
 
 @dataclass(slots=True)
@@ -117,10 +119,14 @@ def _without_derived(record: Record) -> Record:
 
 
 class Journal:
-    """A new file that this writer alone appends to. What `append` has returned from survives kill -9."""
+    """A new file that this writer alone appends to. What `append` has returned from survives kill -9.
+
+    A file beside it holds the least number of lines that it has, so that a reader can tell a journal that
+    was deleted or cut short from one whose writer was interrupted.
+    """
 
     def __init__(self, path: Path, flags: int = os.O_CREAT | os.O_EXCL) -> None:
-        self.path = path
+        self.path, self._lines = path, 0
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o666)
 
     @classmethod
@@ -134,9 +140,18 @@ class Journal:
                 data = data[os.write(self._file, data) :]
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self.path)) from None
+        self._lines += len(entries)
+        if self._lines == len(entries):  # the writer may be killed before it closes the file
+            self._store_line_count()
 
     def close(self) -> None:
         os.close(self._file)
+        self._store_line_count()
+
+    def _store_line_count(self) -> None:
+        if self._lines and self.path != Path(os.devnull):
+            with suppress(OSError):  # on a full disk, the journal's own error is the one to report
+                replace_files({self.path.with_suffix(_LINE_COUNT): b"%d\n" % self._lines})
 
 
 @dataclass(slots=True)
@@ -199,11 +214,15 @@ class RunState:
         self.notes = [note for note in self.notes if note.kind == "tool"]
 
 
-def read_journals(paths: Iterable[Path], state: RunState) -> None:
-    """Add journals to the state, oldest first. A torn last line is dropped; other damage is reported."""
-    load = _adapter().validator.validate_json
-    for path in paths:
-        damaged: list[int] = []
+def read_journals(attempt: Path, state: RunState) -> None:
+    """Add an attempt's journals to the state. A torn last line is dropped; other damage is reported."""
+    load, advice = _adapter().validator.validate_json, "--resume measures what is missing"
+    written = _line_counts(attempt)  # before the journals, which may still be growing
+    for path in sorted({*written, *filter(Path.is_file, attempt.glob("*.jsonl"))}):
+        if not path.is_file():
+            state.damage.append(f"{path}: the run is damaged, as this journal is gone; {advice}")
+            continue
+        damaged, number = list[int](), 0
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 try:
@@ -225,9 +244,19 @@ def read_journals(paths: Iterable[Path], state: RunState) -> None:
                     case.done = False
         if damaged:
             more = f" and {len(damaged) - 1} more" if len(damaged) > 1 else ""
+            state.damage.append(f"{path}:{damaged[0]}{more}: damaged and left out; {advice}")
+        elif number < written.get(path, 0):
             state.damage.append(
-                f"{path}:{damaged[0]}{more}: damaged and left out; --resume measures what is missing"
+                f"{path}: damaged, with {number:,} of its {written[path]:,} lines left; {advice}"
             )
+
+
+def _line_counts(attempt: Path) -> dict[Path, int]:
+    counts = {}
+    for path in filter(Path.is_file, attempt.glob(f"*{_LINE_COUNT}")):
+        with suppress(OSError, ValueError):
+            counts[path.with_suffix(".jsonl")] = int(path.read_bytes())
+    return counts
 
 
 def _migrate_bounds(result: Pass) -> None:

@@ -131,6 +131,27 @@ class TestAfterAWholeRun:
         assert f"{journal}:{line + 1}: damaged" in project.load().warnings[0]
         assert [len(case.samples["wall_ns"]) for case in measure(resume=True)] == [2, 2]
 
+    @pytest.mark.parametrize("attempts", [1, 2])
+    @pytest.mark.parametrize("lines_left", [None, 0, 4])
+    def test_a_deleted_or_shortened_journal_is_reported(self, project, measure, attempts, lines_left):
+        (journal,) = journals(project)
+        if attempts == 2:
+            measure(resume=True)  # which has nothing to write
+            assert project.load().warnings == []
+        if lines_left is None:
+            journal.unlink()
+        else:
+            journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:lines_left]))
+        cause = "this journal is gone" if lines_left is None else f"with {lines_left} of its 6 lines left"
+        warning = project.load().warnings[0]
+        assert (warning.startswith(f"{journal}: "), cause in warning) == (True, True)
+        assert [len(case.samples["wall_ns"]) for case in measure(resume=True)] == [2, 2]
+
+    def test_a_deleted_attempt_is_reported(self, project, measure):
+        measure(resume=True)
+        shutil.rmtree(journals(project)[0].parent)
+        assert "0001: the run is damaged, as this attempt is gone" in project.load().warnings[0]
+
     def test_a_newer_format_is_refused_and_left_alone(self, project):
         (path,) = project.folder.glob("results/*/*/manifest.json")
         text = json.dumps(json.loads(path.read_text()) | {"format_version": 99})
