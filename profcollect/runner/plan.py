@@ -3,8 +3,8 @@
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -223,6 +223,13 @@ class PlannedTarget:
     def info(self) -> TargetInfo:
         return TargetInfo(self.device, self.facts.known, self.skipped, [tool.name for tool in self.profilers])
 
+    def plan_case(self, case: Case, resolve: CaseResolver) -> "PlannedCase":
+        scope = Scope(case.params, self.keys.let, self.facts)
+        profilers = [
+            tool for tool in self.profilers if all(test.holds(scope) for test in tool.settings.where)
+        ]
+        return PlannedCase(case, self, resolve(scope), profilers)
+
 
 @dataclass(slots=True)
 class PlannedCase:
@@ -248,6 +255,27 @@ class Plan:
         """Each distinct setup, then each distinct build."""
         distinct = {each.id: each for planned in self.work for each in planned.recipe.preparations}
         return sorted(distinct.values(), key=lambda each: each.kind != "setup")
+
+    def add(self, cases: Sequence[Case]) -> None:
+        """Plan those of these cases that are new, each to be measured on its own. Raises SpecError."""
+        known = {case.id for case in self.selected}
+        new = {case.id: case for case in cases if case.id not in known}.values()
+        planned, resolver = {each.case.id for each in self.work}, cache(partial(CaseResolver, self.spec))
+        try:
+            for given in new:
+                # A Slurm login node made the case, and may have guessed the device that its `let` reads.
+                target = self.targets[given.target]
+                axes = {name: value for name, value in given.params.items() if name not in target.keys.let}
+                scope = Scope(axes, target.keys.let, target.facts)
+                lets = {name: scope[name] for name in target.keys.let}
+                case = replace(given, params=axes | lets, same_as=None)
+                self.every = [*(other for other in self.every if other.id != case.id), case]
+                self.selected = [*self.selected, case]
+                if not target.skipped and case.id not in planned:
+                    self.work.append(target.plan_case(case, resolver(case.target)))
+        except LineError as error:
+            self.spec.report(*error.problem)
+        self.spec.check()
 
 
 def make_plan(spec: Spec, options: Options, machine: Machine) -> Plan:
@@ -354,15 +382,9 @@ def _select(plan: Plan) -> None:
 
 
 def _plan_work(plan: Plan, target: PlannedTarget) -> None:
-    recipes = CaseResolver(plan.spec, target.name)
+    resolve = CaseResolver(plan.spec, target.name)
     needed = {case.same_as or case.id for case in plan.selected if case.target == target.name}
-    for case in plan.every:
-        if case.id in needed:
-            scope = Scope(case.params, target.keys.let, target.facts)
-            profilers = [
-                tool for tool in target.profilers if all(test.holds(scope) for test in tool.settings.where)
-            ]
-            plan.work.append(PlannedCase(case, target, recipes(scope), profilers))
+    plan.work += [target.plan_case(case, resolve) for case in plan.every if case.id in needed]
     if target.keys.kernel and not target.keys.kernel.reference and not target.keys.validation:
         plan.warnings.append(f"{target.name} has no `reference`, so nothing checks its answers")
 
