@@ -48,11 +48,14 @@ _DISTRIBUTIONS = {"cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy"), "hip": ("hip
 
 @dataclass
 class Tool:
+    """The result of trying a runtime, a compiler or a profiler."""
+
     name: str
     state: State
-    version: str
-    detail: str
-    metrics: list[str]
+    version: str = ""
+    detail: str = ""
+    """The device that it works on; else the cause and its remedy."""
+    metrics: list[str] = field(default_factory=list)
     """The metrics that it gives."""
 
 
@@ -74,65 +77,37 @@ class Examination:
     metrics: dict[str, Availability]
 
 
-@dataclass
-class _Trial:
-    """The result of trying one tool."""
-
-    name: str
-    state: State
-    version: str = ""
-    detail: str = ""
-    """The device that it works on; else the cause and its remedy."""
-    metrics: list[str] = field(default_factory=list)
-    """Every metric of its case, including those of the unprofiled passes."""
-    is_simulator: bool = False
-    gpu_roles: tuple[Role, ...] = ()
-    """For a profiler that suits this machine's GPU: its passes there."""
-
-
 def examine(announce: Callable[[str], None]) -> Examination:
     """Try every tool. `announce` is called with each one's name first."""
 
-    def tried(trial: Callable[[str], _Trial], names: Iterable[str]) -> list[_Trial]:
-        trials = []
+    def tried(trial: Callable[[str], Tool], names: Iterable[str]) -> list[Tool]:
+        tools = []
         for name in names:
             announce(name)
-            trials.append(trial(name))
-        return trials
+            tools.append(trial(name))
+        return tools
 
     devices = Devices()
     with tempfile.TemporaryDirectory(prefix="profcollect-doctor-") as folder:
         trials = _Trials(Path(folder), devices)
-        runtimes = tried(trials.runtime, RUNTIMES)
-        compilers = tried(trials.compiler, _COMPILERS)
-        profilers = tried(trials.profiler, PROFILERS)
-    found = Examination(
-        [_described(device) for device in (*devices.gpus, Device(cpu_name(), "cpu"))],
-        [_tool(trial, _FROM_A_RUNTIME if trial.state == "works" else ()) for trial in runtimes],
-        [_tool(trial, _own_metrics(trial, SENSED)) for trial in compilers],
-        [_tool(trial, _own_metrics(trial, (*_FROM_A_RUNTIME, *SENSED))) for trial in profilers],
-        {},
-    )
+        found = Examination(
+            [_described(device) for device in (*devices.gpus, Device(cpu_name(), "cpu"))],
+            tried(trials.runtime, RUNTIMES),
+            tried(trials.compiler, _COMPILERS),
+            tried(trials.profiler, PROFILERS),
+            {},
+        )
     sensed = _sensed(devices.gpus)
     for name in CATALOGUE:
         if name in SENSED:
             found.metrics[name] = sensed.get(name, Availability(unlock=NO_SENSORS))
         elif name not in _FROM_THE_SPEC:
-            found.metrics[name] = _availability(name, found, profilers, has_gpu=bool(devices.gpus))
+            found.metrics[name] = _availability(name, found, trials)
     return found
 
 
 def _described(device: Device) -> dict[str, str]:
     return {key: getattr(device, key) for key in ("name", "kind", "vendor", "arch", "driver")}
-
-
-def _tool(trial: _Trial, metrics: Iterable[str]) -> Tool:
-    return Tool(trial.name, trial.state, trial.version, trial.detail, list(metrics))
-
-
-def _own_metrics(trial: _Trial, others: Sequence[str]) -> list[str]:
-    """The metrics of its trial, less the `others` that would be there without this tool."""
-    return [name for name in CATALOGUE if name in trial.metrics and name not in others]
 
 
 def _sensed(gpus: Sequence[Device]) -> dict[str, Availability]:
@@ -143,9 +118,8 @@ def _sensed(gpus: Sequence[Device]) -> dict[str, Availability]:
     return {name: Availability([sensors.name]) for name in SENSED if values.get(name) is not None}
 
 
-def _availability(name: str, found: Examination, profilers: list[_Trial], *, has_gpu: bool) -> Availability:
-    simulators = {trial.name for trial in profilers if trial.is_simulator}
-    tools = (*found.runtimes, *found.compilers, *found.profilers)
+def _availability(name: str, found: Examination, trials: "_Trials") -> Availability:
+    tools, simulators = (*found.runtimes, *found.compilers, *found.profilers), trials.simulators
     sources = [tool.name for tool in tools if name in tool.metrics]
     by = [f"{source} (simulated)" if source in simulators else source for source in sources]
     if not simulators.issuperset(sources):
@@ -158,103 +132,110 @@ def _availability(name: str, found: Examination, profilers: list[_Trial], *, has
         return Availability(unlock="a working runtime, or a program that prints it")
     if name in SHARES:
         return Availability(unlock="a working runtime to measure the peaks, or figures under `peaks`")
-    return Availability(by, _why_the_gpu_gave_none(name, profilers) if has_gpu else _HARDWARE)
-
-
-def _why_the_gpu_gave_none(name: str, profilers: list[_Trial]) -> str:
+    if not trials.devices.gpus:
+        return Availability(by, _HARDWARE)
     role = "trace" if set(inputs_of(name) or [name]) <= TRACED_METRICS else "counters"
-    asked = [trial for trial in profilers if role in trial.gpu_roles]
-    if blocked := next((trial for trial in asked if trial.state != "works"), None):
-        return f"{blocked.name}: {blocked.detail}"
-    names = " and ".join(trial.name for trial in asked) or "no profiler"
-    return f"{names} gave none for this GPU; docs/metrics.md says which chips have it"
+    asked = [tool for tool in found.profilers if role in trials.gpu_roles.get(tool.name, ())]
+    if blocked := next((tool for tool in asked if tool.state != "works"), None):
+        return Availability(by, f"{blocked.name}: {blocked.detail}")
+    names = " and ".join(tool.name for tool in asked) or "no profiler"
+    return Availability(by, f"{names} gave none for this GPU; docs/metrics.md says which chips have it")
 
 
 class _Trials:
     """Try runtimes and compilers first: a profiler is tried on a target that one of them got to work."""
 
     def __init__(self, folder: Path, devices: Devices) -> None:
-        self._folder, self._devices = folder, devices
+        self._folder, self.devices = folder, devices
         shutil.copytree(studies_folder() / "matmul", folder / "matmul", copy_function=shutil.copyfile)
         (folder / "matmul").chmod(0o700)  # the installed one may be read-only
         self._targets: list[tuple[Device, dict[str, Any]]] = []
+        self.simulators: set[str] = set()
+        self.gpu_roles: dict[str, tuple[Role, ...]] = {}
+        """The passes of each profiler that suits this machine's GPU."""
 
-    def runtime(self, name: str) -> _Trial:
+    def runtime(self, name: str) -> Tool:
         """Finding a device launches a kernel on it, checks the answer and reads the device's timer."""
         version = _package_version(RUNTIMES[name].module)
         if name in _COMPILERS:
             try:
-                self._devices.named(name)
+                self.devices.named(name)
             except NoDevice as error:
-                return _Trial(name, "untried" if version else "missing", version, str(error))
+                return Tool(name, "untried" if version else "missing", version, str(error))
         try:
-            device = self._devices.for_kernels([name])
+            device = self.devices.for_kernels([name])
         except NoDevice as error:
-            return _Trial(name, "fails" if version else "missing", version, str(error))
+            return Tool(name, "fails" if version else "missing", version, str(error))
         if name in PORTABLE:
             self._targets.append((device, _kernel_target(name)))
-        return _Trial(name, "works", version, f"{device.name} ({device.kind.upper()}, {device.driver})")
+        detail = f"{device.name} ({device.kind.upper()}, {device.driver})"
+        return Tool(name, "works", version, detail, list(_FROM_A_RUNTIME))
 
-    def compiler(self, runtime: str) -> _Trial:
+    def compiler(self, runtime: str) -> Tool:
         name = _COMPILERS[runtime][0]
         if not shutil.which(name):
-            return _Trial(name, "missing", detail="not on PATH; only specs that build with it need it")
-        trial = _Trial(name, "untried", _compiler_version(name))
+            return Tool(name, "missing", detail="not on PATH; only specs that build with it need it")
+        tool = Tool(name, "untried", _compiler_version(name))
         try:
-            device = self._devices.named(runtime)
+            device = self.devices.named(runtime)
         except NoDevice as error:
-            trial.detail = str(error)
-            return trial
-        self._measure(trial, device, _native_target(runtime), profilers=[])
-        if trial.state == "works":
+            tool.detail = str(error)
+            return tool
+        self._measure(tool, device, _native_target(runtime), profilers=[])
+        if tool.state == "works":
             self._targets.append((device, _native_target(runtime)))
-        return trial
+        return tool
 
-    def profiler(self, name: str) -> _Trial:
-        gpu = next(iter(self._devices.gpus), None)
+    def profiler(self, name: str) -> Tool:
+        gpu = next(iter(self.devices.gpus), None)
         try:
             profiler = _with_defaults(name, gpu or Device(cpu_name(), "cpu"), is_kernel=False)
         except ProfcollectError as error:
-            return _Trial(name, "fails", detail=str(error))
+            return Tool(name, "fails", detail=str(error))
         except ValidationError:
-            return _Trial(name, "untried", detail="it needs settings, which only a spec can give")
-        trial = _Trial(name, "untried", is_simulator="simulation" in profiler.roles)
-        trial.gpu_roles = profiler.roles if gpu and profiler.suits() else ()
+            return Tool(name, "untried", detail="it needs settings, which only a spec can give")
+        tool = Tool(name, "untried")
+        if "simulation" in profiler.roles:
+            self.simulators.add(name)
+        if gpu and profiler.suits():
+            self.gpu_roles[name] = profiler.roles
         try:
-            trial.version = profiler.probe()
+            tool.version = profiler.probe()
         except ProfilerFailure as failure:
             is_there = isinstance(profiler, VendorTool) and profiler.found
-            trial.state, trial.detail = "fails" if is_there else "missing", str(failure)
-            return trial
+            tool.state, tool.detail = "fails" if is_there else "missing", str(failure)
+            return tool
         for device, target in self._targets:
             if _with_defaults(name, device, is_kernel="kernel" in target).suits():
-                self._measure(trial, device, target, profilers=[name])
-                return trial
-        if gpu and trial.gpu_roles:
+                self._measure(tool, device, target, profilers=[name])
+                return tool
+        if gpu and name in self.gpu_roles:
             compiler, remedy = _COMPILERS[gpu.runtime][0], RUNTIMES[gpu.runtime].remedy
-            trial.detail = f"nothing here can launch a kernel for it: {remedy}, or put {compiler} on PATH"
+            tool.detail = f"nothing here can launch a kernel for it: {remedy}, or put {compiler} on PATH"
         else:
-            trial.detail = "no device here is one that it serves"
-        return trial
+            tool.detail = "it supports none of the devices here"
+        return tool
 
-    def _measure(self, trial: _Trial, device: Device, target: dict[str, Any], profilers: list[str]) -> None:
+    def _measure(self, tool: Tool, device: Device, target: dict[str, Any], profilers: list[str]) -> None:
         """Fill in the trial from a run of one case. A spec with no report asks for every metric."""
         work = {"flops": 2 * _WIDTH**3, "bytes": 12 * _WIDTH**2, "items": _WIDTH**2}
-        spec = self._folder / f"{trial.name}.yaml"
+        spec = self._folder / f"{tool.name}.yaml"
         spec.write_text(json.dumps(target | {"work": work, "timeout": _SECONDS, "peaks": "never"}, indent=1))
         try:
             (case,) = run(spec, results=self._folder / "results", profilers=profilers, repeats=1).cases
         except ProfcollectError as error:
-            trial.state, trial.detail = "fails", str(error)
+            tool.state, tool.detail = "fails", str(error)
             return
         if case.status == "ok":
-            trial.state, trial.detail = "works", "on its simulator" if trial.is_simulator else device.name
+            tool.state = "works"
+            tool.detail = "on its simulator" if tool.name in self.simulators else device.name
         else:
-            trial.state, trial.detail = "fails", case.cause.removeprefix(f"{trial.name}: ")
+            tool.state, tool.detail = "fails", case.cause.removeprefix(f"{tool.name}: ")
         # The other passes of a failed case still count: rocprof may trace and be denied its counters.
-        has_a_pass = any(one.status == "ok" and one.name.startswith(trial.name) for one in case.passes)
+        has_a_pass = any(one.status == "ok" and one.name.startswith(tool.name) for one in case.passes)
         if case.status == "ok" or has_a_pass:
-            trial.metrics = list(case.metrics)
+            there_anyway = (*SENSED, *(_FROM_A_RUNTIME if profilers else ()))
+            tool.metrics = [name for name in CATALOGUE if name in case.metrics and name not in there_anyway]
 
 
 def _with_defaults(name: str, device: Device, *, is_kernel: bool) -> Profiler[Any]:

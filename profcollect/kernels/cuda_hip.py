@@ -98,9 +98,8 @@ class StreamRuntime(ABC):
         self._limits, self._features = limits, features
         self.cache_bytes = limits.flush_bytes // 2
         self._buffers: dict[str, int] = {}
-        self._sink = self._allocate(
-            4
-        )  # the hold's output; also creates the context, which loading a module needs
+        # The hold's output. Allocating it also creates the context, which loading a module needs.
+        self._sink = self._allocate(4)
         self._steps = _MIN_STEPS
 
     @abstractmethod

@@ -28,7 +28,7 @@ _LATENCY_MATTERS_NS = 10_000_000
 # Two correct clocks differ by less than this factor, plus the coarsest timers' resolution.
 _DRIFT, _RESOLUTION_NS = 1.1, 100_000
 # The host waits longer than the device works, but not by this factor and this delay in every iteration.
-_MANY_TIMES, _WAKING_NS = 8, 2_000_000
+_MAX_WAIT_FACTOR, _WAKE_UP_NS = 8, 2_000_000
 # A loaded machine delays some iterations, so a long wait counts only if it lasts through this many.
 _TRIES, _RETRY_SECONDS = 50, 1.0
 # A timer that runs fast or slow shows only when whole iterations lie between the first and the last.
@@ -153,12 +153,12 @@ def _exceeds_host(one: Stamps) -> bool:
 
 def _agrees(one: Stamps) -> bool:
     """Whether this one iteration proves the timer right: it is long, and the two clocks agree on it."""
-    return one.host_ns > _WAKING_NS and 1 / _DRIFT < sum(one.launches_ns) / one.host_ns < _DRIFT
+    return one.host_ns > _WAKE_UP_NS and 1 / _DRIFT < sum(one.launches_ns) / one.host_ns < _DRIFT
 
 
 def _waited_far_longer(one: Stamps) -> bool:
     """Queueing and the gaps between launches are left out: with many short launches they are most of it."""
-    return one.finished - one.queued > _MANY_TIMES * (one.end - one.start) + _WAKING_NS
+    return one.finished - one.queued > _MAX_WAIT_FACTOR * (one.end - one.start) + _WAKE_UP_NS
 
 
 def _wrong_rate(seen: Sequence[Stamps]) -> str | None:

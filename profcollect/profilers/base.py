@@ -15,7 +15,6 @@ from profcollect.model import Device, Role
 from profcollect.parsers.model import ESTIMATE, Busy, Record
 from profcollect.parsers.names import short_name
 from profcollect.profilers.launcher import LauncherSession, Probing
-from profcollect.results.kernels import calls
 from profcollect.spec.profiling import KernelChoice, ProfilerSettings
 
 if TYPE_CHECKING:
@@ -185,7 +184,7 @@ class Reading:
     @classmethod
     def of(cls, profile: "Profile", job: Job) -> "Reading":
         """The job's kernels out of a profile that holds every launch."""
-        launched = {record.kernel: calls(record) for record in profile.without_raw().summary()}
+        launched = {record.kernel: record.calls for record in profile.without_raw().summary()}
         chosen = chosen_launches(profile, job.kernels) if launched else profile
         if job.launches:  # a broad `include` must not let in the runtime's own kernels
             chosen = chosen.select(list({name_pattern(launch["name"]) for launch in job.launches}))
@@ -259,8 +258,8 @@ class Profiler(ABC, Generic[S]):
     """Seconds that it may take over a whole run when `auto` picked it."""
     noise: ClassVar[re.Pattern[str] | None] = None
     """Matches output of its own, such as progress bars, to drop from the last lines that a pass stores."""
-    tells_calls_by: ClassVar[Literal["range", "clock"] | None] = None
-    """How it recognises a function's measured calls: by an NVTX range, or by CLOCK_BOOTTIME start times."""
+    marks_calls_by: ClassVar[Literal["range", "clock"] | None] = None
+    """How a function's measured calls are marked for it: by an NVTX range, or by CLOCK_BOOTTIME times."""
 
     def __init__(self, settings: S, context: Context) -> None:
         self.settings, self.context = settings, context

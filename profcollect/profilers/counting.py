@@ -118,8 +118,8 @@ def _settle_flops(record: Record, possible: Collection[str]) -> Record:
 def _stuck(kernels: Sequence[Record], asked: Collection[str]) -> list[str]:
     """The counters that stayed at zero in some kernel. Raises if a whole pass did in every kernel."""
     stuck = [name for name in asked if any(record.raw.get(name) == NOT_COUNTED for record in kernels)]
-    witnesses = [CLOCK] if CLOCK in asked else asked
-    values = [record.raw.get(name, 0) for record in kernels for name in witnesses]
+    must_count = [CLOCK] if CLOCK in asked else asked
+    values = [record.raw.get(name, 0) for record in kernels for name in must_count]
     if NOT_COUNTED in values and all(value in (NOT_COUNTED, 0) for value in values):
         raise ProfilerFailure(STUCK)
     return stuck

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from profcollect.tools import NoAnswer
 
-_PATIENCE_SECONDS = 5.0  # until a warning explains the wait
+_WARN_AFTER_SECONDS = 5.0
 _ENDING_SECONDS = 2
 _END = "profcollect-exit-status"
 # Every task of srun gets the input; one answer is enough.
@@ -93,7 +93,7 @@ class LauncherSession(ExitStack):
             waited, limit = time.monotonic() - start, f"the spec's `timeout` of {self._seconds:g} s"
             if waited > self._seconds:
                 raise NoAnswer(self._delay_message(f"gave no answer in {limit}"))
-            if waited > _PATIENCE_SECONDS and not self._has_warned:
+            if waited > _WARN_AFTER_SECONDS and not self._has_warned:
                 self._has_warned = True
                 self._probing.warn(self._delay_message(f"is slow to answer, and is given {limit}"))
             self._probing.sleep(0.02)

@@ -80,17 +80,17 @@ class Ncu(VendorTool[NcuSettings]):
         "--metrics": "list them under `counters`",
         "--export -o --import -i --log-file --force-overwrite -f": "profcollect places the report",
     }
-    tells_calls_by = "range"
+    marks_calls_by = "range"
     _refused: frozenset[str] = frozenset()
     _available: frozenset[str] = frozenset()
 
     def suits(self) -> bool:
         device = self.context.device
-        idle = times_suffice(self.settings, self.context) and not self.settings.sections
+        is_needless = times_suffice(self.settings, self.context) and not self.settings.sections
         return (
             device.runtime == "cuda"
             and (capability(device) or OLDEST_GPU) >= OLDEST_GPU
-            and not (idle and find_tool("nsys"))
+            and not (is_needless and find_tool("nsys"))
         )
 
     @property

@@ -24,7 +24,7 @@ class Nsys(VendorTool[ProfilerSettings]):
     install = "Nsight Systems, which the CUDA toolkit includes"
     reserved: ClassVar = {"--output -o --export --force-overwrite -f": "profcollect places the report"}
     noise = re.compile(r"(?:^\[\d/\d\] \[.*\n+)+", re.MULTILINE)
-    tells_calls_by = "range"
+    marks_calls_by = "range"
 
     def suits(self) -> bool:
         device = self.context.device

@@ -49,12 +49,12 @@ class Nvprof(VendorTool[CounterSettings]):
     def _needed_roles(self) -> tuple[Role, ...]:
         known = self._capability or 0
         # Under `auto` it does only what nsys and ncu cannot, or are not installed to do.
-        yields = self.context.auto and known < _REFUSED_FROM
+        is_fallback = self.context.auto and known < _REFUSED_FROM
         roles: list[Role] = []
-        if not (yields and known >= nsys.OLDEST_GPU and find_tool("nsys")):
+        if not (is_fallback and known >= nsys.OLDEST_GPU and find_tool("nsys")):
             roles.append("trace")
         can_count = known < _NO_COUNTERS_FROM and not times_suffice(self.settings, self.context)
-        if can_count and not (yields and known >= ncu.OLDEST_GPU and find_tool("ncu")):
+        if can_count and not (is_fallback and known >= ncu.OLDEST_GPU and find_tool("ncu")):
             roles.append("counters")
         return tuple(roles)
 

@@ -31,7 +31,6 @@ from profcollect.profilers.counting import (
     wanted_metrics,
 )
 from profcollect.profilers.vendor import VendorTool, known_failure, parse_output, process_totals
-from profcollect.results.kernels import calls
 from profcollect.spec.fields import doc
 from profcollect.tools import find_tool
 
@@ -96,7 +95,7 @@ class Rocprof(VendorTool[RocprofSettings]):
         "--pmc -i --input": "list them under `counters`",
         "-d --output-directory -o --output-file --output-format --": "profcollect places the output",
     }
-    tells_calls_by = "clock"
+    marks_calls_by = "clock"
 
     def __init__(self, settings: RocprofSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -257,7 +256,7 @@ class Rocprof(VendorTool[RocprofSettings]):
         if job.role == "counters":
             self._check(reading)
             cap = self._cap(job)
-            is_cut = cap and any(calls(record) + job.kernels.skip >= cap for record in reading.kernels)
+            is_cut = cap and any(record.calls + job.kernels.skip >= cap for record in reading.kernels)
             reading.capped = bool(is_cut) or self.is_given(*_FILTERS, *_OTHER_LIMITS)
         return reading
 

@@ -23,9 +23,9 @@ Read = Callable[[Job], Reading]
 
 def marked_job(job: Job, profiler: Profiler[Any]) -> Job:
     """The first attempt, in which the harness marks the calls in the way that the profiler can see."""
-    if profiler.tells_calls_by == "range":
+    if profiler.marks_calls_by == "range":
         return replace(job, own_range=protocol.NVTX_RANGE, measured=partial(_in_range, file=_calls_file(job)))
-    if profiler.tells_calls_by == "clock":
+    if profiler.marks_calls_by == "clock":
         argv = [*job.argv, protocol.BY_CLOCK]
         return replace(job, argv=argv, measured=partial(_in_spans, file=_calls_file(job)))
     return job
@@ -33,7 +33,7 @@ def marked_job(job: Job, profiler: Profiler[Any]) -> Job:
 
 def read_function(job: Job, profiler: Profiler[Any], iterations: int | None, read: Read) -> Reading:
     """`iterations` is the spec's."""
-    if profiler.tells_calls_by:
+    if profiler.marks_calls_by:
         try:
             reading = read(marked_job(job, profiler))
         except NoKernel:
@@ -170,7 +170,7 @@ def _require_equal(one: Mapping[str, int], other: Mapping[str, int], profiler: P
         short_name(kernel) for kernel in {**one, **other} if one.get(kernel) != other.get(kernel)
     ]:
         remedy = "make the set-up repeatable, or leave these kernels out with `kernels.exclude`"
-        if profiler.tells_calls_by == "range":
+        if profiler.marks_calls_by == "range":
             remedy = f"install the `nvtx` package and launch from the function's own process, or {remedy}"
         raise ProfilerFailure(
             f"it cannot tell the measured calls from the set-up, whose launches of {listed(unsteady)} "

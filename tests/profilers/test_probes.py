@@ -143,7 +143,7 @@ def test_a_launcher_is_started_as_seldom_as_it_allows_for_all_targets(project, n
 
 def test_behind_a_launcher_a_probe_waits_for_the_specs_timeout_and_says_so_once(project, monkeypatch):
     monkeypatch.setattr(base, "_PROBE_SECONDS", 0)
-    monkeypatch.setattr(launcher, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(launcher, "_WARN_AFTER_SECONDS", 0)
     said = []
     assert (
         behind(project, "docker", 'sleep 0.1; exec "$@"', 90).probe_for_run(Probing(said.append)) == "2025.1"

@@ -105,7 +105,7 @@ def test_a_probe_on_a_busy_cluster_waits_in_the_queue_once_and_says_why(project,
 
     tool, said = project.write("nsys", '#!/bin/sh\necho "Nsight Systems version 2025.1 $*"\n'), []
     busy = slurm("sbatch", "--parsable", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=sleep 600")
-    monkeypatch.setattr(launcher, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(launcher, "_WARN_AFTER_SECONDS", 0.3)
     with pytest.raises(
         ProfilerFailure, match=r"no answer in the spec's `timeout` of 0\.2 s.*`salloc`.*--slurm"
     ):
