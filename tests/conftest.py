@@ -83,6 +83,21 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
+@pytest.fixture
+def study(project, monkeypatch):
+    """Run the project's spec or the bundled study of that name, in this process, with real GPUs hidden."""
+    import profcollect
+
+    for name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        monkeypatch.setenv(name, "")
+    monkeypatch.chdir(project.folder)
+
+    def run(name, **options):
+        return profcollect.run(f"{name}.yaml", **{"repeats": 1} | options)
+
+    return run
+
+
 @cache
 def _why_no_opencl():
     from profcollect.devices.discovery import Devices, NoDevice

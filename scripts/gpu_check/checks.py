@@ -15,7 +15,7 @@ from typing import Any
 
 import profcollect
 from gpu_check import HERE, matmul, pytorch, runs, streams, without_gpu
-from gpu_check.rig import Rig
+from gpu_check.checker import Checker
 from gpu_check.studies import check_studies
 from profcollect.api import Run
 from profcollect.devices.discovery import visible_gpus
@@ -37,23 +37,27 @@ _NO_GPU = "No GPU: neither nvidia-smi nor rocminfo lists one that this process m
 
 
 def main(job: dict[str, Any]) -> int:
-    rig = Rig(Path.cwd(), Path(job["saved"]), job["deadline"], [Path(name) for name in job["private"]])
+    checker = Checker(
+        Path.cwd(), Path(job["saved"]), job["deadline"], [Path(name) for name in job["private"]]
+    )
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     signal.signal(signal.SIGHUP, lambda *_: None)  # `launch` passes it on as SIGTERM
     facts: dict[str, Any] = {}
     try:
         gpu = next(iter(visible_gpus(os.environ)), None)
-        facts = _introduce(rig, gpu, job["commit"])
-        _check(rig, gpu, job)
+        facts = _introduce(checker, gpu, job["commit"])
+        _check(checker, gpu, job)
     except KeyboardInterrupt:
         return 130
     finally:
-        rig.save("findings.json", facts | {"findings": [finding._asdict() for finding in rig.findings]})
-    counts = Counter(finding.verdict for finding in rig.findings)
+        checker.save(
+            "findings.json", facts | {"findings": [finding._asdict() for finding in checker.findings]}
+        )
+    counts = Counter(finding.verdict for finding in checker.findings)
     print("\n" + ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
     for verdict, heading in (("missed", "Missed"), ("FAIL", "Failed")):
-        if checks := [finding.check for finding in rig.findings if finding.verdict == verdict]:
+        if checks := [finding.check for finding in checker.findings if finding.verdict == verdict]:
             print(f"{heading}: {'; '.join(checks)}")
     if not gpu:
         print(f"{_NO_GPU} This was only a rehearsal.")
@@ -67,7 +71,7 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _introduce(rig: Rig, gpu: Device | None, commit: str | None) -> dict[str, Any]:
+def _introduce(checker: Checker, gpu: Device | None, commit: str | None) -> dict[str, Any]:
     if gpu:
         print(f"Checking on {gpu.name} ({gpu.arch}), driver {gpu.driver}", flush=True)
     else:
@@ -75,23 +79,23 @@ def _introduce(rig: Rig, gpu: Device | None, commit: str | None) -> dict[str, An
     versions = {"profcollect": profcollect.__version__ + f" at {commit}" * bool(commit)}
     versions |= {"python": platform.python_version(), "system": platform.platform()}
     versions |= {name: found.version for name in _PACKAGES for found in metadata.distributions(name=name)}
-    rig.log(", ".join(f"{name} {version}" for name, version in versions.items()))
+    checker.log(", ".join(f"{name} {version}" for name, version in versions.items()))
     return {
         "gpu": gpu and {key: getattr(gpu, key) for key in ("name", "arch", "driver")},
         "versions": versions,
     }
 
 
-def _check(rig: Rig, gpu: Device | None, job: dict[str, Any]) -> None:
+def _check(checker: Checker, gpu: Device | None, job: dict[str, Any]) -> None:
     def attempt(check: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return check(rig, *arguments)
+            return check(checker, *arguments)
         except Exception as error:  # one surprise must not cost the rest of a scarce GPU's time
-            rig.log(traceback.format_exc())
-            rig.note(check.__name__.strip("_").replace("_", " "), "FAIL", repr(error))
+            checker.log(traceback.format_exc())
+            checker.note(check.__name__.strip("_").replace("_", " "), "FAIL", repr(error))
 
     def study(
-        spec: Path, options: list[str], *checks: Callable[[Rig, Run], None]
+        spec: Path, options: list[str], *checks: Callable[[Checker, Run], None]
     ) -> tuple[Run | None, float]:
         run, took = attempt(runs.measure, spec, options, seconds[spec.stem]) or (None, 0)
         if run:
@@ -103,20 +107,20 @@ def _check(rig: Rig, gpu: Device | None, job: dict[str, Any]) -> None:
     # A part that runs nearly alone may take the time that the others would have had.
     whole = min(sum(share for part, share in _SHARES.items() if part in parts), 1) or 1
     seconds = {part: share / whole * job["seconds"] for part, share in _SHARES.items()}
-    shutil.copytree(HERE / "specs", rig.work, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    rig.work.chmod(0o700)  # copytree gave it the mode of a pack that may be read-only
+    shutil.copytree(HERE / "specs", checker.work, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    checker.work.chmod(0o700)  # copytree gave it the mode of a pack that may be read-only
     _put_compilers_on_path()
     if "doctor" in parts:
         attempt(_doctor, seconds["doctor"])
         if not gpu:
             attempt(without_gpu.check_nsys)
     if "streams" in parts and gpu:
-        study(rig.work / "streams.yaml", [], streams.check_overlap, streams.check_mean_launch)
+        study(checker.work / "streams.yaml", [], streams.check_overlap, streams.check_mean_launch)
     elif "streams" in parts:
         attempt(without_gpu.check_compiler)
     if "pytorch" in parts:
         checks = (pytorch.check_flops, pytorch.check_times) if gpu else ()
-        study(rig.work / "pytorch.yaml", ["--set", f"n={width}"] if width else [], *checks)
+        study(checker.work / "pytorch.yaml", ["--set", f"n={width}"] if width else [], *checks)
     if not gpu:
         return
     selection = ["--only", "block=16", "--set", f"width={width}"] if width else _SLICE
@@ -140,19 +144,19 @@ def _put_compilers_on_path() -> None:
             os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(found.parent)])
 
 
-def _doctor(rig: Rig, seconds: float) -> None:
-    ended = rig.profcollect("doctor", "--format", "json", seconds=seconds)
+def _doctor(checker: Checker, seconds: float) -> None:
+    ended = checker.profcollect("doctor", "--format", "json", seconds=seconds)
     if ended.status != 0:
-        rig.note("doctor", "skipped" if ended.status is None else "FAIL", ended.complaint)
+        checker.note("doctor", "skipped" if ended.status is None else "FAIL", ended.complaint)
         return
     found = json.loads(ended.output)
-    rig.save("doctor.json", found)
+    checker.save("doctor.json", found)
     for tool in (*found["runtimes"], *found["compilers"], *found["profilers"]):
         detail = ": ".join(filter(None, (tool["state"], tool["version"], tool["detail"])))
         verdicts = {"works": "pass", "fails": "missed"}
-        rig.note(f"doctor {tool['name']}", verdicts.get(tool["state"], "skipped"), detail)
+        checker.note(f"doctor {tool['name']}", verdicts.get(tool["state"], "skipped"), detail)
         if tool["state"] == "works":
-            rig.working.add(tool["name"])
+            checker.working.add(tool["name"])
 
 
 if __name__ == "__main__":

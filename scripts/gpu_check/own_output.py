@@ -6,7 +6,7 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from gpu_check.rig import Rig
+from gpu_check.checker import Checker
 from profcollect.tools import find_tool
 
 KERNEL = "matmul_"
@@ -27,12 +27,12 @@ Launches = dict[str, list[float]]
 """Each metric's value for every launch of the kernel, in order."""
 
 
-def read(rig: Rig, profiler: str, folder: Path) -> tuple[Launches, str]:
+def read(checker: Checker, profiler: str, folder: Path) -> tuple[Launches, str]:
     """The values, and where they come from."""
     if profiler == "nsys":
-        return _nsys(rig, folder)
+        return _nsys(checker, folder)
     if profiler == "ncu":
-        return _ncu(rig, folder), "ncu --import"
+        return _ncu(checker, folder), "ncu --import"
     if profiler.startswith("nvprof"):
         return _nvprof(folder), "its CSV"
     return _rocprof(folder, timed=profiler.endswith("trace")), "its CSV"
@@ -66,22 +66,22 @@ def _table(text: str, *marks: str) -> list[dict[str, str]]:
     return list(csv.DictReader(lines[start:], restval=""))
 
 
-def _nsys(rig: Rig, folder: Path) -> tuple[Launches, str]:
+def _nsys(checker: Checker, folder: Path) -> tuple[Launches, str]:
     export = next(folder.rglob("*.sqlite"))
     report = ["stats", "--report", "cuda_gpu_trace", "--format", "csv", str(export)]
-    printed = rig.command(["env", "LC_ALL=C", str(find_tool("nsys")), *report], 30).output
+    printed = checker.command(["env", "LC_ALL=C", str(find_tool("nsys")), *report], 30).output
     if rows := [row for row in _table(printed, "Duration (ns)") if KERNEL in row["Name"]]:
         return {"duration_ns": [float(row["Duration (ns)"]) for row in rows]}, "nsys stats"
     times = [float(end - start) for start, end in spans("nsys", folder, KERNEL)]
     return {"duration_ns": times}, "its SQLite export, since nsys stats gave nothing"
 
 
-def _ncu(rig: Rig, folder: Path) -> Launches:
+def _ncu(checker: Checker, folder: Path) -> Launches:
     report = next(folder.rglob("*.ncu-rep"))
     options = ["--import", str(report), "--csv", "--page", "raw", "--print-units", "base"]
-    page = rig.work / "page.csv"
+    page = checker.work / "page.csv"
     page.write_text("")
-    rig.command(["env", "LC_ALL=C", str(find_tool("ncu")), *options, "--log-file", str(page)], 30)
+    checker.command(["env", "LC_ALL=C", str(find_tool("ncu")), *options, "--log-file", str(page)], 30)
     found: Launches = defaultdict(list)
     for row in _table(page.read_text(errors="replace"), '"Kernel Name"'):
         for counter, (metric, scale) in _COUNTERS.items():

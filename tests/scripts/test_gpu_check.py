@@ -97,14 +97,14 @@ def test_it_goes_on_past_what_is_missing_and_fails_a_profiler_that_passed_the_do
 
 def test_a_study_that_lacks_a_library_left_out_of_packs_has_not_failed(project, gpu_check, monkeypatch):
     from gpu_check import studies
-    from gpu_check.rig import Rig
+    from gpu_check.checker import Checker
 
     hidden = project.write("hidden/scipy.py", "raise ModuleNotFoundError(\"No module named 'scipy'\")")
     monkeypatch.setenv("PYTHONPATH", str(hidden.parent), prepend=os.pathsep)
     monkeypatch.setattr(studies, "_slices", lambda *_: [("fft", "host", ["target=host", "suite=accuracy"])])
-    rig = Rig(project.folder, project.folder, time.monotonic() + 3000, [])
-    studies.check_studies(rig, ["fft"])
-    assert [(one.verdict, "1 without scipy" in one.detail) for one in rig.findings] == [("pass", True)]
+    checker = Checker(project.folder, project.folder, time.monotonic() + 3000, [])
+    studies.check_studies(checker, ["fft"])
+    assert [(one.verdict, "1 without scipy" in one.detail) for one in checker.findings] == [("pass", True)]
 
 
 def test_real_pytorch_does_the_flops_that_theory_gives(project, machine, gpu_check):
@@ -125,16 +125,16 @@ def test_real_pytorch_does_the_flops_that_theory_gives(project, machine, gpu_che
 )
 def test_a_step_passes_only_with_three_products(gpu_check, monkeypatch, tmp_path, products, verdict):
     from gpu_check import pytorch
-    from gpu_check.rig import Rig
+    from gpu_check.checker import Checker
 
     metrics = {"duration_ns": 3e6, "own_ns": 3e6, "summed_duration_ns": products * 1e6}
     metrics["gflops"] = products * 2 * 1024**3 / metrics["duration_ns"]
     case = CaseData("one", "step", {"dtype": "float32", "n": 1024}, "ok", metrics=metrics)
     monkeypatch.setattr(pytorch, "profiled", lambda _: [(case, SimpleNamespace(role="trace"))])
-    rig = Rig(tmp_path, tmp_path, 0, [])
+    checker = Checker(tmp_path, tmp_path, 0, [])
     for check in (pytorch.check_flops, pytorch.check_times):
-        check(rig, SimpleNamespace(cases=[case]))
-    assert [finding.verdict for finding in rig.findings] == [verdict, "pass", verdict]
+        check(checker, SimpleNamespace(cases=[case]))
+    assert [finding.verdict for finding in checker.findings] == [verdict, "pass", verdict]
 
 
 def test_an_interruption_ends_the_commands_and_still_leaves_both_files(

@@ -11,7 +11,7 @@ import profcollect
 from profcollect.spec import limits
 from profcollect.spec.load import read_spec, stored_spec
 
-RELEASE = Path(__file__).parents[1] / "release"
+RELEASE = Path(__file__).parents[1] / "end_to_end" / "release"
 SPEC = """\
 command: echo T {n}
 grid: {n: [8, 16]}

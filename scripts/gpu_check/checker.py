@@ -41,7 +41,7 @@ class Ended(NamedTuple):
 
 
 @dataclass
-class Rig:
+class Checker:
     work: Path
     saved: Path
     """What goes into the archive."""

@@ -3,21 +3,7 @@ from pathlib import Path
 
 import pytest
 
-import profcollect
 from profcollect.spec.load import studies_folder
-
-
-@pytest.fixture
-def study(project, monkeypatch):
-    """Run a bundled study, or the project's copy of it, in this process, with real GPUs hidden."""
-    for name in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
-        monkeypatch.setenv(name, "")
-    monkeypatch.chdir(project.folder)
-
-    def run(name, **options):
-        return profcollect.run(f"{name}.yaml", **{"repeats": 1} | options)
-
-    return run
 
 
 @pytest.fixture
