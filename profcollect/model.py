@@ -218,6 +218,8 @@ class CaseData:
     """The metrics that are approximate. `sources` has the reasons."""
     withheld: dict[str, str] = field(default_factory=dict)
     """For a metric that is absent because its value would be wrong: the reason."""
+    needs_iterations: bool = False
+    """Some of `withheld` could be computed if `iterations` were given."""
     simulated: list[str] = field(default_factory=list)
     """Metrics that a simulator counted, or that derive from such counts."""
     samples: dict[str, list[float]] = field(default_factory=dict)

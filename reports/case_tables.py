@@ -1,6 +1,5 @@
 """Builds the tables: one metric by series and x, metrics side by side, kernels, diagnosis and status."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from string import ascii_lowercase
@@ -24,7 +23,7 @@ from profcollect.parsers.model import Record
 from profcollect.quantities import Unit, choose_unit
 from profcollect.reports.layout import Panel, ShownMetric
 from profcollect.reports.status import CAUSE_LENGTH, MAX_CAUSES, by_cause, status_counts
-from profcollect.reports.table import BEST, NOT_MEASURED, Cell, Table, number_cell
+from profcollect.reports.table import NOT_MEASURED, Cell, Table, kernel_cells, number_cell
 from profcollect.text import Slugs, assignments, counted, format_value, joined, one_line, shorten
 
 # More sizes than this read better down the page than across it.
@@ -89,15 +88,12 @@ class _TableBuilder:
         if not self._origins:
             return None
         notes = self._explain_origins(headers, rows, labels) if len(self._origins) > 1 else []
-        legend = []
-        if any(cell.best for row in rows for cell in row):
-            legend.append(f"{BEST} {best}" + (", among those measured alike" if self._ranked_apart else ""))
-        if self._spreads:
-            legend.append(f"± {describe_spreads(self._spreads)}")
-        if self._missing:
-            legend.append(f"{NOT_MEASURED} not measured")
+        best += ", among those measured alike" * self._ranked_apart
+        best = best if any(cell.best for row in rows for cell in row) else ""
+        signs = [f"± {describe_spreads(self._spreads)}"] if self._spreads else []
+        signs += [f"{NOT_MEASURED} not measured"] * self._missing
         subtitle = joined("; ", context, "" if notes else next(iter(self._origins)))
-        return Table(name, title, headers, rows, labels, subtitle, notes, legend)
+        return Table(name, title, headers, rows, labels, subtitle, notes, best, signs)
 
     def _explain_origins(self, headers: list[str], rows: list[list[Cell]], labels: int) -> list[str]:
         """Notes on the figures' origins: by column or row label if possible, else by a letter per cell."""
@@ -228,20 +224,18 @@ def _kernel_table(name: str, title: str, origin: str, kernels: list[KernelTotal]
     total = choose_unit(CATALOGUE["duration_ns"], [kernel.total for kernel in kernels], unit)
     launch = choose_unit(CATALOGUE["duration_ns"], [kernel.mean for kernel in kernels], unit)
     rows = []
-    seen: Counter[str] = Counter()
-    for kernel in kernels:
-        short = shorten(one_line(kernel.short_name), NAME_LENGTH)
-        seen[short] += 1
+    names = kernel_cells([(kernel.short_name, kernel.kernel) for kernel in kernels], NAME_LENGTH)
+    for label, kernel in zip(names, kernels, strict=True):
         rows.append([
-            Cell(short if seen[short] == 1 else f"{short} #{seen[short]}", kernel.kernel),
+            label,
             number_cell(round(kernel.calls) if kernel.calls % 1 == 0 else kernel.calls, Unit(), origin),
             number_cell(kernel.total, total, origin),
             *(number_cell(time, launch, origin) for time in (kernel.mean, kernel.shortest, kernel.longest)),
             number_cell(100 * kernel.total / all_kernels, Unit(), origin),
         ])  # fmt: skip
     times = [total.header("Total"), *map(launch.header, ("Mean", "Min", "Max"))]
-    note = "#2 and so on: other kernels of the same short name; the CSV has full names."
-    notes = [note] if max(seen.values()) > 1 else []
+    has_namesakes = len({kernel.short_name for kernel in kernels}) < len(kernels)
+    notes = ["Kernels that share a short name are numbered; the CSV has their full names."] * has_namesakes
     return Table(name, title, ["Kernel", "Calls", *times, "Share (%)"], rows, 1, origin, notes)
 
 

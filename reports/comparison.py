@@ -292,8 +292,7 @@ def gate_lines(comparison: Comparison) -> list[str]:
         lines = [f"Gate passed: no case is shown to be over {allowed} worse."]
     if unjudged := len(comparison.pairs) - len(judged):
         lines.append(f"The gate could not judge {counted(unjudged, 'case')} of {len(comparison.pairs):,}.")
-    unproven = (pair for pair in judged if (pair.least_loss or 0) <= limit)
-    if suspects := sum((pair.loss or 0) > max(limit, comparison.tolerance) for pair in unproven):
+    if suspects := len(comparison.suspects):
         lines.append(f"{counted(suspects, 'case')} may be over it, but noise hides that; raise `repeats`.")
     return lines
 

@@ -165,7 +165,7 @@ def _case(case: CaseData) -> dict[str, Any]:
             for step in case.passes
         ],
         "warnings": all_warnings(case),
-        "doubts": [doubt.kind for doubt in case.measurement_warnings],
+        "doubts": [warning.kind for warning in case.measurement_warnings],
         "findings": [asdict(finding) for finding in case.findings],
         "roofline": case.roofline and asdict(case.roofline),
     }

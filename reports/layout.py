@@ -1,6 +1,6 @@
 """What a table or chart shows: which parameter is its group, x and series, and which metrics in which units.
 
-Every cell of a table and all_axes point of a chart is exactly one case.
+Every cell of a table and every point of a chart is exactly one case.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,22 +1,26 @@
 """What `profcollect parse` prints: a profile as JSON, CSV or tables, and the findings of `--explain`."""
 
 import json
-import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 from profcollect.parsers import CATALOGUE, Activity, Profile, Record
 from profcollect.parsers.diagnosis import Finding
 from profcollect.quantities import choose_unit, format_quantity
-from profcollect.text import counted, csv_text, one_line, withheld_lines
+from profcollect.text import counted, csv_text, one_line, shorten, withheld_lines
+
+if TYPE_CHECKING:
+    from profcollect.reports.table import Table
 
 ACTIVITIES = {"copies": "Copies", "api_calls": "API calls", "nvtx_ranges": "NVTX ranges"}
 _CSV_DETAILS = ("min_duration_ns", "max_duration_ns", "grid", "block", "nvtx_range", "device", "estimates")
 
 _TERMINAL_ROWS = 200
 _ACTIVITY_ROWS = 10
+_NAME_LENGTH = 60
 
 MAX_KERNELS = 20
 _NO_FINDING_CAVEAT = (
@@ -58,80 +62,48 @@ def profile_csv(profile: Profile) -> Iterator[str]:
         yield csv_text(block)
 
 
-def print_profile(profile: Profile) -> None:
+def profile_tables(profile: Profile) -> Iterator["Table"]:
+    """The kernels, and then the copies, API calls and NVTX ranges."""
+    from profcollect.reports.table import Table, kernel_cells, number_cell  # JSON and CSV need no Rich
+
     records = profile.records[:_TERMINAL_ROWS]
-    columns = []
+    rows = [[cell] for cell in kernel_cells([(r.name, r.kernel) for r in records], _NAME_LENGTH)]
+    headers = ["Name"]
     for name in profile.metric_names:
-        values = [record.metrics.get(name) for record in records]
-        unit = choose_unit(CATALOGUE[name], [value for value in values if value is not None])
-        cells = [
-            "-" if value is None else "~" * (name in record.estimates) + unit.format(value)
-            for record, value in zip(records, values, strict=True)
-        ]
-        columns.append((unit.header(CATALOGUE[name].label), cells))
+        unit = choose_unit(CATALOGUE[name], [r.metrics[name] for r in records if name in r.metrics])
+        headers.append(unit.header(CATALOGUE[name].label))
+        for row, record in zip(rows, records, strict=True):
+            row.append(cell := number_cell(record.metrics.get(name), unit))
+            cell.text = "~" * (name in record.estimates) + cell.text
+    notes = ["~ marks an estimate."] * any(record.estimates for record in records)
+    notes += withheld_lines(record.withheld for record in records)
+    if len(profile) > len(records):
+        notes.append(f"The first {len(records)} of {len(profile):,} records; --format csv or json gives all.")
     if records:
         title = f"{profile.profiler}{' (simulated)' if profile.simulated else ''}: kernels"
-        _print_table(title, _distinct_names(records), columns)
-    if any(record.estimates for record in records):
-        print("~ marks an estimate.")
-    for line in withheld_lines(record.withheld for record in records):
-        print(textwrap.fill(one_line(line), shutil.get_terminal_size().columns, break_on_hyphens=False))
-    if len(profile) > len(records):
-        print(f"The first {len(records)} of {len(profile):,} records; --format csv or json gives all.")
+        yield Table("kernels", title, headers, rows, 1, notes=notes)
     for name, title in ACTIVITIES.items():
-        _print_activities(title, getattr(profile, name))
+        if activities := getattr(profile, name):
+            yield _activity_table(name, title, activities)
 
 
-def _distinct_names(records: list[Record]) -> list[str]:
-    """Short names, numbered where several kernels share one."""
-    kernels: dict[str, dict[str, int]] = {}
-    for record in records:
-        namesakes = kernels.setdefault(record.short_name, {})
-        namesakes.setdefault(record.kernel, len(namesakes) + 1)
-    names = []
-    for record in records:
-        namesakes = kernels[record.short_name]
-        names.append(record.short_name + (f" #{namesakes[record.kernel]}" if len(namesakes) > 1 else ""))
-    return names
+def _activity_table(name: str, title: str, activities: list[Activity]) -> "Table":
+    from profcollect.reports.table import NOT_MEASURED, Cell, Table
 
-
-def _print_activities(title: str, activities: list[Activity]) -> None:
     shown = activities[:_ACTIVITY_ROWS]
-    columns = [("Calls", [f"{activity.calls:,}" for activity in shown])]
+    headers = ["Name", "Calls"]
+    rows = [[Cell(shorten(one.name, _NAME_LENGTH)), Cell(f"{one.calls:,}", one.calls)] for one in shown]
     for label, metric, values in (
         ("Total time", "duration_ns", [activity.total_ns for activity in shown]),
         ("Total size", "dram_read_bytes", [activity.total_bytes for activity in shown]),
     ):
         if any(values):
-            columns.append(
-                (label, ["-" if v is None else format_quantity(v, CATALOGUE[metric]) for v in values])
-            )
-    if shown:
-        longest = f" (the longest {len(shown)} of {len(activities)})" if len(shown) < len(activities) else ""
-        _print_table(title + longest, [activity.name for activity in shown], columns)
-
-
-def _print_table(title: str, names: list[str], columns: list[tuple[str, list[str]]]) -> None:
-    """Columns that do not fit the terminal continue in a further table, so that no number is cut."""
-    from rich import box, console, table, text  # imported here, since JSON and CSV do not need it
-
-    from profcollect.reports.table import split_columns
-
-    terminal = console.Console(highlight=False)
-    most = max(terminal.width * 2 // 5, 12)
-    names = [one_line(name if len(name) <= most else f"{name[: most - 9]}...{name[-6:]}") for name in names]
-    columns = [("Name", names), *columns]
-    widths = [max(map(len, [*header.split(), *cells])) for header, cells in columns]
-    terminal.print(text.Text(title, style="bold"))
-    for part in split_columns(widths, 1, terminal.width, gap=3):
-        grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        grid.add_column("Name", width=widths[0], no_wrap=True)
-        for index in part[1:]:
-            grid.add_column(text.Text(columns[index][0]), justify="right", width=widths[index])
-        for row in zip(*(columns[index][1] for index in part), strict=True):
-            grid.add_row(*map(text.Text, row))
-        terminal.print(grid)
-        terminal.print()
+            headers.append(label)
+            for row, value in zip(rows, values, strict=True):
+                text = NOT_MEASURED if value is None else format_quantity(value, CATALOGUE[metric])
+                row.append(Cell(text, value))
+    longest = f" (the longest {len(shown)} of {len(activities)})" if len(shown) < len(activities) else ""
+    return Table(name, title + longest, headers, rows, 1)
 
 
 def explanation(

@@ -7,6 +7,7 @@ from profcollect.analysis.figures import device_name
 from profcollect.reports.report import Report
 from profcollect.reports.status import case_warnings, devices, measurement_warning_lines
 from profcollect.reports.table import (
+    BEST,
     Table,
     escape_markdown,
     latex_table,
@@ -34,7 +35,7 @@ def print_report(console: Console, report: Report, *, summary: bool = False) -> 
         print_table(console, table)
     if legend := _shared_legend(tables):
         print_line(console, legend, "dim")
-    lines = [(line, "bold" if line.startswith("Best") else "") for line in report.summary.findings]
+    lines = [(line.text, "bold" if line.kind == "verdict" else "") for line in report.summary.lines]
     lines += [(line, "yellow") for line in report.problems] + [(line, "dim") for line in report.notes]
     if lines and is_roomy:
         console.print()
@@ -43,9 +44,11 @@ def print_report(console: Console, report: Report, *, summary: bool = False) -> 
 
 
 def _shared_legend(tables: list[Table]) -> str:
-    """One legend for all the tables. Of "* best" and "* best at that n", only the longer is kept."""
-    signs = dict.fromkeys(line for table in tables for line in table.legend)
-    return "; ".join(line for line in signs if not any(other.startswith(f"{line} ") for other in signs))
+    """One legend for all the tables."""
+    # A bare "best" is covered by any table's "best at that n".
+    best = dict.fromkeys(table.best for table in tables if table.best)
+    meanings = [f"{BEST} {meaning}" for meaning in best if meaning != "best" or len(best) == 1]
+    return "; ".join(dict.fromkeys([*meanings, *(sign for table in tables for sign in table.signs)]))
 
 
 def markdown_report(report: Report, *, summary: bool = False) -> str:
@@ -66,7 +69,7 @@ def latex_report(report: Report, *, summary: bool = False) -> str:
     """Tables for a document to `\\input`. The findings and notes are LaTeX comments."""
     remarks = [f"{report.title}: {report.byline}", *report.summary.findings, *report.problems, *report.notes]
     comments = "\n".join(
-        f"% {one_line(line)}" for line in [*remarks, r"Needs \usepackage{booktabs,longtable}."]
+        f"% {one_line(line)}" for line in [*remarks, r"Needs \usepackage{booktabs,graphicx,longtable}."]
     )
     return "\n\n".join([comments, *map(latex_table, _tables(report, summary))]) + "\n"
 

@@ -75,8 +75,10 @@ class Report:
     @cached_property
     def notes(self) -> list[str]:
         """What the report leaves out, and why."""
+        lines = _missing_metric_lines(self.data, self.cases, self.settings)
         lacks_winner = not all(ranking.is_fair for ranking in self.summary.rankings)
-        lines = _missing_metric_lines(self.data, self.cases, self.settings, needs_iterations=lacks_winner)
+        if lacks_winner or any(case.needs_iterations for case in self.cases):
+            lines.append(f"To say how often the work was done, {SAY_ITERATIONS}.")
         if selection := axes.describe_filter(self.settings):
             shown = f"{len(self._selected):,} of {len(self.data.cases):,} cases"
             lines.insert(0, f"Tables and charts show {shown}: {selection}.")
@@ -191,13 +193,8 @@ class Report:
         return cases
 
 
-def _missing_metric_lines(
-    data: RunData, cases: Sequence[CaseData], settings: ReportSettings, *, needs_iterations: bool
-) -> list[str]:
-    """Says which metrics are missing, with a line per reason.
-
-    `needs_iterations` means that a ranking has no winner because the spec does not give `iterations`.
-    """
+def _missing_metric_lines(data: RunData, cases: Sequence[CaseData], settings: ReportSettings) -> list[str]:
+    """Says which metrics are missing, with a line per reason."""
     good = [case for case in cases if case.status == "ok"]
     wanted = [name for _, kind, name in settings.references() if kind == "metric"]
     if settings.metrics is None and good:
@@ -226,12 +223,6 @@ def _missing_metric_lines(
     if rest := len(withheld) - len(lines):
         lines.append(f"Figures are left out for {counted(rest, 'more reason')}; `profcollect show` has them")
     lines += [f"No {', '.join(names)}: {reason}" for reason, names in absent.items()]
-    # Several reasons end with this advice, which is too long to repeat.
-    remedy = f"; {SAY_ITERATIONS}"
-    if needs_iterations or any(reason.endswith(remedy) for reason in (*withheld, *absent)):
-        fixable = [line.removesuffix(remedy) + "." for line in lines if line.endswith(remedy)]
-        others = [line for line in lines if not line.endswith(remedy)]
-        lines = [*fixable, f"To fix that, {SAY_ITERATIONS}.", *others]
     return [one_line(line) for line in lines]
 
 

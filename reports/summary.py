@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 from profcollect.analysis import axes
 from profcollect.analysis.figures import (
@@ -10,10 +11,9 @@ from profcollect.analysis.figures import (
     RANGE,
     any_has,
     caveats,
-    clock,
-    device_name,
     figure,
     method,
+    needs_host_time,
     origin,
     spread,
 )
@@ -25,7 +25,7 @@ from profcollect.reports.layout import Layout, MetricChoice, ShownMetric, compar
 from profcollect.reports.roofline import was_busy
 from profcollect.reports.table import Table
 from profcollect.spec.report import MetricSettings, ReportSettings
-from profcollect.text import assignments, counted, format_value, listing, one_line, shorten
+from profcollect.text import assignments, counted, format_value, joined, listing, one_line, shorten
 
 # The summary should fit on one screen.
 MAX_ROWS = 24
@@ -38,13 +38,23 @@ _OVERLAPS = {INTERVAL: "95% intervals", RANGE: "samples", DEVIATION: "standard d
 _TIMES = ("duration_ns", "host_duration_ns", "wall_ns")
 
 
+class Line(NamedTuple):
+    text: str
+    kind: Literal["verdict", "detail"] = "detail"
+    """A verdict names a best case, and is set in bold."""
+
+
 @dataclass(frozen=True, slots=True)
 class Summary:
     cases: list[CaseData] = field(default_factory=list)
     """The cases that are compared, whatever their status."""
     rankings: list[Ranking] = field(default_factory=list)
     table: Table | None = None
-    findings: list[str] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+
+    @property
+    def findings(self) -> list[str]:
+        return [line.text for line in self.lines]
 
 
 def summarise(
@@ -55,7 +65,7 @@ def summarise(
         return Summary()
     x = layout.x
     compared, within = _compared(cases, layout, wanted, settings)
-    if not settings.summary and _clocks_are_mixed(compared):
+    if not settings.summary and needs_host_time(compared):
         wanted = [MetricSettings(name="host_duration_ns"), *wanted]
     metrics = [metric for metric in choice.show_together(wanted, compared) if any_has(compared, metric.name)]
     order = metrics
@@ -67,14 +77,13 @@ def summarise(
     names = axes.varying(compared, layout.axes)
 
     size = x if x in within and x not in settings.rank_within else None
-    findings = _ranking_lines(rankings, metrics, names, settings.rank_within, size)
+    lines = _ranking_lines(rankings, metrics, names, settings.rank_within, size)
     x_may_not_be_a_size = settings.x is None and same_work_within(cases, settings.rank_within) is None
     if size and x_may_not_be_a_size and has_ranking:
-        findings += _best_at_any_x(cases, choice.show(wanted[0], cases), layout)
-    findings += _speedup_lines(compared, names)
-    findings += _kernel_share_lines(compared, names)
+        lines += _best_at_any_x(cases, choice.show(wanted[0], cases), layout)
+    lines += map(Line, [*_speedup_lines(compared, names), *_kernel_share_lines(compared, names)])
     if len(rankings) == 1 and rankings[0].is_fair:
-        findings += [one_line(f"Limit: {finding}") for finding in rankings[0].cases[0].findings[:1]]
+        lines += [Line(one_line(f"Limit: {finding}")) for finding in rankings[0].cases[0].findings[:1]]
 
     rows = _best_rows(compared, rankings, layout.group)
     if any("duration_ns" in case.launch_counts for case in rows):
@@ -96,7 +105,7 @@ def summarise(
             which = f"The best {count}" if len(rankings) == 1 else f"{count}, the best of each ranking"
         note = f"{which}; the full report has them all."
         table = replace(table, notes=[*table.notes, note])
-    return Summary(compared, rankings, table, findings)
+    return Summary(compared, rankings, table, lines)
 
 
 def _compared(
@@ -118,15 +127,6 @@ def _compared(
         present = (metric.name for metric in wanted if any_has(members, metric.name))
         compared += _at_largest(members, x, layout, next(present, wanted[0].name))
     return compared, list(dict.fromkeys([*settings.rank_within, x]))
-
-
-def _clocks_are_mixed(cases: Sequence[CaseData]) -> bool:
-    """Whether one device has cases timed by different clocks. Only their host times can then be compared."""
-    clocks: dict[str, set[str]] = {}
-    for case in cases:
-        if figure(case, "duration_ns") is not None and figure(case, "host_duration_ns") is not None:
-            clocks.setdefault(device_name(case.device), set()).add(clock(case))
-    return any(len(found) > 1 for found in clocks.values())
 
 
 def _rankings(cases: list[CaseData], metrics: list[ShownMetric], within: list[str]) -> list[Ranking]:
@@ -182,7 +182,7 @@ def _ranking_lines(
     names: list[str],
     jobs: Sequence[str],
     size: str | None,
-) -> list[str]:
+) -> list[Line]:
     """Sentences on the best case of each ranking.
 
     `names` are the axes that name a case. The cases of one ranking agree on the axes `jobs` and `size`.
@@ -195,29 +195,29 @@ def _ranking_lines(
             return []
         at = f" at one {size}" if size else ""
         if jobs and len({assignments(ranking.place) for ranking in rankings}) == len(rankings):
-            return [f"No two measured cases do the same job (`rank_within`){at}, so none is ranked."]
-        return [f"No two cases were measured alike{at}, so none is ranked."]
+            return [Line(f"No two measured cases do the same job (`rank_within`){at}, so none is ranked.")]
+        return [Line(f"No two cases were measured alike{at}, so none is ranked.")]
     lines = _no_winner_lines([ranking for ranking in ranked if not ranking.is_fair], len(ranked))
     ranked = [ranking for ranking in ranked if ranking.is_fair]
     for ranking in ranked[:MAX_RANKINGS]:
         own_names, ties = _naming_axes(ranking, names), ranking.ties()
-        lines.append(_best_line(ranking, metrics, own_names, origins_differ))
-        lines += _uncertainty_lines(ranking, ties, own_names)
+        lines.append(Line(_best_line(ranking, metrics, own_names, origins_differ), "verdict"))
+        lines += map(Line, _uncertainty_lines(ranking, ties, own_names))
         if ranking.metric in _TIMES:
-            lines += _margin_lines(ranking, ties, metrics, own_names)
+            lines += map(Line, _margin_lines(ranking, ties, metrics, own_names))
     if len(ranked) > MAX_RANKINGS:
-        lines.append(f"--format json has {counted(len(ranked) - MAX_RANKINGS, 'more ranking')}.")
+        lines.append(Line(f"--format json has {counted(len(ranked) - MAX_RANKINGS, 'more ranking')}."))
     if origins_differ:
-        lines.append("Cases on different devices, or measured differently, are ranked apart.")
+        lines.append(Line("Cases on different devices, or measured differently, are ranked apart."))
     return lines
 
 
-def _no_winner_lines(unfair: list[Ranking], total: int) -> list[str]:
+def _no_winner_lines(unfair: list[Ranking], total: int) -> list[Line]:
     if not unfair:
         return []
     places = listing([assignments(ranking.place) or ranking.origin for ranking in unfair], MAX_TIES, "; ")
     where = f" at {places}" if len(unfair) < total else ""
-    return [f"No best{where}: the figures are totals over different numbers of launches."]
+    return [Line(f"No best{where}: the figures are totals over different numbers of launches.")]
 
 
 def _naming_axes(ranking: Ranking, names: list[str]) -> list[str]:
@@ -272,16 +272,15 @@ def _margin_lines(
         leader = max(cases, key=lambda case: figure(case, rate.name) or 0)
         highest = f"{_figure_text(leader, rate)}, for {axes.case_name(leader, names)}"
         return [f"These cases differ in work; the highest rate is {highest}."]
-    first, last = (figure(case, ranking.metric) for case in (cases[0], cases[-1]))
     has_baseline = figure(cases[0], "speedup") is not None
-    if has_baseline or len(ties) == len(cases) - 1 or not (first and last and first < last):
+    if has_baseline or len(ties) == len(cases) - 1 or ranking.span <= 1:
         return []
     estimated = " (estimated)" * any(ranking.metric in case.estimates for case in (cases[0], cases[-1]))
     slowest = axes.case_name(cases[-1], names)
-    return [f"The slowest, {slowest}, takes {format_number(last / first)}x as long{estimated}."]
+    return [f"The slowest, {slowest}, takes {format_number(ranking.span)}x as long{estimated}."]
 
 
-def _best_at_any_x(cases: Sequence[CaseData], metric: ShownMetric, layout: Layout) -> list[str]:
+def _best_at_any_x(cases: Sequence[CaseData], metric: ShownMetric, layout: Layout) -> list[Line]:
     """The best case over all of x. A guessed x may be a setting to tune rather than a problem size."""
     rankings = rank(cases, metric.name, metric.direction, layout.rank_within)
     is_one_per_job = len(rankings) == len({assignments(ranking.place) for ranking in rankings})
@@ -292,7 +291,8 @@ def _best_at_any_x(cases: Sequence[CaseData], metric: ShownMetric, layout: Layou
         best, job = ranking.cases[0], assignments(ranking.place)
         name = axes.case_name(best, axes.varying(ranking.cases, layout.axes))
         figures = f"{_figure_text(best, metric)}{_cpu_label(best, metric.name)}"
-        lines.append(f"Best at {f'{job} and ' if job else ''}any {layout.x}: {name} ({figures}).")
+        place = joined(" and ", job, f"any {layout.x}")
+        lines.append(Line(f"Best at {place}: {name} ({figures}).", "verdict"))
     return lines
 
 

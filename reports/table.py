@@ -1,8 +1,8 @@
 """A table of figures, and how it is written for a terminal, in Markdown and in LaTeX."""
 
-import math
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ from rich.text import Text
 from profcollect.model import Value
 from profcollect.parsers.catalogue import Number
 from profcollect.quantities import Unit
-from profcollect.text import joined, one_line
+from profcollect.text import joined, one_line, shorten
 
 BEST = "*"
 NOT_MEASURED = "-"
@@ -29,10 +29,10 @@ _RULE = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)(?=[.)]( |$))")
 
-# The article class in \small holds this many characters in a line, and lines on a page below a caption.
+# The article class in \small holds about this many characters in a line, and rows on a page.
 _LATEX_LINE, _LATEX_PAGE = 70, 36
-# In a table that is too wide, labels wrap at this many characters.
-_LATEX_LABEL = 24
+# Headers and labels wrap at these lengths.
+_LATEX_HEADER, _LATEX_LABEL = 14, 24
 _LATEX_STYLE = r"\small\setlength{\tabcolsep}{4pt}"
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -81,14 +81,17 @@ class Table:
     """How many columns, from the left, hold text rather than figures."""
     subtitle: str = ""
     notes: list[str] = field(default_factory=list)
-    legend: list[str] = field(default_factory=list)
-    """What the signs mean. Tables printed together share one legend."""
+    best: str = ""
+    """What the marked cells are the best of, for the legend."""
+    signs: list[str] = field(default_factory=list)
+    """The rest of the legend. Tables printed together share one."""
     unit: str = ""
     """The unit of all the figures, if the headers do not name it."""
 
-    def legend_in_bold(self) -> list[str]:
-        """The legend for formats that set the best cell in bold."""
-        return [line.replace(BEST, "Bold:", 1) if line.startswith(BEST) else line for line in self.legend]
+    @property
+    def legend(self) -> list[str]:
+        """For formats that set the best cells in bold."""
+        return [f"Bold: {self.best}", *self.signs] if self.best else self.signs
 
     def unrounded(self) -> list[list[Value | None]]:
         """The header and the rows for export, which has no notes: the origin and the unit become columns."""
@@ -120,11 +123,21 @@ def number_cell(value: Number | None, unit: Unit, origin: str = "") -> Cell:
     return Cell(unit.format(value), unit.convert(value), origin=origin)
 
 
-def split_columns(widths: Sequence[int], labels: int, room: int, gap: int = GAP) -> Iterator[list[int]]:
+def kernel_cells(names: Sequence[tuple[str, str]], length: int) -> list[Cell]:
+    """A cell for each (short name, full name). Kernels that share a short name are numbered."""
+    texts = {full: one_line(shorten(short, length)) for short, full in names}
+    namesakes, seen = Counter(texts.values()), Counter[str]()
+    for full, text in texts.items():
+        seen[text] += 1
+        texts[full] = f"{text} #{seen[text]}" if namesakes[text] > 1 else text
+    return [Cell(texts[full], full) for _, full in names]
+
+
+def _split_columns(widths: Sequence[int], labels: int, room: int) -> Iterator[list[int]]:
     """Splits a table's columns into parts that fit `room`. Every part repeats the first `labels` columns."""
     part = list(range(labels))
     for column in range(labels, len(widths)):
-        if len(part) > labels and sum(widths[index] + gap for index in part) + widths[column] > room:
+        if len(part) > labels and sum(widths[index] + GAP for index in part) + widths[column] > room:
             yield part
             part = list(range(labels))
         part.append(column)
@@ -148,7 +161,9 @@ def print_table(console: Console, table: Table) -> None:
     cells = list(zip(*table.rows, strict=True))
     columns = [[_text(cell.text) for cell in column] for column in cells[: table.labels]]
     columns += [_aligned_figures(column) for column in cells[table.labels :]]
-    for part in _terminal_parts(table, columns, console.width):
+    for number, part in enumerate(_terminal_parts(table, columns, console.width)):
+        if number:
+            console.print()
         grid = RichTable(
             box=_RULE, show_edge=False, pad_edge=False, padding=(0, 0, 0, GAP - 1), header_style=""
         )
@@ -206,7 +221,7 @@ def _terminal_parts(table: Table, columns: list[list[Text]], room: int) -> Itera
     while sum(labels) > allowed and max(labels) > (MIN_LABEL if fits else 4):
         labels[labels.index(max(labels))] -= 1
     widths = labels + figures
-    for indices in split_columns(widths, table.labels, room):
+    for indices in _split_columns(widths, table.labels, room):
         # Any spare width goes to the wrapped columns, from the left.
         spare = max(room - sum(widths[index] for index in indices) - GAP * (len(indices) - 1), 0)
         part = {}
@@ -236,7 +251,7 @@ def markdown_table(table: Table) -> str:
         f"### {escape_markdown(table.title)}",
         escape_markdown(table.subtitle),
         "\n".join(f"| {' | '.join(row)} |" for row in rows),
-        escape_markdown("; ".join([*table.notes, *table.legend_in_bold()])),
+        escape_markdown("; ".join([*table.notes, *table.legend])),
     ]
     return joined("\n\n", *blocks)
 
@@ -252,67 +267,33 @@ def escape_latex(text: str) -> str:
 
 
 def latex_table(table: Table) -> str:
-    """A float; or a longtable, which LaTeX breaks across pages, where the rows would not fit one.
-
-    LaTeX cannot break a table between columns, so one that is too wide is written in several parts.
-    """
-    sentences = (table.title, table.subtitle, *table.notes, *table.legend_in_bold())
+    """A float, scaled down if it is too wide; or a longtable, which LaTeX breaks across pages."""
+    sentences = (table.title, table.subtitle, *table.notes, *table.legend)
     caption = escape_latex(". ".join(sentence.rstrip(".") for sentence in sentences if sentence))
-    widths = _latex_widths(table)
-    # How many lines each label takes at its column's width.
-    heights = [
-        [math.ceil(len(row[i].text) / max(widths[i], 1)) for i in range(table.labels)] for row in table.rows
-    ]
-    is_long = sum(max([1, *row]) for row in heights) > _LATEX_PAGE
-    kinds = [
-        rf"p{{{widths[i] / 2}em}}" if any(row[i] > 1 for row in heights) else "l" for i in range(table.labels)
-    ]
-    kinds += ["r"] * (len(widths) - table.labels)
-    headers = [_latex_header(*column) for column in zip(table.headers, widths, kinds, strict=True)]
     heading = [rf"\caption{{{caption}.}}", rf"\label{{tab:{table.name.replace('_', '-')}}}"]
-    parts = []
-    for columns in split_columns(widths, table.labels, _LATEX_LINE):
-        layout = "".join(kinds[index] for index in columns)
-        head = [r"\toprule", " & ".join(headers[index] for index in columns) + r" \\", r"\midrule"]
-        body = [" & ".join(_latex_cell(row[index]) for index in columns) + r" \\" for row in table.rows]
-        if is_long:
-            lines = [rf"{{{_LATEX_STYLE}", rf"\begin{{longtable}}{{{layout}}}", *heading, r"\\", *head]
-            lines += [r"\endfirsthead", *head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}}"]
-        else:
-            lines = [r"\begin{table}[!htbp]", rf"\centering{_LATEX_STYLE}", *heading]
-            lines += [
-                rf"\begin{{tabular}}{{{layout}}}",
-                *head,
-                *body,
-                r"\bottomrule",
-                r"\end{tabular}",
-                r"\end{table}",
-            ]
-        parts.append("\n".join(lines))
-        continued = f"{escape_latex(table.title)}, continued"
-        heading = [rf"\caption*{{{continued}}}" if is_long else rf"{continued}\par\smallskip"]
-    return "\n\n".join(parts)
+    headers = [textwrap.wrap(header, _LATEX_HEADER, break_long_words=False) for header in table.headers]
+    columns, length = "", 0
+    for index, lines in enumerate(headers):
+        texts = [*lines, *(row[index].text + row[index].spread for row in table.rows)]
+        width = max(map(len, texts), default=0)
+        wraps = index < table.labels and width > _LATEX_LABEL
+        columns += f"p{{{_LATEX_LABEL // 2}em}}" if wraps else "l" if index < table.labels else "r"
+        length += GAP + (_LATEX_LABEL if wraps else width)
+    head = [r"\toprule", " & ".join(map(_latex_header, headers)) + r" \\", r"\midrule"]
+    body = [*(" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows), r"\bottomrule"]
+    if len(table.rows) > _LATEX_PAGE:
+        opening = [rf"{{{_LATEX_STYLE}", rf"\begin{{longtable}}{{{columns}}}", *heading, r"\\"]
+        return "\n".join([*opening, *head, r"\endfirsthead", *head, r"\endhead", *body, r"\end{longtable}}"])
+    tabular = "\n".join([rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\end{tabular}"])
+    if length > _LATEX_LINE:
+        tabular = rf"\resizebox{{\linewidth}}{{!}}{{{tabular}}}"
+    opening = [r"\begin{table}[!htbp]", rf"\centering{_LATEX_STYLE}", *heading]
+    return "\n".join([*opening, tabular, r"\end{table}"])
 
 
-def _latex_widths(table: Table) -> list[int]:
-    """Column widths in characters. In a wide table, headers wrap between words and long labels wrap too."""
-    bodies = [
-        max((len(joined(" ", cell.text, cell.spread) + cell.mark) for cell in cells), default=0)
-        for _, *cells in zip(table.headers, *table.rows, strict=True)
-    ]
-    widths = [max(body, len(header)) for body, header in zip(bodies, table.headers, strict=True)]
-    if sum(widths) + GAP * (len(widths) - 1) <= _LATEX_LINE:
-        return widths
-    widths = [
-        max([body, *map(len, header.split())]) for body, header in zip(bodies, table.headers, strict=True)
-    ]
-    return [min(width, _LATEX_LABEL) for width in widths[: table.labels]] + widths[table.labels :]
-
-
-def _latex_header(text: str, width: int, kind: str) -> str:
-    if len(lines := textwrap.wrap(text, max(width, 1), break_long_words=False)) < 2:
-        return escape_latex(text)
-    return rf"\shortstack[{'r' if kind == 'r' else 'l'}]{{" + r"\\".join(map(escape_latex, lines)) + "}"
+def _latex_header(lines: list[str]) -> str:
+    text = r"\\".join(map(escape_latex, lines))
+    return rf"\shortstack{{{text}}}" if len(lines) > 1 else text
 
 
 def _latex_cell(cell: Cell) -> str:

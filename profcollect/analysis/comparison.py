@@ -121,6 +121,13 @@ class Comparison:
         return [pair for pair in self.pairs if pair.least_loss is not None]
 
     @property
+    def suspects(self) -> list[Pair]:
+        """The pairs that look over the limit, but are too noisy to be shown so."""
+        limit = self.limit or 0
+        unproven = (pair for pair in self.judged if (pair.least_loss or 0) <= limit)
+        return [pair for pair in unproven if (pair.loss or 0) > max(limit, self.tolerance)]
+
+    @property
     def is_blind(self) -> bool:
         """There is a gate, and it could judge no case."""
         return self.limit is not None and not (self.judged or self.lost)

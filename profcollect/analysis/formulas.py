@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
-from profcollect.analysis.figures import SAY_ITERATIONS, comparable_times
+from profcollect.analysis.figures import comparable_times
 from profcollect.analysis.measured import inherit_labels, mark_estimate
 from profcollect.analysis.statistics import ratio
 from profcollect.model import CaseData, Device
@@ -18,7 +18,7 @@ from profcollect.spec.problems import LineError, UnknownValueError
 from profcollect.spec.selection import Baselines, Point
 from profcollect.spec.values import show_params
 
-_HOW_OFTEN = f"a kernel ran more than once, and nothing says how often the work was done; {SAY_ITERATIONS}"
+_HOW_OFTEN = "a kernel ran more than once, and no `iterations` says how often the work was done"
 
 
 def _number(case: CaseData, name: str, formula: Expression, scope: Scope) -> Number | None:
@@ -47,7 +47,7 @@ def add_derived(case: CaseData, target: Target, scope: Scope, uncounted_tensor_w
         if name in case.metrics:
             continue  # the program reported it
         if case.launch_counts and not _covers_the_same_work(case, found):
-            case.withheld[name] = _HOW_OFTEN
+            case.withheld[name], case.needs_iterations = _HOW_OFTEN, True
             continue
         case.metrics[name], case.sources[name] = found.value, found.formula
         inherit_labels(case, name, found.inputs)
@@ -88,7 +88,7 @@ def add_spec_metrics(case: CaseData, target: Target, order: list[str], scope: Sc
         if sums and not math.isclose(doubled := _with_doubled(formula, sums, values), value):
             # A formula that reads a parameter, or falls with more launches, assumes an amount of work.
             if formula.names & case.params.keys() or abs(doubled) < abs(value):
-                case.withheld[name] = _HOW_OFTEN
+                case.withheld[name], case.needs_iterations = _HOW_OFTEN, True
                 continue
             case.launch_counts[name] = case.launch_counts[sums[0]]
         case.metrics[name] = values[name] = value
@@ -157,7 +157,8 @@ def add_speedups(
             )
             warnings[case.target, "gpus"] = f"no speedup for some cases of {case.target}: {reason}"
         elif case.launch_counts.get(times[0]) != base.launch_counts.get(times[1]):
-            case.withheld["speedup"] = f"its launch counts differ from its baseline's; {SAY_ITERATIONS}"
+            case.withheld["speedup"] = "its launch counts differ from its baseline's, with no `iterations`"
+            case.needs_iterations = True
         else:
             _add_speedup(case, base, times, axes)
             if case.device and base.device and case.device.name != base.device.name:

@@ -28,6 +28,12 @@ class Ranking:
         """False if the figures are totals over different numbers of launches, which cannot be compared."""
         return not launches_differ(self.cases, self.metric)
 
+    @property
+    def span(self) -> float:
+        """The last figure over the first; 1 if the first is zero."""
+        first, last = (figure(case, self.metric) or 0 for case in (self.cases[0], self.cases[-1]))
+        return last / first if first else 1
+
     def winners(self) -> list[CaseData]:
         """The cases that share the best value; none if all do, or if the ranking is not fair."""
         values = [figure(case, self.metric) or 0 for case in self.cases]

@@ -12,20 +12,13 @@ def list_runs(results: Results = RESULTS) -> None:
       profcollect list --results results
     """
     from profcollect.cli.output import columns, stored_status
-    from profcollect.results import folder as find
-    from profcollect.results.folder import running_pid
+    from profcollect.results import folder
 
     rows = []
-    for found in find.list_runs(results):
-        folder = found.folder
-        running = ", running" if running_pid(folder) else ""
-        rows.append(
-            [
-                f"{folder.path.parent.name}/{folder.id}",
-                found.label or "",
-                stored_status(folder.path) + running,
-            ]
-        )
+    for run in folder.list_runs(results):
+        path = run.folder.path
+        status = stored_status(path) + (", running" if folder.running_pid(run.folder) else "")
+        rows.append([f"{path.parent.name}/{run.folder.id}", run.label or "", status])
     if rows:
         print(columns([["run", "label", "cases"], *rows]))
     else:

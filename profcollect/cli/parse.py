@@ -40,9 +40,9 @@ def parse(
       profcollect parse ncu.csv --kernel matmul --explain
     """
     from profcollect import parsers
-    from profcollect.cli.output import warn
+    from profcollect.cli.output import terminal, warn
     from profcollect.parsers import diagnosis
-    from profcollect.reports.parsed_profile import profile_csv, profile_json
+    from profcollect.reports.parsed_profile import explanation, profile_csv, profile_json, profile_tables
 
     if explain and format is Format.csv:
         raise ProfcollectError("--explain does not work with CSV; leave out --format, or use --format json")
@@ -65,13 +65,14 @@ def parse(
         findings = [*(finding for _, found in kernels for finding in found), *process]
         sys.stdout.writelines(profile_json(profile, warnings, findings if explain else None))
     elif explain:
-        from profcollect.reports.parsed_profile import explanation
-
         lines = explanation(kernels, process, max(min(shutil.get_terminal_size().columns, 110), 40))
         typer.echo("\n".join(lines).rstrip())
     elif format is Format.csv:
         sys.stdout.writelines(profile_csv(profile if raw else profile.without_raw()))
     else:
-        from profcollect.reports.parsed_profile import print_profile
+        from profcollect.reports.table import print_table
 
-        print_profile(profile.without_raw())
+        with terminal() as console:
+            for table in profile_tables(profile.without_raw()):
+                print_table(console, table)
+                console.print()

@@ -73,6 +73,7 @@ def _lines(case: "CaseData", data: "RunData", folder: Path) -> Iterator[str]:
     import shlex
     import textwrap
 
+    from profcollect.analysis.figures import SAY_ITERATIONS
     from profcollect.cli.output import columns
     from profcollect.reports.status import all_warnings
     from profcollect.spec.values import show_case
@@ -99,6 +100,8 @@ def _lines(case: "CaseData", data: "RunData", folder: Path) -> Iterator[str]:
     if case.withheld:
         yield "\nLeft out, since they would be wrong"
         yield from (f"  {one_line(line)}" for line in withheld_lines([case.withheld]))
+    if case.needs_iterations:
+        yield f"  To get them, {SAY_ITERATIONS}."
     if samples := [
         [name, " ".join(f"{value:.7g}" for value in values)] for name, values in case.samples.items()
     ]:

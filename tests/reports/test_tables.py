@@ -274,7 +274,7 @@ def test_the_kernel_table_weights_by_calls_and_keeps_templates_of_one_name_apart
     table = named(report(cases), "kernels")
     assert texts(table) == [
         ["Kernel", "Calls", "Total (ms)", "Mean (ms)", "Min (ms)", "Max (ms)", "Share (%)"],
-        ["f", "4", "12.0", "3.00", "0.500", "9.00", "60.0"],
+        ["f #1", "4", "12.0", "3.00", "0.500", "9.00", "60.0"],
         ["f #2", "2", "8.00", "4.00", "-", "-", "40.0"],
     ]
     assert [row[0] for row in table.unrounded()] == ["Kernel", "f<int>", "f<char>"]
@@ -298,14 +298,14 @@ def test_a_spread_of_millions_of_percent_is_cut_short():
     assert report([wild]).summary.table.rows[0][-1].spread == "-98/>999%"
 
 
-@pytest.mark.parametrize(("series", "environment"), [(12, "table"), (40, "longtable")])
-def test_latex_splits_a_wide_table_leaves_a_long_one_to_longtable_and_loses_no_cell(series, environment):
+@pytest.mark.parametrize(("series", "wrapper"), [(12, r"\resizebox"), (40, r"\begin{longtable}")])
+def test_latex_scales_a_wide_table_down_and_leaves_a_long_one_to_longtable(series, wrapper):
     grid = [(k, n) for k in range(series) for n in range(12)]
     cases = [case({"k": f"k{k}", "n": n}, 100 + 12 * k + n, noise=0.1) for k, n in grid]
     text = latex_table(named(report(cases, x="n", series="k"), "duration_ns"))
     rows = [line.split(" & ") for line in text.splitlines() if line.startswith("k") and "n=" not in line]
-    assert (text.count(rf"\begin{{{environment}}}"), text.count(r"\label"), max(map(len, rows))) == (2, 1, 7)
-    assert sum(len(row) - 1 for row in rows) == len(cases)
+    assert text.count(wrapper) == 1
+    assert [len(row) for row in rows] == [13] * series
 
 
 def test_kernel_times_from_different_devices_or_sources_are_not_pooled():
