@@ -1,19 +1,15 @@
-"""The formulas of a kernel's `reference`: NumPy's notation, as a second table of functions and operators.
+"""The formulas of a kernel's `reference`: NumPy's notation, functions and operators for the same evaluator.
 
 Attributes and methods are rewritten as calls of the functions listed here, so a formula cannot reach other
-code through an object's attributes. While planning, each formula is also evaluated on arrays that have a
-shape and a type but no data, so that its mistakes show before anything is built.
+code through an object's attributes.
 """
 
 import ast
 import builtins
-import inspect
 import math
 import operator
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,22 +26,16 @@ from profcollect.spec.formulas import (
 )
 from profcollect.text import suggest
 
-# The functions, grouped by how the shape of their result can be found without the data.
-_ELEMENTWISE = (
+# These work at any size, and each size of their result is 1 or a size of an argument.
+_SIZE_INDEPENDENT = (
     *("abs", "absolute", "add", "angle", "arccos", "arcsin", "arctan", "arctan2", "cbrt", "ceil", "clip"),
     *("conj", "conjugate", "cos", "cosh", "divide", "exp", "exp2", "expm1", "floor", "fmod", "hypot", "imag"),
     *("isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "logical_and", "logical_not"),
     *("logical_or", "maximum", "minimum", "mod", "multiply", "power", "real", "rint", "round", "sign", "sin"),
     *("sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc", "astype", "copy", *DTYPES),
-    *("dot", "einsum", "inner", "matmul", "outer"),
-)
-_ALONG_AXES = (
-    *("all", "any", "argmax", "argmin", "argsort", "count_nonzero", "cumprod", "cumsum", "flip", "max"),
-    *("mean", "median", "min", "norm", "prod", "roll", "sort", "std", "sum", "trace", "tril", "triu", "var"),
-)
-_VIEWS = (
-    *("broadcast_to", "diagonal", "expand_dims", "len", "matrix_transpose", "moveaxis", "ndim", "ravel"),
-    *("flatten", "reshape", "shape", "size", "squeeze", "swapaxes", "transpose"),
+    *("dot", "einsum", "inner", "matmul", "matrix_transpose", "moveaxis", "swapaxes", "transpose"),
+    *("all", "any", "argmax", "argmin", "count_nonzero", "flip", "max", "mean", "median", "min", "norm"),
+    *("prod", "roll", "std", "sum", "trace", "tril", "triu", "var"),
 )
 _FFTS = ("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn", "rfft", "irfft", "fftshift")
 _LINALG = ("cholesky", "inv", "norm", "solve")
@@ -53,41 +43,45 @@ _OTHERS = (
     *("arange", "array", "eye", "full", "full_like", "linspace", "ones", "ones_like", "zeros", "zeros_like"),
     *("append", "concatenate", "diag", "hstack", "kron", "pad", "repeat", "stack", "tile", "vdot", "vstack"),
     *("bincount", "convolve", "correlate", "diff", "searchsorted", "take", "take_along_axis", "tensordot"),
+    *("argsort", "cumprod", "cumsum", "outer", "sort", "where"),
+    *("broadcast_to", "diagonal", "expand_dims", "ndim", "ravel", "reshape", "shape", "size", "squeeze"),
 )
 _FUNCTIONS: dict[str, Any] = {
-    **{name: getattr(np, name, None) for name in (*_ELEMENTWISE, *_ALONG_AXES, *_VIEWS, *_OTHERS, "where")},
+    **{name: getattr(np, name, None) for name in (*_SIZE_INDEPENDENT, *_OTHERS)},
     **{name: getattr(np.fft, name) for name in _FFTS},
     **{name: getattr(np.linalg, name) for name in _LINALG},
     **{function.__name__: function for function in (len, int, float)},
-    **dict.fromkeys(("ravel", "flatten"), lambda array: np.reshape(array, -1)),  # np.ravel would copy a view
+    "flatten": np.ravel,
     "astype": lambda array, dtype: np.asarray(array).astype(dtype),
 }
 _ATTRIBUTES = {"T": "transpose", "mT": "matrix_transpose"}
 _ATTRIBUTES |= {name: name for name in ("real", "imag", "shape", "size", "ndim")}
 _MODULES = ("np", "numpy", "np.fft", "numpy.fft", "np.linalg", "numpy.linalg", "math")
 _PYTHON_TYPES = {"float": "float64", "int": "int64", "complex": "complex128", "bool": "bool"}
+
+
+def _bounded_for_integers(kind: type, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Planning has no timeout, so `9**9**9` must be refused as in any other formula."""
+
+    def apply(left: Any, right: Any) -> Any:
+        is_plain = isinstance(left, int | str) and isinstance(right, int | str)
+        return (OPERATORS[kind] if is_plain else function)(left, right)
+
+    return apply
+
+
 _OPERATORS = {
     **simpleeval.DEFAULT_OPERATORS,
     # simpleeval's versions of these limit the size of their operands, and fail on arrays.
     ast.Add: operator.add,
-    ast.Mult: operator.mul,
-    ast.Pow: operator.pow,
-    ast.LShift: operator.lshift,
+    ast.Mult: _bounded_for_integers(ast.Mult, operator.mul),
+    ast.Pow: _bounded_for_integers(ast.Pow, operator.pow),
+    ast.LShift: _bounded_for_integers(ast.LShift, operator.lshift),
     ast.RShift: operator.rshift,
     ast.MatMult: operator.matmul,
 }
 MISTAKES = (*EVALUATION_ERRORS, MemoryError)
-
-# To find a result's shape, each distinct size is replaced by a small prime. A size in the result that is a
-# product of the inputs' sizes can then be factored back.
-_PRIMES = (2, 3, 5, 7, 11)
-_MOST_DIMENSIONS = 5
-_COMPARE_BY_ELEMENT = "; to compare two arrays element by element, write maximum or minimum"
-_HINTS = {
-    "max": _COMPARE_BY_ELEMENT,
-    "min": _COMPARE_BY_ELEMENT,
-    ast.BitXor: "; ^ is not a power, so write **",
-}
+_MOST_TRIAL_ELEMENTS = 10**7
 
 Shape = tuple[int, ...]
 Buffers = Mapping[str, Mapping[str, Any]]
@@ -141,6 +135,7 @@ class ArrayFormula(Expression):
     def __init__(self, text: str, line: int = 1) -> None:
         super().__init__(text, line, _FUNCTIONS)
         self.typed = text
+        self._is_size_independent = all(map(_is_size_independent, ast.walk(self._tree)))
         self._checked: set[str] = set()  # the shapes and parameters that passed, which many cases share
 
     def _check(self, node: ast.AST, functions: Collection[str]) -> None:
@@ -162,17 +157,57 @@ class ArrayFormula(Expression):
         if (inputs := ascii([params, read, wanted])) in self._checked:
             return
         try:
-            shape = result_shape(self, params, read)
+            shape = self.result_shape(params, read)
         except simpleeval.NameNotDefined as error:  # a name in a branch that is not taken may be missing
             cause = f"a reference reads only buffers and parameters, and '{error.name}' is neither"
             raise UnknownValueError(self.line, f"'{self.text}': {cause}") from None
         except MISTAKES as error:
-            raise self.error(str(error), params) from None
+            hint = "; ^ is not a power, so write **" if "bitwise_xor" in str(error) else ""
+            raise self.error(f"{error}{hint}", params) from None
         if shape is not None and (shape or read):  # a constant stands for every element
             is_reordered = len(shape) == len(wanted) and shape != wanted
             if is_reordered or math.prod(shape) != math.prod(wanted):
                 raise self.error(f"it has shape {shape}, and the buffer {name} has {wanted}", params)
         self._checked.add(inputs)
+
+    def result_shape(self, params: Mapping[str, Any], buffers: Buffers) -> Shape | None:
+        """The shape of its result, or None if only the real arrays can tell. Raises one of MISTAKES.
+
+        It is evaluated on arrays of a few elements, whose sizes are equal where the real ones are.
+        """
+        sizes = sorted({1, *(size for buffer in buffers.values() for size in buffer["shape"])})
+        small = {size: number for number, size in enumerate(sizes, 1)}
+        elements = math.prod(small[size] for buffer in buffers.values() for size in buffer["shape"])
+        if not self._is_size_independent or elements > _MOST_TRIAL_ELEMENTS:
+            return None
+        result = self._on_ones(params, buffers, small)
+        if result is not None:
+            return tuple(sizes[number - 1] for number in np.shape(result))
+        if self._on_ones(params, buffers, dict.fromkeys(sizes, 1)) is None:
+            return None  # the sizes are not the cause, and the real values may be fine
+        shapes = ", ".join(f"{name} is {tuple(buffers[name]['shape'])}" for name in sorted(buffers))
+        raise ValueError(f"the shapes do not fit: {shapes}")
+
+    def _on_ones(self, params: Mapping[str, Any], buffers: Buffers, sizes: Mapping[int, int]) -> Any:
+        """Its result on arrays of ones with these sizes, or None if NumPy rejects their shapes or values."""
+        arrays = {
+            name: np.ones([sizes[size] for size in buffer["shape"]], dtype_in_formulas(buffer["dtype"]))
+            for name, buffer in buffers.items()
+        }
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self.work_out({**params, **arrays})
+        except np.exceptions.AxisError:
+            raise
+        except ValueError:
+            return None
+
+
+def _is_size_independent(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Name(name), arguments):
+            return name in _SIZE_INDEPENDENT or (name == "where" and len(arguments) == 3)
+    return not isinstance(node, ast.Subscript | ast.List | ast.Tuple | ast.ListComp | ast.IfExp | ast.BoolOp)
 
 
 def dtype_in_formulas(dtype: str) -> str:
@@ -183,127 +218,3 @@ def dtype_in_formulas(dtype: str) -> str:
     if dtype in ("int8", "int16", "uint8", "uint16"):
         return "int32"
     return {"f": "float64", "c": "complex128"}.get(dtype[0], dtype)
-
-
-class _NeedsValues(Exception):
-    """The rest of the formula cannot be evaluated without the data."""
-
-
-class _Array:
-    """An array without data. `view` is a scalar broadcast to its shape and type, or None if unknown."""
-
-    def __init__(self, view: Any = None) -> None:
-        self.view = view
-
-    @classmethod
-    def of(cls, shape: Shape, dtype: Any) -> "_Array":
-        return cls(np.broadcast_to(np.ones((), dtype), shape))
-
-    def __getitem__(self, key: Any) -> "_Array":
-        parts = key if isinstance(key, tuple) else (key,)
-        if self.view is None or any(isinstance(part, _Array | list) for part in parts):
-            return _Array()
-        return _Array(np.asarray(self.view[key]))
-
-    def __bool__(self) -> bool:
-        if self.view is not None and self.view.size > 1:
-            raise ValueError("a whole array is neither true nor false; write where(test, a, b), & or |")
-        raise _NeedsValues
-
-    def __index__(self) -> int:
-        raise _NeedsValues
-
-    def __iter__(self) -> Iterator[Any]:
-        raise _NeedsValues
-
-
-def result_shape(formula: ArrayFormula, params: Mapping[str, Any], buffers: Buffers) -> Shape | None:
-    """None where the shape depends on the data. Raises what `work_out` would, and is quick at any size."""
-    try:
-        arrays = {
-            name: _Array.of(buffer["shape"], dtype_in_formulas(buffer["dtype"]))
-            for name, buffer in buffers.items()
-        }
-    except ValueError:  # too large for any machine, which the case reports when it runs
-        return None
-    functions = {name: partial(_apply, name, function) for name, function in _FUNCTIONS.items()}
-    operators = {kind: partial(_apply, kind, function) for kind, function in _OPERATORS.items()}
-    with warnings.catch_warnings(action="ignore"), suppress(_NeedsValues):
-        result = formula.evaluate({**ARRAY_CONSTANTS, **params, **arrays}, functions, operators)
-        if isinstance(result, _Array):
-            return None if result.view is None else result.view.shape
-        if isinstance(result, int | float | complex | np.number | np.bool_):
-            return ()
-        if not isinstance(result, list | tuple):
-            raise TypeError(f"it gives {result!r}, which is no array")
-    return None
-
-
-def _apply(name: str | type, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """Call a function or an operator on `_Array`s. `name` is the function's name or the operator's class."""
-    given = [*args, *keywords.values()]
-    arrays = [value for value in given if isinstance(value, _Array)]
-    sequences = [value for value in given if isinstance(value, list | tuple)]
-    holds_arrays = any(isinstance(item, _Array | list | tuple) for items in sequences for item in items)
-    if holds_arrays or any(array.view is None for array in arrays):
-        return _unknown(function, args, keywords)
-    if name in _VIEWS and arrays == list(args[:1]):
-        result = function(args[0].view, *args[1:], **keywords)
-        return _Array(result) if isinstance(result, np.ndarray) else result
-    is_elementwise = not isinstance(name, str) or name in _ELEMENTWISE or (name, len(args)) == ("where", 3)
-    if name in ("int", "float", ast.In, ast.NotIn) and not arrays:
-        return function(*args, **keywords)
-    if not ((is_elementwise and not sequences) or name in _ALONG_AXES):
-        return _unknown(function, args, keywords)
-    if arrays:
-        return _on_tiny_arrays(name, function, args, keywords, arrays)
-    if name in (ast.Pow, ast.LShift, ast.Mult) and all(isinstance(value, int | str) for value in args):
-        function = OPERATORS[name]  # bounded, since planning has no timeout
-    result = function(*args, **keywords)
-    return _Array(result) if np.ndim(result) else result
-
-
-def _unknown(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> _Array:
-    """An array of unknown shape, after checking the arguments against the function's signature."""
-    with suppress(ValueError):  # some of NumPy's functions have no signature
-        inspect.signature(function).bind(*args, **keywords)
-    return _Array()
-
-
-def _on_tiny_arrays(
-    name: str | type,
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    keywords: dict[str, Any],
-    arrays: list[_Array],
-) -> _Array:
-    """Call it on arrays of a few elements, whose sizes are equal where the real ones are."""
-    shapes = [array.view.shape for array in arrays]
-    sizes: set[int] = {size for shape in shapes for size in shape} - {1}
-    if 0 in sizes or len(sizes) > len(_PRIMES) or max(map(len, shapes)) > _MOST_DIMENSIONS:
-        return _Array()
-    primes = dict(zip(sorted(sizes), _PRIMES, strict=False))
-    if len(arrays) > 1 and any(math.prod(primes.get(size, 1) for size in shape) > 1000 for shape in shapes):
-        return _Array()  # their outer product would be large
-
-    def small(value: Any) -> Any:
-        if not isinstance(value, _Array):
-            return value
-        return np.ones([primes.get(size, 1) for size in value.view.shape], value.view.dtype)
-
-    def real(small_size: int) -> int:
-        if small_size == 1:
-            return 1
-        size, prime = next(pair for pair in primes.items() if small_size % pair[1] == 0)
-        return size * real(small_size // prime)
-
-    try:
-        result = np.asarray(function(*map(small, args), **{key: small(one) for key, one in keywords.items()}))
-    except (TypeError, np.exceptions.AxisError) as error:
-        raise TypeError(f"{error}{_HINTS.get(name, '')}") from None
-    except ValueError as error:  # NumPy's message would quote the tiny sizes
-        if len(arrays) == 1 and name != "einsum":
-            raise
-        where = f" in {name}" if isinstance(name, str) else " in @" * (name is ast.MatMult)
-        raise ValueError(f"the shapes {' and '.join(map(str, shapes))} do not fit{where}") from error
-    return _Array.of(tuple(map(real, result.shape)), result.dtype)
