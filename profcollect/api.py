@@ -24,8 +24,7 @@ from profcollect.runner.attempt import (
 )
 from profcollect.spec.checks import check_spec
 from profcollect.spec.limits import STORED, using_limits
-from profcollect.spec.load import Spec, read_spec, stored_spec
-from profcollect.spec.locate import locate
+from profcollect.spec.load import Spec, locate, read_spec, stored_spec
 from profcollect.spec.report import ReportSettings, report_settings
 from profcollect.spec.values import plain, show
 

@@ -84,7 +84,7 @@ def run(
     from profcollect.api import Sweep, choose_executor
     from profcollect.cli.progress import conclusion, exit_status, progress
     from profcollect.results.folder import Options
-    from profcollect.spec.locate import locate
+    from profcollect.spec.load import locate
 
     flags = {"partition": partition, "account": account, "gres": gres, "time": time, "preamble": preamble}
     numbers = {"concurrency": concurrency, "tasks": tasks}

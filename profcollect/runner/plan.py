@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from profcollect.devices.discovery import Devices, NoDevice, runtimes_for
-from profcollect.errors import ProfcollectError
+from profcollect.errors import LineError, ProfcollectError, UnknownValueError
 from profcollect.model import Case, Device, Value
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.derived import FLOPS, inputs_of
@@ -31,9 +31,9 @@ from profcollect.spec.keys import Repeats, Requirements, Target
 from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
 from profcollect.spec.plan import CaseResolver, ResolvedCase, SetupOrBuild, case_id, expand
-from profcollect.spec.problems import LineError, UnknownValueError, suggest
 from profcollect.spec.profiling import Profilers, ProfilerSettings, ProfilerUse
 from profcollect.spec.selection import apply_settings, known_values, parse_filter
+from profcollect.text import suggest
 
 
 class Machine:

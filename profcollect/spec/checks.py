@@ -90,7 +90,7 @@ class TargetChecks:
     def _unknown(self, key: str, source: Expression | Template, name: str, known: Collection[str]) -> None:
         hint = suggest(name, known)
         if name in self.known or name in FOLDER_NAMES:
-            message = f"'{name}' has no value yet where `{key}` is worked out"
+            message = f"'{name}' cannot be used in `{key}`, since it has no value yet"
         elif not self.knows_every_name:
             return
         elif isinstance(source, Template):
@@ -286,7 +286,7 @@ class TargetChecks:
             chain.append(other)
             other = self.spec.targets[other].fallback_for
         if other == self.name:
-            self.report("fallback_for", f"'{self.name}' ends up as its own fallback")
+            self.report("fallback_for", f"'{self.name}' is its own fallback, directly or through others")
             self.broken.add("fallback_for")
 
 

@@ -70,7 +70,7 @@ def metric_name(capture: str) -> str:
 class Quantity(Model):
     unit: Text | None = doc("The unit of a number printed with none. Times (ns, us, ms, s) are stored in ns.")
     label: Text | None = doc("The metric's name in reports.")
-    better: Literal["lower", "higher"] | None = doc("Which end is marked as best.")
+    better: Literal["lower", "higher"] | None = doc("Whether a lower or a higher value is better.")
 
     @property
     def is_time(self) -> bool:
@@ -88,7 +88,7 @@ class Capture(Quantity):
     regex: Regex | None = doc("A regular expression whose group holds the number.")
     key: Text | None = doc("A key of a JSON line; dots reach nested keys.", alias="json")
     take: Literal["first", "last", "min", "max", "sum", "mean", "median"] | None = doc(
-        "What to make of several matches. By default the median, as an estimate if they differ."
+        "Which of several matches to use. By default the median, as an estimate if they differ."
     )
     total: bool = doc("The number covers all `iterations`, so divide it by them.", False)
     optional: bool = doc("Finding nothing does not fail the case.", False)
@@ -139,7 +139,7 @@ class Captures(Model):
 
 
 class Validation(Model):
-    """How to tell a right answer. All that is given must hold."""
+    """How to check the program's result. Every check that is given must pass."""
 
     command: Steps | None = doc("Must exit 0. It runs before the case is timed.")
     after_command: bool | None = doc(
@@ -159,7 +159,7 @@ class Validation(Model):
 
 
 class Unsupported(Model):
-    """How a program declines a variant. Either sign is enough."""
+    """How a program says that it does not support a variant. Either key alone is enough."""
 
     exit_code: ExitCodes = doc("Exit codes that mean the variant is unsupported.", [])
     regex: Regex | None = doc("Output that means the variant is unsupported.")
@@ -183,7 +183,7 @@ class PeakSettings(Model):
         "auto",
     )
     precision: Precision | None = doc(
-        "Whose peak the FLOPs are set against; by default, what counters, buffers or parameters suggest."
+        "The precision whose peak is used; by default, what counters, buffers or parameters suggest."
     )
     bandwidth_gbs: _Rate | None = doc("The peak memory bandwidth in GB/s.")
     fp32_gflops: _Rate | None = doc("The FP32 peak in GFLOP/s.")
@@ -240,7 +240,7 @@ class Repeats(Model):
     precision: Annotated[float, PlainValidator(_fraction), SCALAR_SCHEMA] | None = doc(
         "The half-width of the 95% interval to aim for, such as 2%."
     )
-    min: Annotated[int, Field(ge=3)] = doc("The first processes, whose spread decides how many follow.", 6)
+    min: Annotated[int, Field(ge=3)] = doc("The fewest processes; their spread decides how many follow.", 6)
     max: Annotated[int, Field(ge=3)] = doc("The most processes for a precision.", 100)
     max_time: Seconds = doc("The most seconds per case for a precision.", 120)
 
@@ -272,7 +272,7 @@ class CustomMetric(Model):
     expr: Formula = doc("A formula over parameters, metrics and raw counters.", ...)
     label: Text | None = doc("Its name in reports.")
     unit: Text = doc("The unit that the formula gives.", "")
-    better: Literal["lower", "higher"] | None = doc("Which end is marked as best.")
+    better: Literal["lower", "higher"] | None = doc("Whether a lower or a higher value is better.")
 
 
 def _needs_mapping(value: object) -> object:
@@ -290,9 +290,9 @@ class Target(Model):
     function: TemplateText | None = doc(
         "file.py:name, which returns the callable to time, in place of `command`."
     )
-    build: Steps | None = doc("Runs once per distinct expansion, with a {build_dir} of its own.")
+    build: Steps | None = doc("Runs once for each distinct command, with a {build_dir} of its own.")
     setup: Steps | None = doc("Runs once, before any build.")
-    grid: Grids = doc("Axes in order, or a list of grids to unite.", [{}])
+    grid: Grids = doc("The parameters to sweep, or a list of grids whose cases are combined.", [{}])
     where: Formulas = doc("Conditions that a case must meet.", [])
     let: dict[Name, Let] = doc("Parameters computed from others.", {})
     env: dict[Annotated[str, Field(pattern="^[^=\0]+$")], TemplateText] = doc(
@@ -322,8 +322,8 @@ class Target(Model):
         "How many times the program repeats its work; or `launches`, to take each kernel at its mean launch."
     )
     capture: Captures | None = doc("Values that the program reports.")
-    validation: Validation | None = doc("How to tell a right answer.", alias="validate")
-    unsupported: Unsupported | None = doc("How the program declines a variant.")
+    validation: Validation | None = doc("How to check the program's result.", alias="validate")
+    unsupported: Unsupported | None = doc("How the program says that it does not support a variant.")
     repeats: Annotated[Repeats, shorthand("count", int | str | Repeats)] | None = doc(
         f"Timed processes per case, {DEFAULT_REPEATS} by default; or a precision."
     )
@@ -335,7 +335,9 @@ class Target(Model):
     metrics: dict[Name, Annotated[CustomMetric, shorthand("expr", Text | CustomMetric)]] = doc(
         "Your own formulas over parameters, metrics and raw counters.", {}
     )
-    baseline: dict[Name, Scalar] = doc("The parameters, or the target, of the case that speedups divide.", {})
+    baseline: dict[Name, Scalar] = doc(
+        "The parameters, or the target, of the case that speedups refer to.", {}
+    )
     report: ReportSettings | None = doc("Which tables and charts to draw.")
 
     @property
@@ -448,7 +450,7 @@ def _merged(inherited: Grid, own: Grid) -> Grid:
 class SpecFile(Target):
     """A profcollect spec."""
 
-    name: Text | None = doc("The study's name, and its results folder's; by default, the file's.")
+    name: Text | None = doc("The name of its folder under results/; by default, the file's name.")
     targets: dict[str, Target | None] = doc("Several programs or kernels, each with keys of its own.", {})
     order: Literal["varied", "fixed"] = doc(
         "`fixed` runs every round in the grid's order, for cases that rely on the one before.", "varied"

@@ -44,7 +44,7 @@ def expand(spec: Spec, name: str, built_in: Lookup, room: int = MAX_CASES) -> li
     target = spec.targets[name]
     root = Scope({}, target.let, built_in)
     if any(total > room for total in accumulate(grid.count(axes, root) for axes in target.grid)):
-        raise LineError(spec.line(name, "grid"), f"grid: more than {MAX_CASES:,} cases; split the study")
+        raise LineError(spec.line(name, "grid"), f"grid: more than {MAX_CASES:,} cases; split the spec")
     read = _names_read(target, spec.folder)
     deciding = None if read is None else _deciding_names(target, read)
     program = _program_digest(target)

@@ -65,7 +65,7 @@ class MetricSettings(Model):
     scale: Scale | None = doc("The scale of its axis; linear, from zero, by default.")
     range: Range | None = doc("A fixed [low, high] for its axis, in the unit shown.")
     better: Literal["lower", "higher", "none"] | None = doc(
-        "Which end is marked as best; by default, the metric's own direction."
+        "Whether a lower or a higher value is better; by default, as for the metric itself."
     )
 
     @model_validator(mode="after")
@@ -176,7 +176,7 @@ class ReportSettings(ViewSettings):
         "The metrics of `--summary`; the first ranks the cases. By default, time and a rate."
     )
     diagnosis: bool | None = doc(
-        "Also count what findings need; by default, only where `metrics` is left out."
+        "Also collect the counters for a diagnosis; by default, only if `metrics` is left out."
     )
     rank_within: Names = doc(
         "Parameters whose values do different jobs: the summary names a best case for each.", []

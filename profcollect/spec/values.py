@@ -34,7 +34,8 @@ _PADDED = re.compile(r"[-+]?(\d*\.\d+0|\d\.0\d+)")
 def read_scalar(text: str) -> Value:
     """A truth value, a number or text, as in YAML 1.2: `1e3` is a number and `no` is text.
 
-    It also serves --set and a program's rows. Unlike ruamel.yaml, it leaves `0b11`, `.inf` and dates as text.
+    It also reads --set, CSV cells and file names, so that a value means the same everywhere.
+    ruamel.yaml would turn `0b11`, `1_0.5` and dates into other values, and fail on an argument such as `-_`.
     """
     if text in _BOOLEANS:
         return _BOOLEANS[text]

@@ -100,7 +100,14 @@ def plan(project):
 
 @pytest.mark.parametrize(
     "reference",
-    [{"c": "a.T @ b"}, {"c": "2 * n"}, {"c": "2 ** (c.astype(int) - 2)"}, "right.py:product", "right.py:alias", "starred.py:product"],
+    [
+        {"c": "a.T @ b"},
+        {"c": "2 * n"},
+        {"c": "2 ** (c.astype(int) - 2)"},
+        "right.py:product",
+        "right.py:alias",
+        "starred.py:product",
+    ],
 )
 def test_a_right_reference_is_planned_without_making_its_arrays(plan, reference):
     assert [planned.recipe.harness_input["reference"] for planned in plan(reference).work] == [reference] * 2
@@ -110,8 +117,8 @@ def test_a_parameter_of_some_cases_may_stand_in_a_branch_that_the_others_do_not_
     project.write("k.cl", "")
     text = SPEC.replace("{n: [3, 1000000]}", "[{n: [3]}, {n: [4], alpha: [2]}]")
     spec = read_spec(project.write("spec.yaml", text % '{c: "c if n == 3 else alpha * c"}'))
-    study = make_plan(spec, Options([], [], ["none"]), AssumedMachine({}, has_gpu=False, skips=False))
-    assert [planned.recipe.harness_input["params"] for planned in study.work] == [
+    result = make_plan(spec, Options([], [], ["none"]), AssumedMachine({}, has_gpu=False, skips=False))
+    assert [planned.recipe.harness_input["params"] for planned in result.work] == [
         {"n": 3},
         {"n": 4, "alpha": 2},
     ]

@@ -62,7 +62,7 @@ def test_where_filters_and_let_computes(params):
 
 
 def test_targets_merge_env_let_and_axes_and_replace_the_rest(plan):
-    study = plan("""
+    result = plan("""
         command: echo top {n} {k}
         env: {A: 1, B: 2}
         let: {k: n * 10}
@@ -71,18 +71,18 @@ def test_targets_merge_env_let_and_axes_and_replace_the_rest(plan):
           one:
           two: {command: "echo own {n} {m} {k}", env: {B: x}, grid: {n: [2]}}
     """)
-    assert [(planned.recipe.command, planned.recipe.env) for planned in study.work] == [
+    assert [(planned.recipe.command, planned.recipe.env) for planned in result.work] == [
         ([["echo", "top", "1", "10"]], {"A": "1", "B": "2"}),
         ([["echo", "own", "2", "5", "20"]], {"A": "1", "B": "x"}),
     ]
 
 
 def test_cases_that_resolve_to_the_same_settings_are_measured_once(plan):
-    study = plan(
+    result = plan(
         "command: echo {used}\ngrid: {size: [64, 128, 256], trial: [1, 2]}\nlet: {used: 'min(size, 128)'}"
     )
-    assert len(study.selected) == 6
-    assert [(p.case.params["size"], p.case.params["trial"]) for p in study.work] == [
+    assert len(result.selected) == 6
+    assert [(p.case.params["size"], p.case.params["trial"]) for p in result.work] == [
         (64, 1),
         (64, 2),
         (128, 1),
