@@ -30,7 +30,7 @@ from profcollect.profilers.base import Context, Profiler, ProfilerFailure
 from profcollect.profilers.counting import TRACED_METRICS
 from profcollect.profilers.vendor import VendorTool
 from profcollect.results.folder import cpu_name
-from profcollect.spec.locate import studies_folder
+from profcollect.spec.load import studies_folder
 from profcollect.tools import NoAnswer, ask
 
 _FROM_THE_SPEC = ("speedup", "baseline_duration_ns")
