@@ -7,8 +7,8 @@ from itertools import compress
 from typing import Generic, TypeVar
 
 from profcollect.parsers.catalogue import CATALOGUE, Kind, Number, kind_of
-from profcollect.parsers.derived import FLOPS, NO_FLOPS_SEEN, OTHER_FLOPS
-from profcollect.parsers.model import Record
+from profcollect.parsers.derived import FLOPS, OTHER_FLOPS, QUOTIENTS
+from profcollect.parsers.model import Record, most_uncounted
 
 T = TypeVar("T")
 Values = TypeVar("Values")
@@ -118,12 +118,17 @@ def combine(records: Sequence[Record], counts: Sequence[float]) -> Record:
 
     sources = {name: _joined(record.sources.get(name) for record in records) for name in metrics}
     estimates = {name for record in records for name in record.estimates}
-    withheld = [pair for record in records for pair in record.withheld.items() if pair[0] not in metrics]
     flops = [name for name in FLOPS if metrics.get(name)]
-    # Kernels in which no FLOPs were seen make the total an estimate; over half of the time, they prevent it.
-    keeps_flops = flops and 0 < _share_without_flops(records, total.durations or counts) <= 0.5
-    if keeps_flops:
-        withheld = [(name, reason) for name, reason in withheld if reason not in NO_FLOPS_SEEN]
+    # Kernels with no FLOP total, such as copies, make the sum an estimate. Over half the time, they void it.
+    unproven = [_unproven_kinds(record) for record in records]
+    times = total.durations or counts
+    keeps_flops = flops and 0 < sum(compress(times, unproven)) <= sum(times) / 2
+    withheld = {
+        name: reason
+        for record, kinds in zip(records, unproven, strict=True)
+        for name, reason in record.withheld.items()
+        if name not in metrics and not (keeps_flops and (name in kinds or name in QUOTIENTS))
+    }
     is_single = counts == [1]  # The shortest and longest launch say nothing of a total.
     whole = Record(
         kernel=_joined((record.kernel for record in records), " + "),
@@ -132,8 +137,9 @@ def combine(records: Sequence[Record], counts: Sequence[float]) -> Record:
         raw=raw,
         sources={name: source for name, source in sources.items() if source},
         estimates=tuple(name for name in metrics if name in estimates),
-        withheld=dict(withheld),
+        withheld=withheld,
         weights=weights,
+        uncounted=most_uncounted(record.uncounted for record in records),
         uncounted_tensor_work=any(
             record.uncounted_tensor_work
             # One kernel's tensor FLOPs are lost when another kernel has no such count.
@@ -155,25 +161,37 @@ def combine(records: Sequence[Record], counts: Sequence[float]) -> Record:
     return whole
 
 
-def mean_launch(summaries: Sequence[Record]) -> Record:
-    """One summary of all the launches behind several summaries of one kernel."""
-    calls = sum(record.calls for record in summaries)
-    mean = combine(summaries, [record.calls / calls for record in summaries])
-    shortest = [record.min_duration_ns for record in summaries if record.min_duration_ns is not None]
-    longest = [record.max_duration_ns for record in summaries if record.max_duration_ns is not None]
+def by_kernel(records: Iterable[Record]) -> list[list[Record]]:
+    """The records of each kernel, in order of first appearance."""
+    groups: dict[str, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record.kernel, []).append(record)
+    return list(groups.values())
+
+
+def mean_launch(records: Sequence[Record]) -> Record:
+    """One summary of all the launches behind several records of one kernel."""
+    calls = sum(record.calls for record in records)
+    mean = combine(records, [record.calls / calls for record in records])
+    ends = [
+        (record.total_ns,) * 2 if record.calls == 1 else (record.min_duration_ns, record.max_duration_ns)
+        for record in records
+    ]
+    # A record that holds only the mean of several launches leaves the extremes unknown.
+    known = [end for pair in ends for end in pair if end is not None]
+    extremes = known if len(known) == 2 * len(records) else []
     return mean.model_copy(
         update={
             "metrics": mean.metrics | {"calls": calls},
-            "min_duration_ns": min(shortest, default=None),
-            "max_duration_ns": max(longest, default=None),
+            "min_duration_ns": min(extremes, default=None),
+            "max_duration_ns": max(extremes, default=None),
         }
     )
 
 
-def _share_without_flops(records: Sequence[Record], times: Sequence[float]) -> float:
-    """The share of the time in kernels whose FLOP total was withheld because none were seen."""
-    unseen = [not NO_FLOPS_SEEN.isdisjoint(record.withheld.values()) for record in records]
-    return sum(compress(times, unseen)) / sum(times)
+def _unproven_kinds(record: Record) -> list[str]:
+    """The kinds of FLOPs that were withheld only because nothing shows that none of them ran."""
+    return [kind for kind in FLOPS if kind in record.withheld and record.uncounted.get(kind, "much") != "much"]
 
 
 def _shared(values: Sequence[T]) -> T | None:

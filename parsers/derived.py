@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from profcollect.parsers.catalogue import Number
-from profcollect.parsers.model import Record, has_reason
+from profcollect.parsers.model import Record, Uncounted
 
 FLOPS = ("flops_fp16", "flops_fp32", "flops_fp64", "flops_tensor")
 _TIME = ("duration_ns",)
@@ -13,29 +13,19 @@ _NO_INPUTS: tuple[str, ...] = ()
 _ACCESSES = ("global_loads", "global_stores")
 DRAM_BYTES = ("dram_read_bytes", "dram_write_bytes")
 
-# Reasons for an estimate, or for a withheld metric, that later steps act on. Stored runs hold their text.
-LOW_TRAFFIC = "the DRAM bytes may be too low"
 OTHER_FLOPS = "the kernel may have done FLOPs of a kind that was not counted"
 _ARITHMETIC = dict(zip(FLOPS, ("FP16 or BF16", "FP32", "FP64", "tensor"), strict=True))
+_UNCOUNTED: dict[Uncounted, str] = {
+    "little": "a little {} arithmetic may have run, and was not counted",
+    "unknown": "{} arithmetic was not counted, and may have run; "
+    "declare `work.flops`, or count every kind of FLOPs",
+    "much": "{} arithmetic ran and was not counted; declare `work.flops`",
+}
 
 
-def ran_uncounted(metric: str) -> str:
-    return f"{_ARITHMETIC[metric]} arithmetic ran and was not counted; declare `work.flops`"
-
-
-def maybe_uncounted(metric: str) -> str:
-    return f"a little {_ARITHMETIC[metric]} arithmetic may have run, and was not counted"
-
-
-def not_counted(metric: str) -> str:
-    return (
-        f"{_ARITHMETIC[metric]} arithmetic was not counted, and may have run; "
-        "declare `work.flops`, or count every kind of FLOPs"
-    )
-
-
-NO_FLOPS_SEEN = frozenset(reason(metric) for metric in FLOPS for reason in (maybe_uncounted, not_counted))
-"""Why a kernel with 0 counted FLOPs, such as a copy, has no FLOP total of its own."""
+def why_uncounted(kind: str, amount: Uncounted) -> str:
+    """The reason to give where this amount of a kind of FLOPs was not counted."""
+    return _UNCOUNTED[amount].format(_ARITHMETIC[kind])
 
 
 class Derived(NamedTuple):
@@ -107,29 +97,35 @@ def derive(
     return found
 
 
-def add_derived(
-    metrics: dict[str, Number],
-    sources: dict[str, str],
-    estimates: list[str],
-    uncounted_tensor_work: bool,
-    withheld: Collection[str],
-) -> None:
-    """Add the derived metrics to a record's parts. One made from an estimate is an estimate."""
-    for name, derived in derive(metrics, {}, uncounted_tensor_work, withheld).items():
-        metrics[name], sources[name] = derived.value, derived.formula
-        if any(used in estimates for used in derived.inputs):
-            estimates.append(name)
-
-
 def with_derived(record: Record) -> Record:
-    """A copy whose derived metrics are computed anew from its measured ones."""
-    metrics = {name: value for name, value in record.metrics.items() if name not in QUOTIENTS}
-    sources = {name: source for name, source in record.sources.items() if name in metrics}
-    estimates = [name for name in record.estimates if name in metrics]
-    add_derived(metrics, sources, estimates, record.uncounted_tensor_work, record.withheld)
-    withheld = with_dependents(record.withheld, metrics)
+    """A copy with its derived metrics. One that is made from an estimate is an estimate."""
+    withheld = {name: reason for name, reason in record.withheld.items() if name not in record.metrics}
+    derived = derive(record.metrics, {}, record.uncounted_tensor_work, withheld)
+    if not (derived or record.withheld):
+        return record
+    metrics = record.metrics | {name: found.value for name, found in derived.items()}
+    measured = [name for name in record.estimates if name not in derived]
+    inherited = [name for name, found in derived.items() if any(used in measured for used in found.inputs)]
     return record.model_copy(
-        update={"metrics": metrics, "sources": sources, "estimates": tuple(estimates), "withheld": withheld}
+        update={
+            "metrics": metrics,
+            "sources": record.sources | {name: found.formula for name, found in derived.items()},
+            "estimates": (*measured, *inherited),
+            "withheld": with_dependents(withheld, metrics),
+        }
+    )
+
+
+def without_derived(record: Record) -> Record:
+    """A copy without what `with_derived` adds. Runs store this, so a corrected formula applies to them."""
+    derived = derive(record.metrics, {}, record.uncounted_tensor_work, record.withheld)
+    return record.model_copy(
+        update={
+            "metrics": {name: value for name, value in record.metrics.items() if name not in derived},
+            "sources": {name: source for name, source in record.sources.items() if name not in derived},
+            "estimates": tuple(name for name in record.estimates if name not in derived),
+            "withheld": {name: reason for name, reason in record.withheld.items() if name not in QUOTIENTS},
+        }
     )
 
 
@@ -139,14 +135,16 @@ def settle_flops(record: Record, possible: Collection[str]) -> Record:
     `possible` are the kinds of FLOPs that the chip has. The total is exact if all of them were counted,
     and withheld otherwise.
     """
-    unsure = set(map(not_counted, FLOPS))
-    is_estimate = any(has_reason(record.sources, kind, OTHER_FLOPS) for kind in FLOPS)
-    if not is_estimate and unsure.isdisjoint(record.withheld.values()):
+    unsure = [kind for kind in FLOPS if record.uncounted.get(kind) == "unknown"]
+    if not unsure:
         return record
-    record = record.without_reason(OTHER_FLOPS)
-    withheld = {name: reason for name, reason in record.withheld.items() if reason not in unsure}
-    withheld = {kind: not_counted(kind) for kind in possible if kind not in record.metrics} | withheld
-    return with_derived(record.model_copy(update={"withheld": withheld}))
+    record = without_derived(record).without_reason(OTHER_FLOPS)
+    withheld = {name: reason for name, reason in record.withheld.items() if name not in unsure}
+    uncounted = {name: amount for name, amount in record.uncounted.items() if name not in unsure}
+    for kind in FLOPS:
+        if kind in possible and kind not in record.metrics and kind not in withheld:
+            uncounted[kind], withheld[kind] = "unknown", why_uncounted(kind, "unknown")
+    return with_derived(record.model_copy(update={"withheld": withheld, "uncounted": uncounted}))
 
 
 def with_dependents(

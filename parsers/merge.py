@@ -174,7 +174,7 @@ def _without_reprints(tables: list[Table]) -> list[Table]:
 
 
 def _fingerprint(table: Table) -> Hashable:
-    """What a reprint under other names keeps: the launches' number, extremes, first start and GPUs."""
+    """What a reprint under other names keeps: the launches' number, extremes, start, GPUs and ranks."""
     times = table.metrics.get("duration_ns", np.zeros(1))
     least, most = (times if column is None else column for column in (table.min_ns, table.max_ns))
     return (
@@ -182,7 +182,7 @@ def _fingerprint(table: Table) -> Hashable:
         np.nanmin(least, initial=np.inf),
         np.nanmax(most, initial=0),
         np.nanmin(0.0 if table.start_ns is None else table.start_ns, initial=np.inf),
-        frozenset(label.device for label in table.labels),
+        frozenset((label.device, label.rank) for label in table.labels),
     )
 
 
@@ -262,7 +262,7 @@ def _join(base: Table, other: Table, warnings: list[str]) -> Table:
         part, name = key
         merged = columns[key].copy() if key in columns else blank(column, len(whole))
         # A metric's source, weight and estimate flag come from the pass that gave its value.
-        follows = part in ("sources", "estimates", "weights") and name in had
+        follows = part in ("sources", "estimates", "uncounted", "weights") and name in had
         gaps = ~(had[name] if follows else present(merged)[targets])
         if part in ("start_ns", "clock", "stream") and "duration_ns" in had:
             # These come from the pass that gave the duration, except that it may borrow missing streams.

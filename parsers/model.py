@@ -3,12 +3,19 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
 from profcollect.parsers.catalogue import Number
 
 _ESTIMATE = "; an estimate: "
+
+Uncounted = Literal["little", "unknown", "much"]
+"""How much work of one kind the counters missed."""
+UNCOUNTED: tuple[Uncounted, ...] = get_args(Uncounted)
+LITTLE, UNKNOWN, MUCH = range(len(UNCOUNTED))
+"""The same amounts as a table's columns hold them."""
 
 # The names of API calls, matched from their start.
 KERNEL_LAUNCH_CALL = re.compile(r"cu(da)?Launch(Cooperative)?Kernel|cudaLaunch(_|$)")
@@ -24,9 +31,10 @@ def with_reason(source: str, reason: str) -> str:
     return source if _ESTIMATE + reason in source else source + _ESTIMATE + reason
 
 
-def has_reason(sources: Mapping[str, str], metric: str, reason: str) -> bool:
-    """Whether the metric was marked as an estimate for this reason."""
-    return reason in sources.get(metric, "")
+def most_uncounted(parts: Iterable[Mapping[str, Uncounted]]) -> dict[str, Uncounted]:
+    """For each metric, the largest amount that any of the parts missed."""
+    pairs = [pair for part in parts for pair in part.items()]
+    return dict(sorted(pairs, key=lambda pair: UNCOUNTED.index(pair[1])))
 
 
 class Record(BaseModel):
@@ -46,6 +54,8 @@ class Record(BaseModel):
     """For a metric that is absent because its value would be wrong: the reason."""
     weights: dict[str, float] = {}
     """For a ratio, its per-launch denominator where known: its weight when kernels are combined."""
+    uncounted: dict[str, Uncounted] = {}
+    """How much was missed of each kind of FLOPs that has no count, and of the DRAM bandwidth's bytes."""
     uncounted_tensor_work: bool = False
     start_ns: float | None = None
     """When a single launch began, on the profiler's clock."""
@@ -59,7 +69,7 @@ class Record(BaseModel):
     nvtx_stack: tuple[str, ...] = ()
     """Every range around the launch, outermost first; `nvtx_range` is the last."""
     process: int | None = None
-    """The id of the process that made a single launch. Summaries leave it out, as each run has another."""
+    """The id of the process that made a single launch. Summaries leave it out, as it changes on each run."""
     rank: int | None = None
     """That process's rank in a distributed job."""
     operator: str | None = None
@@ -88,7 +98,7 @@ class Record(BaseModel):
 
     def without_reason(self, reason: str) -> "Record":
         """A copy without this reason for an estimate. A metric that had no other is then exact."""
-        marked = [name for name in self.sources if has_reason(self.sources, name, reason)]
+        marked = [name for name in self.sources if _ESTIMATE + reason in self.sources[name]]
         sources = {name: self.sources[name].replace(_ESTIMATE + reason, "") for name in marked}
         estimates = tuple(name for name in self.estimates if _ESTIMATE in sources.get(name, _ESTIMATE))
         return self.model_copy(update={"estimates": estimates, "sources": self.sources | sources})
@@ -104,7 +114,7 @@ class Busy:
     """The busy time if each kernel ran once, for as long as its mean launch."""
     means_ns: float
     """Each kernel's mean launch over all devices, added up."""
-    doubt: str = ""
+    estimate: str = ""
     """Why `total_ns` is only an estimate, if it is."""
 
 
@@ -117,7 +127,7 @@ def in_sequence(steps: Sequence[Busy | None]) -> Busy | None:
         sum(step.total_ns for step in known),
         sum(step.once_ns for step in known),
         sum(step.means_ns for step in known),
-        "; ".join(dict.fromkeys(step.doubt for step in known if step.doubt)),
+        "; ".join(dict.fromkeys(step.estimate for step in known if step.estimate)),
     )
 
 
@@ -130,6 +140,3 @@ class Activity(BaseModel):
     calls: int
     total_ns: float | None = None
     total_bytes: float | None = None
-
-
-ESTIMATE = _ESTIMATE  # TEMPORARY

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.parsers.derived import QUOTIENTS, add_derived, derive, with_dependents
+from profcollect.parsers.derived import QUOTIENTS, derive, with_derived
 from profcollect.parsers.errors import SelectionError
-from profcollect.parsers.model import Activity, Busy, Record
+from profcollect.parsers.model import MUCH, UNCOUNTED, Activity, Busy, Record
 from profcollect.parsers.names import short_name
 from profcollect.parsers.summary import busy_time, summarise
 from profcollect.parsers.table import Column, GroupKey, Table, ordinals, present, rows_by
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _BLOCK_CELLS = 1 << 16  # Values turned into Python objects at a time.
 _EXACT = 2.0**53  # Beyond this, a float cannot hold every whole number.
-_RECORD_COLUMNS = ("start_ns", "min_ns", "max_ns", "uncounted_tensor_work")
+_RECORD_COLUMNS = ("start_ns", "min_ns", "max_ns")
 
 
 class Records(Sequence[Record]):
@@ -221,26 +221,23 @@ def _rows(columns: dict[str, Column], size: int) -> list[dict[str, Any]]:
 def _records(table: Table) -> Iterator[Record]:
     ordered = {name: table.metrics[name] for name in CATALOGUE if name in table.metrics}
     others = {part: column for (part, name), column in table.columns().items() if part in _RECORD_COLUMNS}
-    parts = (ordered, table.raw, table.text, table.sources, table.estimates, table.withheld, table.weights)
-    for code, metrics, raw, text, sources, flags, reasons, weights, other in zip(
-        table.codes.tolist(), *(_rows(columns, len(table)) for columns in (*parts, others)), strict=True
+    parts = (ordered, table.raw, table.text, table.sources, table.estimates, table.withheld, table.uncounted)
+    rows = (_rows(columns, len(table)) for columns in (*parts, table.weights, others))
+    for code, metrics, raw, text, sources, flags, reasons, amounts, weights, other in zip(
+        table.codes.tolist(), *rows, strict=True
     ):
         label = table.labels[code]
-        sources = {name: sources[name] for name in metrics if name in sources}
-        estimates = [name for name in metrics if flags.get(name)]
-        uncounted = bool(other.get("uncounted_tensor_work")) and "flops_tensor" not in metrics
-        withheld = {name: reason for name, reason in reasons.items() if name not in metrics}
-        add_derived(metrics, sources, estimates, uncounted, withheld)
-        yield Record(
+        record = Record(
             kernel=label.kernel,
             short_name=short_name(label.kernel),
             metrics=metrics,
             raw=raw | text,
-            sources=sources,
-            estimates=tuple(estimates),
-            withheld=with_dependents(withheld, metrics),
+            sources={name: sources[name] for name in metrics if name in sources},
+            estimates=tuple(name for name in metrics if flags.get(name)),
+            withheld=reasons,
             weights={name: weight for name, weight in weights.items() if name in metrics},
-            uncounted_tensor_work=uncounted,
+            uncounted={name: UNCOUNTED[amount] for name, amount in amounts.items()},
+            uncounted_tensor_work=amounts.get("flops_tensor") == MUCH and "flops_tensor" not in metrics,
             start_ns=other.get("start_ns"),
             min_duration_ns=other.get("min_ns"),
             max_duration_ns=other.get("max_ns"),
@@ -253,6 +250,7 @@ def _records(table: Table) -> Iterator[Record]:
             rank=label.rank,
             operator=label.operator,
         )
+        yield with_derived(record)
 
 
 def _derived_columns(table: Table) -> dict[str, Column]:

@@ -6,8 +6,8 @@ import numpy as np
 
 from profcollect.parsers.catalogue import CATALOGUE, kind_of
 from profcollect.parsers.combine import Reduction
-from profcollect.parsers.derived import FLOPS, NO_FLOPS_SEEN
-from profcollect.parsers.model import Busy
+from profcollect.parsers.derived import FLOPS
+from profcollect.parsers.model import MUCH, Busy
 from profcollect.parsers.names import model_of
 from profcollect.parsers.table import Column, Label, Table, first_rows, is_constant, present, rows_by
 
@@ -108,8 +108,7 @@ def summarise(table: Table) -> Table:
     _withhold_partial_means(table, kernels, result)
     if table.counting_ns is not None:
         result.counting_ns = kernels.count(table.counting_ns)
-    if table.uncounted_tensor_work is not None:
-        result.uncounted_tensor_work = kernels.highest(table.uncounted_tensor_work)
+    result.uncounted = {name: kernels.highest(amounts) for name, amounts in table.uncounted.items()}
     if "duration_ns" in table.metrics:
         result.min_ns = _extreme_duration(table, kernels, table.min_ns, np.fmin)
         result.max_ns = _extreme_duration(table, kernels, table.max_ns, np.fmax)
@@ -123,7 +122,7 @@ def _withhold_partial_means(table: Table, kernels: _MeansByKernel, result: Table
     for name, reasons in table.withheld.items():
         lacking = np.isnan(table.metric(name))
         if name in FLOPS:  # A launch with no FLOPs does not cost its kernel the count of the other launches.
-            is_empty = np.isin(reasons, np.array(list(NO_FLOPS_SEEN), dtype=object))
+            is_empty = table.or_nan(table.uncounted.get(name)) < MUCH
             lacking &= ~(is_empty & has_flops[kernels.codes])
         result.withheld[name] = kernels.first_text(np.where(lacking, reasons, np.array(None)))
         if name in result.metrics:

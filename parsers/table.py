@@ -20,9 +20,9 @@ ActivityKind = Literal["copies", "api_calls", "nvtx_ranges"]
 DATABASE = "database"
 """The layout of a table that comes from SQLite, which is exact and complete."""
 
-_BY_NAME = ("metrics", "raw", "text", "sources", "estimates", "withheld", "weights")
+_BY_NAME = ("metrics", "raw", "text", "sources", "estimates", "withheld", "uncounted", "weights")
 _TIMES = ("start_ns", "counted_at_ns", "min_ns", "max_ns")
-_SINGLE = (*_TIMES, "counting_ns", "clock", "stream", "dispatch", "uncounted_tensor_work")
+_SINGLE = (*_TIMES, "counting_ns", "clock", "stream", "dispatch")
 
 
 class Label(NamedTuple):
@@ -61,6 +61,8 @@ class Table:
     """1 where a metric is an estimate: see `mark_estimate`."""
     withheld: dict[str, Column] = field(default_factory=dict)
     """Why a row lacks a metric. It is ignored where the row has the metric, as it may after a join."""
+    uncounted: dict[str, Column] = field(default_factory=dict)
+    """`Record.uncounted`, as indexes into `UNCOUNTED`."""
     weights: dict[str, Column] = field(default_factory=dict)
     start_ns: Column | None = None
     """When each launch began in a trace."""
@@ -77,8 +79,6 @@ class Table:
     min_ns: Column | None = None
     max_ns: Column | None = None
     """The shortest and the longest launch of a summary row."""
-    uncounted_tensor_work: Column | None = None
-    """1 where tensor cores ran and their FLOPs were not counted."""
 
     @classmethod
     def of(cls, labels: Iterable[Label], layout: str) -> "Table":
@@ -178,30 +178,6 @@ class Table:
     def sorted_by(self, key: Column) -> "Table":
         return self.take(np.argsort(key, kind="stable")) if (key[1:] < key[:-1]).any() else self
 
-    # TEMPORARY
-    @property
-    def extras(self) -> Any:
-        return _Extras(self)
-
-    @extras.setter
-    def extras(self, columns: Any) -> None:
-        vars(self).update(columns)
-
-
-class _Extras:  # TEMPORARY
-    def __init__(self, table: Table) -> None:
-        self.own = vars(table)
-        self.get = self.own.get
-
-    def __getitem__(self, name: str) -> Any:
-        return self.own[name]
-
-    def __setitem__(self, name: str, column: Column) -> None:
-        self.own[name] = column
-
-    def __contains__(self, name: str) -> bool:
-        return self.own[name] is not None
-
 
 class ActivityRow(NamedTuple):
     """One report's totals for the copies, API calls or ranges of one name. NaN is unknown."""
@@ -226,10 +202,6 @@ class Contents:
     activities: list[ActivityRow] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     incomplete: list[str] = field(default_factory=list)
-
-    @property
-    def tallies(self) -> list[ActivityRow]:  # TEMPORARY
-        return self.activities
 
     def add(self, table: Table) -> None:
         table.file = self.name

@@ -3,11 +3,12 @@
 `Case`, `Pass` and what a `Pass` holds are the stored format: add fields with defaults, and rename none.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from profcollect.parsers.catalogue import CATALOGUE, Metric, Number
-from profcollect.parsers.model import Busy, Record
+from profcollect.parsers.model import Busy, Record, Uncounted, with_reason
 
 if TYPE_CHECKING:
     from profcollect.parsers.diagnosis import Finding
@@ -194,8 +195,40 @@ class Roofline:
     """FLOPs per byte."""
 
 
+@dataclass(slots=True, kw_only=True)
+class Figures:
+    """The metrics of a case or of one of its passes, with where each came from and how exact it is."""
+
+    metrics: dict[str, Number] = field(default_factory=dict)
+    """Its figures by metric name. Times are in nanoseconds."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """For each metric, the counters, capture or formula that gave it."""
+    estimates: list[str] = field(default_factory=list)
+    """The metrics that are approximate. `sources` has the reasons."""
+    withheld: dict[str, str] = field(default_factory=dict)
+    """For a metric that is absent because its value would be wrong: the reason."""
+    uncounted: dict[str, Uncounted] = field(default_factory=dict)
+    """How much the counters missed: see `Record.uncounted`."""
+    raw: dict[str, Number | str] = field(default_factory=dict)
+    """The profilers' own counters, under their own names."""
+    shares: dict[str, float] = field(default_factory=dict)
+    """Each kernel's part of `summed_duration_ns`, largest first. A template's instances count as one."""
+    warnings: list[str] = field(default_factory=list)
+
+    def mark_estimate(self, name: str, *reasons: str) -> None:
+        """List a metric under `estimates`, and add the reasons to its source."""
+        if name not in self.estimates:
+            self.estimates.append(name)
+        for reason in reasons:
+            self.sources[name] = with_reason(self.sources.get(name, name), reason)
+
+    def mark_estimates(self, names: Iterable[str], reason: str) -> None:
+        for name in names:
+            self.mark_estimate(name, reason)
+
+
 @dataclass(slots=True)
-class CaseData:
+class CaseData(Figures):
     """One target at one grid point, with its figures.
 
     Only `ok` cases are ranked or drawn, though a failed one may keep some metrics.
@@ -210,14 +243,6 @@ class CaseData:
     """Why it is not `ok`."""
     output: str = ""
     """What the process that was not `ok` printed."""
-    metrics: dict[str, Number] = field(default_factory=dict)
-    """Its figures by metric name. Times are in nanoseconds."""
-    sources: dict[str, str] = field(default_factory=dict)
-    """For each metric, the counters, capture or formula that gave it."""
-    estimates: list[str] = field(default_factory=list)
-    """The metrics that are approximate. `sources` has the reasons."""
-    withheld: dict[str, str] = field(default_factory=dict)
-    """For a metric that is absent because its value would be wrong: the reason."""
     needs_iterations: bool = False
     """Some of `withheld` could be computed if `iterations` were given."""
     simulated: list[str] = field(default_factory=list)
@@ -234,16 +259,11 @@ class CaseData:
     """`duration_ns` is by the host's clock, with the cost of launching in it."""
     launch_counts: dict[str, tuple[float, ...]] = field(default_factory=dict)
     """For a figure that is a whole process's total over repeated launches: how often each kernel ran."""
-    shares: dict[str, float] = field(default_factory=dict)
-    """Each kernel's part of `summed_duration_ns`, largest first. A template's instances count as one."""
     device: Device | None = None
     device_id: str | None = None
-    raw: dict[str, Number | str] = field(default_factory=dict)
-    """The profilers' own counters, under their own names."""
     kernels: list[Record] = field(default_factory=list)
     """One summary per kernel, with the timing and counter passes merged."""
     passes: list[Pass] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     measurement_warnings: list[MeasurementWarning] = field(default_factory=list)
     findings: "list[Finding]" = field(default_factory=list)
     """What limits the case's kernels, most important first."""

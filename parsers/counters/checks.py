@@ -10,20 +10,13 @@ import numpy as np
 from profcollect.parsers.catalogue import CATALOGUE, kind_of
 from profcollect.parsers.counters import Indicator, counter_key, ncu, nvprof, rocprof
 from profcollect.parsers.counters.rocprof import CLOCK, NOT_COUNTED
-from profcollect.parsers.derived import (
-    DRAM_BYTES,
-    FLOPS,
-    LOW_TRAFFIC,
-    OTHER_FLOPS,
-    maybe_uncounted,
-    not_counted,
-    ran_uncounted,
-)
+from profcollect.parsers.derived import DRAM_BYTES, FLOPS, OTHER_FLOPS, why_uncounted
+from profcollect.parsers.model import LITTLE, MUCH, UNCOUNTED, UNKNOWN
 from profcollect.parsers.table import Column, Label, Table, blank, present
 
 # At their default power level, these chips stop the counters' clock in some blocks.
 _GATED_CHIPS = ("gfx11", "gfx1151", "gfx12")
-# The patterns below match the `counter_key` a counter.
+# The patterns below match the `counter_key` of a counter.
 _BLOCK = re.compile(
     "(?P<GRBM>grbm)|(?P<SQ>sq|occupancypercent)|(?P<L2>gl2c|tcc|fetchsize|writesize|l2cachehit)"
     "|(?P<TCP>tcp)|(?P<TA>ta|memunitbusy)"
@@ -44,8 +37,8 @@ _OF_WRITES, _OF_TRAFFIC = 0.2, 0.01
 _OF_READS = 0.05
 
 _FP16, _FP32, _FP64, _TENSOR = FLOPS
-# How much of a kind of arithmetic ran. NaN is unknown.
-_NONE, _A_LITTLE, _MUCH = 0.0, 1.0, 2.0
+# How much of a kind of arithmetic ran is `_NONE`, `LITTLE`, `MUCH`, or NaN where no counter tells.
+_NONE = LITTLE - 1
 # Conversions and constants keep a pipe up to this busy: an FP32 softmax of FP16 data on an H800 shows
 # 5.4% on the FP16 pipe and 0.7% on the tensor pipe.
 _LITTLE_PERCENT = {_FP16: 10, _FP32: 10, _FP64: 10, _TENSOR: 5}
@@ -141,7 +134,8 @@ def check_counts(table: Table, profiler: str) -> None:
         reason = "it exceeds 100%, so the launch differed between the passes that counted it"
         table.mark_estimate(metric, table.metric(metric) > 1, reason)
     for metric in DRAM_BYTES:
-        table.mark_estimate(_BANDWIDTH, table.is_estimate(metric), LOW_TRAFFIC)
+        table.mark_estimate(_BANDWIDTH, table.is_estimate(metric), "the DRAM bytes may be too low")
+        _set_uncounted(table, _BANDWIDTH, table.is_estimate(metric), UNKNOWN)
         if metric in table.withheld:
             reasons = table.withheld[metric]
             lacking = present(reasons) & np.isnan(table.metric(metric))
@@ -231,18 +225,18 @@ def check_flops(table: Table, profiler: str) -> None:
             unknown &= ~_is_on(table, nvprof.DEVICES_WITHOUT[kind])
         # A busy unit with a count of 0 ran a type that the count leaves out, such as BF16 or XF32.
         has_other_types = kind == _FP16 or (kind == _TENSOR and profiler == "rocprof")
-        ran = (level == _MUCH) & (uncounted | (has_other_types & (counts[kind] == 0)))
-        if kind == _TENSOR:
-            if unknown.any():
-                ran |= unknown & _by_label(table, lambda label: _TENSOR_KERNEL.search(label.kernel))
-            if ran.any() or table.uncounted_tensor_work is not None:
-                table.uncounted_tensor_work = ran.astype(float)
-        little = (level == _A_LITTLE) & uncounted & has_flops
-        _withhold_flops(table, kind, ran, ran_uncounted(kind))
+        ran = (level == MUCH) & (uncounted | (has_other_types & (counts[kind] == 0)))
+        if kind == _TENSOR and unknown.any():
+            ran |= unknown & _by_label(table, lambda label: _TENSOR_KERNEL.search(label.kernel))
+        little = (level == LITTLE) & uncounted & has_flops
         # A total of 0 cannot stand for uncounted work. FP64 or tensor work without any FP32 is rare, though.
-        _withhold_flops(table, kind, little & (largest == 0), maybe_uncounted(kind))
-        _withhold_flops(table, kind, unknown & (largest == 0) & (kind in (_FP16, _FP32)), not_counted(kind))
-        estimated += [(little, maybe_uncounted(kind)), (unknown, OTHER_FLOPS)]
+        has_no_total = ran | ((largest == 0) & (little | (unknown & (kind in (_FP16, _FP32)))))
+        # An earlier reason, such as a stuck counter, is the one to keep.
+        is_new = ~present(table.withheld.get(kind, np.array([None])))
+        for amount, rows in ((LITTLE, little), (UNKNOWN, unknown & ~ran), (MUCH, ran)):
+            _set_uncounted(table, kind, rows & (is_new | ran), amount)
+            table.withhold(kind, rows & is_new & has_no_total, why_uncounted(kind, UNCOUNTED[amount]))
+        estimated += [(little, why_uncounted(kind, "little")), (unknown, OTHER_FLOPS)]
     has_total = np.ones(len(table), dtype=bool)
     for kind in table.withheld.keys() & FLOPS:
         has_total &= ~present(table.withheld[kind])
@@ -257,9 +251,9 @@ def _indicators(profiler: str, chip: str | None) -> Sequence[Indicator]:
     return nvprof.INDICATORS if profiler == "nvprof" else rocprof.INDICATORS
 
 
-def _withhold_flops(table: Table, kind: str, rows: Column, reason: str) -> None:
-    """Withhold a kind of FLOPs, keeping any earlier reason, such as a stuck counter."""
-    table.withhold(kind, rows & ~present(table.withheld.get(kind, np.array([None]))), reason)
+def _set_uncounted(table: Table, metric: str, rows: Column, amount: int) -> None:
+    if rows.any():
+        table.uncounted[metric] = np.where(rows, amount, table.or_nan(table.uncounted.get(metric)))
 
 
 def _by_label(table: Table, test: Callable[[Label], object]) -> Column:
@@ -304,7 +298,7 @@ def _matching(pattern: str, names: tuple[str, ...]) -> list[str]:
 
 
 def _level(values: Column, threshold: Column | float) -> Column:
-    return np.select([values > threshold, values > 0, values == 0], [_MUCH, _A_LITTLE, _NONE], np.nan)
+    return np.select([values > threshold, values > 0, values == 0], [MUCH, LITTLE, _NONE], np.nan)
 
 
 def _tensor_less_fp16(raw: dict[str, Column]) -> Column | float:

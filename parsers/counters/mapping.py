@@ -37,7 +37,7 @@ def add_metrics(table: Table, profiler: str, joined: bool = False) -> None:
         columns.pop(counter_key(name), None)
     for name in FLOPS if joined else ():
         # Each pass checked its FLOPs against only its own few counters, so they are made again.
-        for part in (table.metrics, table.sources, table.estimates, table.withheld):
+        for part in (table.metrics, table.sources, table.estimates, table.withheld, table.uncounted):
             part.pop(name, None)
 
     with np.errstate(all="ignore"):

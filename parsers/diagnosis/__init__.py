@@ -66,10 +66,6 @@ def explain(profile: "Profile") -> tuple[list[tuple[Record, list[Finding]]], lis
     return [(record, diagnose(record)) for record in kernels], diagnose_process(totals if is_whole else {})
 
 
-def total_time(record: Record) -> float | None:  # TEMPORARY
-    return record.total_ns
-
-
 def _apply(rules: Sequence[Rule], signals: Signals, kernel: str) -> list[Finding]:
     findings, decided = [], set()
     for rule in rules:

@@ -156,7 +156,7 @@ def _cases(
     """The planned case with its figures, or a case for each row if its program sweeps by itself."""
     case = CaseData(planned.id, planned.target, planned.params, "ok")
     scope = Scope(planned.params, target.let, facts)
-    uncounted = fill_measured(case, stored, target, iterations_of(target, scope))
+    fill_measured(case, stored, target, iterations_of(target, scope))
     prepared = [
         state.cases[key] for key in (stored.begin.preparations if stored.begin else ()) if key in state.cases
     ]
@@ -178,13 +178,13 @@ def _cases(
     peaks = device_peaks(target, measured) if measured or target.peaks else {}
     for each in cases:
         if each.metrics or each.withheld:
-            add_derived(each, target, scope if each is case else scope.including(each.params), uncounted)
+            add_derived(each, target, scope if each is case else scope.including(each.params))
         set_clock(each, target)
         if each.status != "ok":
             continue
         add_device_state(each, stored)
         if peaks:
-            add_roofline(each, target, peaks, uncounted)
+            add_roofline(each, target, peaks)
         if each.kernels or each.roofline:
             add_findings(each, target, peaks)
     return cases

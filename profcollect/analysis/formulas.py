@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from profcollect.analysis.figures import comparable_times
-from profcollect.analysis.measured import inherit_labels, mark_estimate
+from profcollect.analysis.measured import inherit_labels
 from profcollect.analysis.statistics import ratio
 from profcollect.model import CaseData, Device
 from profcollect.parsers.catalogue import Number
@@ -32,7 +32,7 @@ def _number(case: CaseData, name: str, formula: Expression, scope: Scope) -> Num
     return int(value) if isinstance(value, bool) else value
 
 
-def add_derived(case: CaseData, target: Target, scope: Scope, uncounted_tensor_work: bool) -> None:
+def add_derived(case: CaseData, target: Target, scope: Scope) -> None:
     """Add the catalogue's derived metrics, such as `gflops`, from the measured ones and declared `work`."""
     budget.steps += STEPS_PER_CASE
     work = {
@@ -43,6 +43,7 @@ def add_derived(case: CaseData, target: Target, scope: Scope, uncounted_tensor_w
     if not work and "wall_ns" in case.metrics and len(case.metrics) == 1:
         return
     times = case.samples.get("duration_ns", ())
+    uncounted_tensor_work = case.uncounted.get("flops_tensor") == "much"
     for name, found in derive(case.metrics, work, uncounted_tensor_work, case.withheld).items():
         if name in case.metrics:
             continue  # the program reported it
@@ -206,7 +207,7 @@ def _add_speedup(case: CaseData, base: CaseData, times: tuple[str, str], axes: S
     case.sources["baseline_duration_ns"] = f"{theirs} of {named}"
     case.sources["speedup"] = f"baseline_duration_ns / {ours}"
     if theirs in base.estimates:
-        mark_estimate(case, "baseline_duration_ns")
+        case.mark_estimate("baseline_duration_ns")
     if case is not base:
         inherit_labels(case, "speedup", [ours, "baseline_duration_ns"])
         if found := ratio(base.samples.get(theirs, ()), case.samples.get(ours, ())):

@@ -18,10 +18,10 @@ from profcollect.analysis.totals import (
 from profcollect.errors import LineError
 from profcollect.model import PROFILED, CaseData, Device, DeviceKind, Pass, Row, Status, Timing
 from profcollect.parsers.catalogue import Number
-from profcollect.parsers.combine import mean_launch
-from profcollect.parsers.model import Record, with_reason
+from profcollect.parsers.combine import by_kernel, mean_launch
+from profcollect.parsers.model import Record, most_uncounted
 from profcollect.parsers.names import model_of
-from profcollect.results.journal import BOUND, CaseState
+from profcollect.results.journal import CaseState
 from profcollect.spec.keys import Target, metric_name
 from profcollect.spec.plan import digest
 from profcollect.spec.values import show_params
@@ -46,14 +46,6 @@ def add_samples(case: CaseData, name: str, values: Sequence[Number], source: str
     case.sources[name] = source if len(values) == 1 else f"{source}; median of {len(values)} processes"
 
 
-def mark_estimate(case: CaseData, name: str, *reasons: str) -> None:
-    """List a metric under `estimates`, and add the reasons to its source."""
-    if name not in case.estimates:
-        case.estimates.append(name)
-    for reason in reasons:
-        case.sources[name] = with_reason(case.sources.get(name, name), reason)
-
-
 def inherit_labels(case: CaseData, name: str, inputs: Iterable[str]) -> None:
     """A metric is an estimate, or simulated, if any that it is computed from is."""
     for labels in (case.estimates, case.simulated):
@@ -63,23 +55,23 @@ def inherit_labels(case: CaseData, name: str, inputs: Iterable[str]) -> None:
 
 def fill_measured(
     case: CaseData, state: CaseState, target: Target, iterations: Iterations | LineError
-) -> bool:
-    """Set the case's status and measured metrics. Returns whether tensor work ran that no counter covers."""
+) -> None:
+    """Set the case's status and measured metrics."""
     if not isinstance(iterations, LineError):
-        return _fill(case, state, target, iterations)
+        _fill(case, state, target, iterations)
+        return
     # The count is unknown, so keep only the figures that do not depend on it: those equal at 1 and at 2.
     other = deepcopy(case)
     _fill(other, state, target, 2)
-    uncounted = _fill(case, state, target, 1)
+    _fill(case, state, target, 1)
     for name in [name for name, value in case.metrics.items() if other.metrics.get(name) != value]:
         del case.metrics[name], case.sources[name]
         case.samples.pop(name, None)
         case.withheld[name] = f"`iterations` has no value: {iterations}; give it with --iterations"
     case.timing = case.timing if "duration_ns" in case.metrics else None
-    return uncounted
 
 
-def _fill(case: CaseData, state: CaseState, target: Target, iterations: Iterations) -> bool:
+def _fill(case: CaseData, state: CaseState, target: Target, iterations: Iterations) -> None:
     results = list(state.results())
     case.warnings += dict.fromkeys(warning for result in results for warning in result.warnings)
     faults = [result for result in results if result.status in _WORST_FIRST]
@@ -87,7 +79,7 @@ def _fill(case: CaseData, state: CaseState, target: Target, iterations: Iteratio
         fault = min(faults, key=lambda result: _WORST_FIRST.index(result.status))
         case.status, case.cause, case.output = fault.status, fault.cause, fault.output
         if any(result.role not in PROFILED for result in faults):
-            return False  # the program itself went wrong, so none of its figures can be trusted
+            return  # the program itself went wrong, so none of its figures can be trusted
     groups = [
         good
         for passes in state.passes.values()
@@ -111,13 +103,13 @@ def _fill(case: CaseData, state: CaseState, target: Target, iterations: Iteratio
             ]
             for group in profiled
         ]
-    uncounted = [_add_profiled(case, group, target, iterations, trace) for group in profiled]
+    for group in profiled:
+        _add_profiled(case, group, target, iterations, trace)
     timed = [group for group in groups if group[0].role == "time" and group[0].kernels]
     if timed or profiled:
         case.kernels = merge_kernels([_kernels_of(group, trace) for group in (*timed, *profiled)])
     case.withheld = {name: why for name, why in case.withheld.items() if name not in case.metrics}
     case.warnings = list(dict.fromkeys(case.warnings))
-    return any(uncounted)
 
 
 def _add_unprofiled(case: CaseData, group: list[Pass], target: Target, iterations: int | None) -> None:
@@ -134,7 +126,7 @@ def _add_unprofiled(case: CaseData, group: list[Pass], target: Target, iteration
             source += f", over {iterations} iterations"
         add_samples(case, name, values, source)
         if reasons := [result.estimates[name] for result in having if name in result.estimates]:
-            mark_estimate(case, name, *reasons)
+            case.mark_estimate(name, *reasons)
 
 
 def _choose_unprofiled_time(case: CaseData, target: Target, iterations: int | None) -> None:
@@ -150,12 +142,12 @@ def _choose_unprofiled_time(case: CaseData, target: Target, iterations: int | No
         add_samples(case, "duration_ns", [value / count for value in case.samples["wall_ns"]], source)
         case.timing = "wall"
         if "wall_ns" in case.estimates:
-            mark_estimate(case, "duration_ns", "see wall_ns for the reason")
+            case.mark_estimate("duration_ns", "see wall_ns for the reason")
 
 
 def _add_profiled(
     case: CaseData, group: list[Pass], target: Target, iterations: Iterations, trace: Pass | None
-) -> bool:
+) -> None:
     name, role = group[0].name, group[0].role
     for metric in [key for key in group[0].metrics if key not in case.metrics]:
         add_samples(
@@ -177,7 +169,7 @@ def _add_profiled(
         elif len(having) == 1:
             del case.samples[metric]
         if estimated:
-            mark_estimate(case, metric)
+            case.mark_estimate(metric)
         if role == "simulation" and metric != "calls":
             case.simulated.append(metric)
         if is_sum(metric) and having[0].launch_counts:
@@ -186,26 +178,22 @@ def _add_profiled(
     case.launch_counts |= {
         key: first.launch_counts for key in first.raw if first.launch_counts and is_sum(key)
     }
-    case.estimates += sorted(first.estimates.intersection(first.raw).difference(case.raw))
+    case.estimates += sorted((first.raw.keys() & first.estimates) - case.raw.keys())
     case.raw = first.raw | case.raw
     case.shares = case.shares or first.shares
     for found in every:
         case.warnings += found.warnings
         withheld = {key: why for key, why in found.withheld.items() if gives_time or key not in TIMES}
         case.withheld = withheld | case.withheld
-    return first.uncounted_tensor_work
+        case.uncounted = most_uncounted([case.uncounted, found.uncounted])
 
 
 def _kernels_of(group: list[Pass], trace: Pass | None) -> list[Record]:
     """Each kernel over a pass's processes, with the launches of one process as its `calls`."""
     if len(group) == 1:
         return with_sampling_marked(group[0], trace)
-    by_name: dict[str, list[Record]] = {}
-    for result in group:
-        for record in with_sampling_marked(result, trace):
-            by_name.setdefault(record.kernel, []).append(record)
     summaries = []
-    for records in by_name.values():
+    for records in by_kernel(record for result in group for record in with_sampling_marked(result, trace)):
         mean = mean_launch(records)
         launches = statistics.median_low(record.calls for record in records)
         summaries.append(mean.model_copy(update={"metrics": mean.metrics | {"calls": launches}}))
@@ -267,7 +255,7 @@ def split_rows(whole: CaseData, samples: list[Pass], target: Target) -> list[Cas
             by_params.setdefault(show_params(row.params), []).append((row, result.output))
     columns = target.capture.quantities if target.capture else {}
     shared = [name for name in whole.metrics if name not in ("wall_ns", "duration_ns")]
-    bounds = recorded_bounds(samples[0])
+    bounds = samples[0].bounds
     cases = []
     for key, found in by_params.items():
         rows = [row for row, _ in found]
@@ -326,10 +314,3 @@ def row_fault(row: Row, bounds: Mapping[str, float]) -> tuple[Status, str] | Non
     if row.metrics.get("duration_ns", 1) <= 0:
         return "failed", "its row has a time of zero or less"
     return None
-
-
-def recorded_bounds(result: Pass) -> dict[str, float]:
-    sources = result.sources.items()
-    return result.bounds or {
-        key.removeprefix(BOUND): float(text) for key, text in sources if key.startswith(BOUND)
-    }

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from statistics import median
 
-from profcollect.analysis.measured import add_samples, mark_estimate
+from profcollect.analysis.measured import add_samples
 from profcollect.analysis.statistics import bounded_exp, median_interval
 from profcollect.model import CaseData, MeasurementWarning
 from profcollect.parsers.catalogue import CATALOGUE
@@ -171,7 +171,7 @@ def add_device_state(case: CaseData, stored: CaseState) -> None:
             what = _ENERGY if name == "energy_j" else "polled while the process ran"
             add_samples(case, name, values, f"{states[0].source}: {what}")
             if why := [state.estimates[name] for state in states if name in state.estimates]:
-                mark_estimate(case, name, *why)
+                case.mark_estimate(name, *why)
     of_all = f"of {len(states)} timed processes"
     if throttled := [state for state in states if state.throttled]:
         reasons = " and ".join(dict.fromkeys(reason for state in throttled for reason in state.throttled))

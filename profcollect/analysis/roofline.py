@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from profcollect.analysis.measured import inherit_labels, mark_estimate
+from profcollect.analysis.measured import inherit_labels
 from profcollect.model import CaseData, MeasurementWarning, Peak, Peaks, Roofline
 from profcollect.parsers.catalogue import Number
-from profcollect.parsers.derived import FLOPS, LOW_TRAFFIC, not_counted, ran_uncounted
-from profcollect.parsers.model import Record, has_reason
+from profcollect.parsers.derived import FLOPS
+from profcollect.parsers.model import Record
 from profcollect.profilers.counting import TRACED_METRICS
 from profcollect.quantities import format_number
 from profcollect.spec.keys import Target
@@ -40,11 +40,11 @@ def device_peaks(target: Target, measured: Peaks | None) -> dict[str, Peak]:
     return peaks | {name: Peak(rate, "spec") for name, rate in given.items()}
 
 
-def add_roofline(case: CaseData, target: Target, peaks: Mapping[str, Peak], uncounted_tensor: bool) -> None:
+def add_roofline(case: CaseData, target: Target, peaks: Mapping[str, Peak]) -> None:
     """Add the `percent_of_peak` metrics and `roofline`, and warn of a rate above its peak."""
     metrics = case.metrics
     gflops, declared = metrics.get("gflops"), metrics.get("bandwidth_gbs")
-    precision = _precision(case, target, uncounted_tensor)
+    precision = _precision(case, target)
     compute, bandwidth = peaks.get(f"{precision}_gflops"), peaks.get("bandwidth_gbs")
     rate = _traffic_rate(case)
     shares = []
@@ -67,7 +67,7 @@ def add_roofline(case: CaseData, target: Target, peaks: Mapping[str, Peak], unco
         origin, intensity = "counted", metrics.get("arithmetic_intensity")
         if gflops and intensity and bandwidth and _is_above(gflops / intensity, bandwidth):
             reason = "the timed launches cannot have moved this many bytes, so a cache served some"
-            mark_estimate(case, "arithmetic_intensity", reason)
+            case.mark_estimate("arithmetic_intensity", reason)
     elif declared:
         origin, intensity = "declared", gflops and gflops / declared
     case.roofline = Roofline(precision, compute, bandwidth, origin, metrics.get(rate), intensity or None)
@@ -87,7 +87,7 @@ def add_roofline(case: CaseData, target: Target, peaks: Mapping[str, Peak], unco
 def _traffic_rate(case: CaseData) -> str:
     """The counted bandwidth, unless it is known to be short and the declared one is higher."""
     counted = case.metrics.get("dram_bandwidth_gbs")
-    is_short = has_reason(case.sources, "dram_bandwidth_gbs", LOW_TRAFFIC)
+    is_short = "dram_bandwidth_gbs" in case.uncounted
     if counted is None or (is_short and case.metrics.get("bandwidth_gbs", 0) > counted):
         return "bandwidth_gbs"
     return "dram_bandwidth_gbs"
@@ -99,8 +99,9 @@ def _pass_on_withheld(case: CaseData, traffic: str) -> None:
         reason = next((case.withheld[rate] for rate in rates if rate in case.withheld), None)
         if reason and rates[0] not in case.metrics:
             case.withheld.setdefault(share, reason)
-            # A case whose FLOPs nobody asked for is set against the bandwidth alone.
-            if not any(not_counted(kind) in reason for kind in FLOPS):
+            # If FLOPs are missing only because they were not collected, bandwidth alone decides.
+            unasked = [kind for kind in FLOPS if case.uncounted.get(kind) == "unknown"]
+            if reason not in map(case.withheld.get, unasked):
                 case.withheld.setdefault(_NEAREST, reason)
 
 
@@ -121,11 +122,11 @@ def _add_share(case: CaseData, name: str, rate: str, peak: Peak, title: str, par
     case.sources[name] = f"{counted} over the {_described(peak, title)}"
     inherit_labels(case, name, [rate])
     if peak.estimate:
-        mark_estimate(case, name, peak.estimate)
+        case.mark_estimate(name, peak.estimate)
     if peak.busy:
-        mark_estimate(case, name, "other work may have held the peak down")
+        case.mark_estimate(name, "other work may have held the peak down")
     elif _is_above(part * case.metrics[rate], peak):
-        mark_estimate(case, name, "the rate is above the peak, so one of the two is wrong")
+        case.mark_estimate(name, "the rate is above the peak, so one of the two is wrong")
     return name
 
 
@@ -143,14 +144,12 @@ def _warn_if_above(case: CaseData, rate: float, unit: str, peak: Peak, title: st
         case.measurement_warnings.append(MeasurementWarning("above_peak", text, percent))
 
 
-def _precision(case: CaseData, target: Target, uncounted_tensor: bool) -> str:
+def _precision(case: CaseData, target: Target) -> str:
     """`peaks.precision`, else the commonest counted FLOPs, else the types that the case names, else FP32."""
     if target.peaks and target.peaks.precision:
         return target.peaks.precision
-    if uncounted_tensor:
-        return "tensor"
-    for kind in _TYPES:
-        if ran_uncounted(f"flops_{kind}") in case.withheld.get(f"flops_{kind}", ""):
+    for kind in ("tensor", *_TYPES):
+        if case.uncounted.get(f"flops_{kind}") == "much" and not case.metrics.get(f"flops_{kind}"):
             return kind
     # With declared work, this is the declared count.
     total = case.metrics.get("gflops", 0) * case.metrics.get("duration_ns", 0)
@@ -227,7 +226,7 @@ def _case_shares(case: CaseData) -> dict[str, float]:
     shares = {f"{kind}_share": percent / 100 for kind, percent in percents.items() if percent is not None}
     if "flops_share" in shares and line.precision == "fp64":
         shares["declared_fp64_share"] = shares["flops_share"]
-    return _credible(shares, case.sources if line.bytes == "counted" else {})
+    return _credible(shares, line.bytes == "counted" and "dram_bandwidth_gbs" in case.uncounted)
 
 
 def _kernel_shares(record: Record, peaks: Mapping[str, Peak]) -> dict[str, float]:
@@ -238,16 +237,16 @@ def _kernel_shares(record: Record, peaks: Mapping[str, Peak]) -> dict[str, float
     if "gflops" in metrics and all(f"{kind}_gflops" in peaks for kind in kinds):
         rates = (metrics[f"flops_{kind}"] / peaks[f"{kind}_gflops"].value for kind in kinds)
         shares["flops_share"] = max(rates, default=0) / metrics["duration_ns"]
-    return _credible(shares, record.sources)
+    return _credible(shares, "dram_bandwidth_gbs" in record.uncounted)
 
 
-def _credible(shares: dict[str, float], sources: Mapping[str, str]) -> dict[str, float]:
+def _credible(shares: dict[str, float], bytes_are_short: bool) -> dict[str, float]:
     """The shares that can support a finding. A rate above its peak means that some figure is wrong."""
     from profcollect.parsers.diagnosis.rules import BUSY
 
     if any(100 * share > ABOVE_PEAK_PERCENT for share in shares.values()):
         return {}
     # Bytes that may be too low can show that memory is busy, but not that it is idle.
-    if has_reason(sources, "dram_bandwidth_gbs", LOW_TRAFFIC) and shares.get("bandwidth_share", 1) < BUSY:
+    if bytes_are_short and shares.get("bandwidth_share", 1) < BUSY:
         return {name: share for name, share in shares.items() if name != "bandwidth_share"}
     return shares

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
 
-from profcollect.model import Pass
-from profcollect.parsers.catalogue import CATALOGUE, Number, kind_of
+from profcollect.model import Figures, Pass
+from profcollect.parsers.catalogue import CATALOGUE, kind_of
 from profcollect.parsers.combine import combine
-from profcollect.parsers.derived import derive, with_dependents
-from profcollect.parsers.model import Record, with_reason
+from profcollect.parsers.derived import with_derived
+from profcollect.parsers.model import Record, most_uncounted
 from profcollect.parsers.names import short_name
 from profcollect.text import listing
 
@@ -114,7 +114,7 @@ def merge_kernels(passes: Sequence[Sequence[Record]]) -> list[Record]:
                 merged.append(record)
             else:
                 merged[places[id(same)]] = _merged(same, record)
-    return [_with_derived(record) for record in merged]
+    return [with_derived(record) for record in merged]
 
 
 def _merged(first: Record, second: Record) -> Record:
@@ -131,6 +131,7 @@ def _merged(first: Record, second: Record) -> Record:
             "estimates": tuple(name for name in dict.fromkeys(estimates) if name in metrics),
             "withheld": second.withheld | first.withheld,
             "weights": second.weights | first.weights,
+            "uncounted": most_uncounted([first.uncounted, second.uncounted]),
             "uncounted_tensor_work": first.uncounted_tensor_work or second.uncounted_tensor_work,
             "grid": first.grid or second.grid,
             "block": first.block or second.block,
@@ -139,46 +140,14 @@ def _merged(first: Record, second: Record) -> Record:
     )
 
 
-def _with_derived(record: Record) -> Record:
-    """Journals hold only what was measured. Rates that an older release stored are computed again."""
-    withheld = {name: reason for name, reason in record.withheld.items() if name not in record.metrics}
-    derived = derive(record.metrics, {}, record.uncounted_tensor_work, withheld)
-    if not (derived or record.withheld):
-        return record
-    metrics = record.metrics | {name: found.value for name, found in derived.items()}
-    inherited = [name for name, found in derived.items() if set(found.inputs) & set(record.estimates)]
-    return record.model_copy(
-        update={
-            "metrics": metrics,
-            "sources": record.sources | {name: found.formula for name, found in derived.items()},
-            "estimates": (*(name for name in record.estimates if name not in derived), *inherited),
-            "withheld": with_dependents(withheld, metrics),
-        }
-    )
-
-
 @dataclass(slots=True)
-class Totals:
+class Totals(Figures):
     """One pass's figures for a case."""
 
-    metrics: dict[str, Number] = field(default_factory=dict)
-    raw: dict[str, Number | str] = field(default_factory=dict)
-    sources: dict[str, str] = field(default_factory=dict)
-    estimates: set[str] = field(default_factory=set)
-    withheld: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
     time_warnings: list[str] = field(default_factory=list)
     """Warnings that matter only if the case takes its time from this pass."""
-    shares: dict[str, float] = field(default_factory=dict)
-    """Each function's part of the summed time."""
     launch_counts: tuple[float, ...] = ()
     """Each kernel's launches, where some repeat and nothing says how many make an iteration."""
-    uncounted_tensor_work: bool = False
-
-    def mark_estimates(self, metrics: Sequence[str], reason: str) -> None:
-        for name in metrics:
-            self.estimates.add(name)
-            self.sources[name] = with_reason(self.sources.get(name, name), reason)
 
     def withhold(self, metrics: Sequence[str], reason: str) -> None:
         for name in metrics:
@@ -228,10 +197,12 @@ def totals(result: Pass, iterations: Iterations, trace: Pass | None, *, serial: 
         metrics=dict(whole.metrics),
         raw=dict(whole.raw),
         sources=dict(whole.sources),
-        estimates=set(whole.estimates),
+        estimates=list(whole.estimates),
         withheld=dict(whole.withheld),
-        uncounted_tensor_work=whole.uncounted_tensor_work,
+        uncounted=dict(whole.uncounted),
     )
+    if whole.uncounted_tensor_work:
+        found.uncounted["flops_tensor"] = "much"
     if iterations is None and max(launches) > 1:
         found.launch_counts = tuple(sorted(launches))
     if "duration_ns" in found.metrics:
@@ -296,7 +267,7 @@ def _add_times(
     found.sources["summed_duration_ns"] = found.sources.get("duration_ns", "")
     found.sources["mean_launch_ns"] = "summed_duration_ns / calls"
     if "duration_ns" in found.estimates:
-        found.estimates.update(TIMES)
+        found.estimates += TIMES[1:]
     if not summed:
         return
     shares: Counter[str] = Counter()
@@ -305,7 +276,7 @@ def _add_times(
     found.shares = dict(shares.most_common())
 
     could_overlap = len(kernels) > 1 if iterations == "launches" else sum(launches) > 1
-    reason = busy.doubt if busy else "" if serial else _NO_STARTS
+    reason = busy.estimate if busy else "" if serial else _NO_STARTS
     if busy and iterations == "launches":
         overlap = busy.once_ns / busy.means_ns
         found.metrics["duration_ns"] = summed * overlap
@@ -321,7 +292,7 @@ def _add_times(
     if not math.isclose(found.metrics["duration_ns"], summed, rel_tol=1 - SLIGHT_OVERLAP):
         found.sources["duration_ns"] = "the busiest device's time, with overlapping launches counted once"
     if reason and could_overlap:
-        found.mark_estimates(["duration_ns"], reason)
+        found.mark_estimate("duration_ns", reason)
         found.time_warnings.append(f"its time is an estimate: {reason}")
 
 

@@ -15,20 +15,10 @@ from pydantic import Discriminator, TypeAdapter, ValidationError
 
 from profcollect.atomic import replace_files
 from profcollect.model import Device, Pass
-from profcollect.parsers.derived import derive
-from profcollect.parsers.model import Record
+from profcollect.parsers.derived import without_derived
 
-# Entries of `Pass.sources` that describe no metric.
-PRODUCT = "inputs"
-"""Of a setup or a build: a digest of the code that it made."""
-LEFT_DAEMONS = "daemons"
-"""Present where a setup left a server running."""
-BOUND = "bound:"
-"""Before a column's name: the bound by which its rows are judged."""
-MADE = "made:"
-"""In `Pass.files`, before the name of each file in {build_dir}. Only those that hold code have a digest."""
 SETTINGS = "settings"
-"""Among a `Begin`'s keys: the plan's digest for the case when it was taken up."""
+"""The entry of `Begin.keys` that holds the case's `Case.settings` at that time."""
 _LINE_COUNT = ".lines"
 
 
@@ -39,7 +29,7 @@ class Begin:
     type: Literal["begin"]
     case: str
     keys: dict[str, str]
-    """By the name of a pass, its fingerprint: a digest of what the spec and the device decide of it."""
+    """For each pass by name, a digest of the spec's settings and the device that it depends on."""
     inputs: str = ""
     """The id of a snapshot of the files and the environment."""
     keep: dict[str, int] = field(default_factory=dict)
@@ -71,16 +61,16 @@ class Note:
 
 @dataclass(slots=True)
 class Watched:
-    """What one process of an attempt knows of the run's inputs. It has a file of its own."""
+    """The state of the run's input files, as one process last saw it. Stored in a `.watched` file."""
 
     current: list[str]
-    """The snapshots from which nothing has changed."""
+    """The ids of the snapshots that still match the files."""
     outputs: dict[str, str]
     """The files that cases write, each with its size and time."""
     products: list[str]
     """The files that setups and builds write outside {build_dir}."""
     is_final: bool
-    """No pass has run since."""
+    """No pass has run since this was written."""
 
 
 Entry = Begin | Pass | Done | Note
@@ -99,23 +89,9 @@ def _writer(kind: type) -> Callable[..., bytes]:
 
 def _line(entry: Entry) -> bytes:
     if isinstance(entry, Pass) and entry.kernels:
-        entry = replace(entry, kernels=[_without_derived(record) for record in entry.kernels])
+        entry = replace(entry, kernels=[without_derived(record) for record in entry.kernels])
     kind: type = type(entry)
     return _writer(kind)(entry, exclude_defaults=True) + b"\n"
-
-
-def _without_derived(record: Record) -> Record:
-    """Rates such as `gflops` are computed on reading, so a corrected formula applies to stored runs too."""
-    derived = derive(record.metrics, {}, record.uncounted_tensor_work, record.withheld)
-    if not derived:
-        return record
-    return record.model_copy(
-        update={
-            "metrics": {name: value for name, value in record.metrics.items() if name not in derived},
-            "sources": {name: source for name, source in record.sources.items() if name not in derived},
-            "estimates": tuple(name for name in record.estimates if name not in derived),
-        }
-    )
 
 
 class Journal:
@@ -165,11 +141,8 @@ class CaseState:
     def apply(self, entry: Begin | Pass | Done) -> None:
         if isinstance(entry, Begin):
             kept = {name: self.passes.get(name, [])[:count] for name, count in entry.keep.items()}
-            self.begin, self.passes, self.done = (
-                entry,
-                {n: found for n, found in kept.items() if found},
-                False,
-            )
+            self.passes = {name: results for name, results in kept.items() if results}
+            self.begin, self.done = entry, False
         elif isinstance(entry, Pass):
             # Replacing by index means that no sample counts twice, whatever wrote it.
             results = self.passes.setdefault(entry.name, [])
@@ -180,7 +153,7 @@ class CaseState:
             self.done = True
 
     def is_of(self, settings: str | None) -> bool:
-        """Whether the results are for these settings. False after an edit, until a worker starts on it."""
+        """Whether the results are for these settings. After an edit, false until the case is run again."""
         return self.begin is None or self.begin.keys.get(SETTINGS, settings) == settings
 
     def results(self) -> Iterator[Pass]:
@@ -227,8 +200,8 @@ def read_journals(attempt: Path, state: RunState) -> None:
             for number, line in enumerate(file, 1):
                 try:
                     entry = load(line)
-                    if isinstance(entry, Pass) and entry.rows:
-                        _migrate_bounds(entry)
+                    if isinstance(entry, Pass) and (entry.rows or entry.role == "prepare"):
+                        _migrate(entry)
                 except ValueError:  # pydantic's error is one
                     if line.endswith(b"\n") and line.strip():
                         damaged.append(number)
@@ -259,10 +232,16 @@ def _line_counts(attempt: Path) -> dict[Path, int]:
     return counts
 
 
-def _migrate_bounds(result: Pass) -> None:
-    """Release 0.1.0 stored a column's bound in `sources`, under the key `bound:COLUMN`."""
+def _migrate(result: Pass) -> None:
+    """Move what release 0.1.0 kept under special keys of `sources` and `files` to the fields for it."""
     for key in [key for key in result.sources if key.startswith("bound:")]:
         result.bounds[key.removeprefix("bound:")] = float(result.sources.pop(key))
+    if result.role == "prepare" and "inputs" in result.sources:
+        result.code_digest = result.sources.pop("inputs")
+        for key in [key for key in result.files if key.startswith("made:")]:
+            result.build_dir_files[key.removeprefix("made:")] = result.files.pop(key)
+    if result.role == "prepare" and result.sources.pop("daemons", None):
+        result.left_daemons = True
 
 
 class Follower:

@@ -16,7 +16,6 @@ from profcollect.analysis.formulas import add_derived
 from profcollect.analysis.roofline import add_findings, add_roofline, device_peaks
 from profcollect.kernels.protocol import RESULT_MARK
 from profcollect.model import CaseData, Peak, Peaks
-from profcollect.parsers.derived import LOW_TRAFFIC, not_counted, ran_uncounted
 from profcollect.reports.report import Report
 from profcollect.spec.keys import Target
 
@@ -93,12 +92,12 @@ def test_counted_flops_of_another_precision_do_not_count_against_the_roof():
     )
 
 
-def placed(metrics, busy=False, is_tensor=False, **fields):
+def placed(metrics, busy=False, **fields):
     """A case of 1 ns under peaks of 100 GB/s and 100 FP32 GFLOP/s."""
     case = CaseData("1", "t", {}, "ok", metrics={"duration_ns": 1} | metrics, **fields)
     peaks = dict.fromkeys(("bandwidth_gbs", "fp32_gflops"), Peak(100, "measured", busy=busy))
-    add_derived(case, Target(), {}, is_tensor)
-    add_roofline(case, Target(), peaks, is_tensor)
+    add_derived(case, Target(), {})
+    add_roofline(case, Target(), peaks)
     add_findings(case, Target(), peaks)
     return case
 
@@ -117,24 +116,27 @@ def test_constants_set_by_fp16_instructions_do_not_choose_the_roof(metrics, prec
 
 
 def test_kinds_of_flops_that_nobody_asked_for_leave_the_fp32_roof():
-    withheld = {kind: not_counted(kind) for kind in ("flops_fp16", "flops_fp64", "flops_tensor")}
-    declared = placed({"flops_fp32": 50, "gflops": 50}, withheld=dict(withheld))
+    kinds = ("flops_fp16", "flops_fp64", "flops_tensor")
+    unknown = dict.fromkeys(kinds, "unknown")
+    declared = placed({"flops_fp32": 50, "gflops": 50}, withheld=dict.fromkeys(kinds, "why"), uncounted=unknown)
     assert (declared.roofline.precision, shares(declared)["percent_of_peak"]) == ("fp32", 50)
-    assert shares(placed({"flops_fp32": 50, "bandwidth_gbs": 20}, withheld=withheld))["percent_of_peak"] == 20
+    withheld = dict.fromkeys([*kinds, "gflops"], "why")
+    counted = placed({"flops_fp32": 50, "bandwidth_gbs": 20}, withheld=withheld, uncounted=unknown)
+    assert shares(counted)["percent_of_peak"] == 20
 
 
 @pytest.mark.parametrize("kind", ["fp16", "tensor"])
 def test_uncounted_arithmetic_names_the_roof_and_hides_how_near_it_is(kind):
-    reason = ran_uncounted(f"flops_{kind}")
+    reason = "any wording"
     metrics = {"flops_fp32": 1, "dram_bandwidth_gbs": 5}
-    case = placed(metrics, is_tensor=kind == "tensor", withheld={f"flops_{kind}": reason})
+    case = placed(metrics, uncounted={f"flops_{kind}": "much"}, withheld={f"flops_{kind}": reason, "gflops": reason})
     assert (case.roofline.precision, shares(case)) == (kind, {"percent_of_peak_bandwidth": 5})
     assert (case.withheld["percent_of_peak"], case.findings) == (reason, [])
 
 
 def test_counted_bytes_that_may_be_too_low_yield_to_declared_ones_and_prove_no_idle_memory():
     def short(**more):
-        marks = {"sources": {"dram_bandwidth_gbs": LOW_TRAFFIC}, "estimates": ["dram_bandwidth_gbs"]}
+        marks = {"uncounted": {"dram_bandwidth_gbs": "unknown"}, "estimates": ["dram_bandwidth_gbs"]}
         return placed({"dram_bandwidth_gbs": 40, "gflops": 1} | more, **marks)
 
     declared, counted = short(bandwidth_gbs=80), short()

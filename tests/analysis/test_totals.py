@@ -92,7 +92,7 @@ def test_busy_time_equals_a_count_of_the_busy_milliseconds(project):
             {at for _, on, a, b in launches if on == device for at in range(a, b)} for device in range(3)
         ]
         busy = parse(project.write("t.csv", rocprof(launches))).busy()
-        assert (busy.total_ns, busy.doubt) == (max(map(len, ticks)) * MS, "")
+        assert (busy.total_ns, busy.estimate) == (max(map(len, ticks)) * MS, "")
 
 
 @pytest.mark.parametrize(

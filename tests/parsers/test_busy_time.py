@@ -85,7 +85,7 @@ def read(lines):
 
 
 def busy(profile):
-    return profile.busy().total_ns / MS, bool(profile.busy().doubt)
+    return profile.busy().total_ns / MS, bool(profile.busy().estimate)
 
 
 @pytest.mark.parametrize("write", TRACES)
