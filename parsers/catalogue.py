@@ -13,7 +13,7 @@ Kind = Literal["count", "ratio", "resource", "derived"]
 
 @dataclass(frozen=True, slots=True)
 class Metric:
-    """What printers need to know about a metric. `direction` says which end is better."""
+    """A metric's label, unit and meaning. `direction` says whether lower or higher is better."""
 
     name: str
     label: str
@@ -135,7 +135,7 @@ _RATE = re.compile(
     r"|^[a-z0-9]+(insts|busy|stalled|cachehit|bylds|bankconflict|util|rate|wait)$"
     r"|_(util|activity)$|^avgnum|^wave(exec|duration|_(dep|issue)_wait)$"
 )
-# Nsight Compute's labels are mostly rates, so among them it is the counts that are named.
+# The labels on Nsight Compute's details page are mostly rates. These are the counts among them.
 _COUNTED_LABEL = re.compile(r"^duration$|(cycles|instructions|requests|sectors|branches)$")
 
 

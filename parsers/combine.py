@@ -119,7 +119,8 @@ def combine(records: Sequence[Record], counts: Sequence[float]) -> Record:
     sources = {name: _joined(record.sources.get(name) for record in records) for name in metrics}
     estimates = {name for record in records for name in record.estimates}
     flops = [name for name in FLOPS if metrics.get(name)]
-    # Kernels with no FLOP total, such as copies, make the sum an estimate. Over half the time, they void it.
+    # Kernels with no FLOP total, such as copies, make the sum an estimate, unless they take over half of
+    # the time. Then it is withheld.
     unproven = [_unproven_kinds(record) for record in records]
     times = total.durations or counts
     keeps_flops = flops and 0 < sum(compress(times, unproven)) <= sum(times) / 2
@@ -191,7 +192,9 @@ def mean_launch(records: Sequence[Record]) -> Record:
 
 def _unproven_kinds(record: Record) -> list[str]:
     """The kinds of FLOPs that were withheld only because nothing shows that none of them ran."""
-    return [kind for kind in FLOPS if kind in record.withheld and record.uncounted.get(kind, "much") != "much"]
+    return [
+        kind for kind in FLOPS if kind in record.withheld and record.uncounted.get(kind, "much") != "much"
+    ]
 
 
 def _shared(values: Sequence[T]) -> T | None:

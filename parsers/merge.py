@@ -45,8 +45,8 @@ _REPORT = re.compile(
 )
 _PASS = re.compile(r"(?:pmc|pass)_\d+")
 _ROUNDING = 0.005  # How far two printed totals of the same launches can differ.
-_JOINED = ("rocprof", "nvprof")  # These take several passes, each of which sees every launch.
-_REPRINTED = ("nsys", "rocprof")  # These can print the same launches twice in one layout.
+_MULTI_PASS = ("rocprof", "nvprof")  # These take several passes, each of which sees every launch.
+_DUPLICATING = ("nsys", "rocprof")  # These can print the same launches twice in one layout.
 _COPY_ENDS = re.compile(r"\b([HDAP])[a-z]+-to-([HDAP])[a-z]+")
 _MOST_EXACT = {DATABASE: 0, "trace": 1}
 
@@ -72,17 +72,17 @@ def merge_tables(tables: list[Table], profiler: str, warnings: list[str]) -> Tab
     """All the tables of a file or folder as one, with the metrics that their counters give."""
     for table in tables:
         add_metrics(table, profiler, joined=table.layout == "merged passes")
-    if profiler in _REPRINTED and len(tables) > 1:
-        tables = _without_reprints(tables)
-    if profiler not in _JOINED:
-        return _in_sequence(_without_repeats(tables, warnings), profiler)
+    if profiler in _DUPLICATING and len(tables) > 1:
+        tables = _without_duplicates(tables)
+    if profiler not in _MULTI_PASS:
+        return _in_sequence(_without_other_views(tables, warnings), profiler)
 
     _mark_serialised(tables)
     passes = []
     for of_pass in _grouped(tables, _pass_of):
         # Tables with the same counters are further processes or runs. Other counters mean another pass.
         for alike in _grouped(of_pass, lambda table: frozenset(table.raw)):
-            passes.append(_in_sequence(_without_repeats(alike, warnings), profiler))
+            passes.append(_in_sequence(_without_other_views(alike, warnings), profiler))
     if len(passes) < 2:
         return concat(passes)
     # The first pass with a duration gives it: counting slows kernels, so a timing pass goes first.
@@ -157,7 +157,7 @@ def _differ_only_in_format(one: Table, other: Table) -> bool:
     return one.file != other.file and stem_of(one.file) == stem_of(other.file)
 
 
-def _without_reprints(tables: list[Table]) -> list[Table]:
+def _without_duplicates(tables: list[Table]) -> list[Table]:
     """Of tables that show the same launches in one layout, the one with the fullest names.
 
     nsys prints a report again by base or mangled names, and rocprofv3 its summary for each domain.
@@ -165,8 +165,8 @@ def _without_reprints(tables: list[Table]) -> list[Table]:
     kept: list[Table] = []
     for alike in _grouped(tables, lambda table: (table.layout, bool(table.raw), _fingerprint(table))):
         distinct: list[Table] = []
-        for table in sorted(alike, key=_fullness, reverse=True):
-            if table.raw or not any(_is_reprint(table, other) for other in distinct):
+        for table in sorted(alike, key=_name_detail, reverse=True):
+            if table.raw or not any(_is_duplicate(table, other) for other in distinct):
                 distinct.append(table)
         kept += distinct
     order = {id(table): at for at, table in enumerate(tables)}
@@ -174,7 +174,7 @@ def _without_reprints(tables: list[Table]) -> list[Table]:
 
 
 def _fingerprint(table: Table) -> Hashable:
-    """What a reprint under other names keeps: the launches' number, extremes, start, GPUs and ranks."""
+    """What a duplicate keeps under other names: the launches' number, extremes, start, GPUs and ranks."""
     times = table.metrics.get("duration_ns", np.zeros(1))
     least, most = (times if column is None else column for column in (table.min_ns, table.max_ns))
     return (
@@ -186,14 +186,14 @@ def _fingerprint(table: Table) -> Hashable:
     )
 
 
-def _fullness(table: Table) -> tuple[int, int, int]:
+def _name_detail(table: Table) -> tuple[int, int, int]:
     """A sort key that prefers full names to base names, mangled names and those prefixed with a range."""
     names = table.kernels()[1]
     plain = [name for name in names if not name.startswith("_Z") and "/" not in name.partition("<")[0]]
     return sum("(" in name for name in plain), len(plain), sum(map(len, names))
 
 
-def _is_reprint(table: Table, other: Table) -> bool:
+def _is_duplicate(table: Table, other: Table) -> bool:
     names, other_names = set(table.kernels()[1]), set(other.kernels()[1])
     of_one_run = run_of(table.file) == run_of(other.file)
     if names == other_names:
@@ -202,7 +202,7 @@ def _is_reprint(table: Table, other: Table) -> bool:
     return related and math.isclose(_totals(table)[1], _totals(other)[1], rel_tol=_ROUNDING)
 
 
-def _without_repeats(tables: list[Table], warnings: list[str]) -> list[Table]:
+def _without_other_views(tables: list[Table], warnings: list[str]) -> list[Table]:
     """Drop each table that shows, in another layout or format, the launches of a more detailed one."""
     files = {table.file for table in tables}
     if len({table.layout for table in tables}) < 2 and len(set(map(stem_of, files))) == len(files):
@@ -246,15 +246,15 @@ def _without_summaries(passes: list[Table], warnings: list[str]) -> list[Table]:
 
 def _join(base: Table, other: Table, warnings: list[str]) -> Table:
     """Two passes as one: `base` with its gaps filled from `other`, then the launches that it lacks."""
-    rows = _partners(base, other, warnings)
+    rows = _matching_rows(base, other, warnings)
     matched = rows >= 0
-    further = _further_launches(base, other, rows)
-    if strays := np.count_nonzero(~matched & ~further):
+    extra = _extra_launches(base, other, rows)
+    if unmatched := np.count_nonzero(~matched & ~extra):
         warnings.append(
-            f"{other.file}: {strays} launches were left out, since no launch in {base.file} has their "
-            "kernel, grid and GPU; the program did not launch alike in the two passes"
+            f"{other.file}: {unmatched} launches were left out, since no launch in {base.file} has their "
+            "kernel, grid and GPU; the program made different launches in the two passes"
         )
-    whole = concat([base, other.take(further)]) if further.any() else base
+    whole = concat([base, other.take(extra)]) if extra.any() else base
     targets = rows[matched]
     had = {name: present(column)[targets] for name, column in whole.metrics.items()}
     columns = whole.columns()
@@ -296,14 +296,14 @@ def _codes(base: Table, other: Table, *parts: Callable[[Label], Hashable]) -> tu
     return keys[base.codes], keys[len(base.labels) :][other.codes], len(distinct)
 
 
-def _partners(base: Table, other: Table, warnings: list[str]) -> Column:
+def _matching_rows(base: Table, other: Table, warnings: list[str]) -> Column:
     """For each of the other rows, the row of the same launch in `base`, or -1."""
     ours, theirs, size = _codes(base, other, _gpu_number, _size)
     rows = _match(ours, ordinals(ours), theirs, ordinals(theirs))
     counts, other_counts = np.bincount(ours, minlength=size), np.bincount(theirs, minlength=size)
     if not ((counts != other_counts) & (counts > 0) & (other_counts > 0)).any():
         return rows
-    # One pass counted only some launches. Dispatch ids say which, if the runs dispatched alike.
+    # One pass counted only some launches. Dispatch ids say which, if both runs have the same ids.
     if base.dispatch is not None and other.dispatch is not None:
         by_id = _match(ours, base.dispatch, theirs, other.dispatch)
         if len(np.unique(by_id[by_id >= 0])) == np.count_nonzero(rows >= 0):
@@ -315,12 +315,12 @@ def _partners(base: Table, other: Table, warnings: list[str]) -> Column:
     return rows
 
 
-def _further_launches(base: Table, other: Table, rows: Column) -> Column:
+def _extra_launches(base: Table, other: Table, rows: Column) -> Column:
     """The unmatched other rows that are extra launches, since `base` has none of their kernel left over."""
     ours, theirs, size = _codes(base, other)
     spare = np.bincount(ours, minlength=size) > np.bincount(theirs[rows >= 0], minlength=size)
-    further: Column = (rows < 0) & ~spare[theirs]
-    return further
+    extra: Column = (rows < 0) & ~spare[theirs]
+    return extra
 
 
 def _match(keys: Column, numbers: Column, other_keys: Column, other_numbers: Column) -> Column:

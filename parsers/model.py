@@ -17,13 +17,15 @@ UNCOUNTED: tuple[Uncounted, ...] = get_args(Uncounted)
 LITTLE, UNKNOWN, MUCH = range(len(UNCOUNTED))
 """The same amounts as a table's columns hold them."""
 
-# The names of API calls, matched from their start.
+# The names of API calls and kernels, matched from their start.
 KERNEL_LAUNCH_CALL = re.compile(r"cu(da)?Launch(Cooperative)?Kernel|cudaLaunch(_|$)")
 """A CUDA call that launches exactly one kernel."""
 GRAPH_LAUNCH_CALL = re.compile(r"(cu|cuda|hip)GraphLaunch")
 ANY_LAUNCH_CALL = re.compile(r"(cu|cuda|hip)\w*Launch(?!HostFunc)")
 BEGIN_CAPTURE_CALL = re.compile(r"cu(da)?StreamBeginCapture")
 END_CAPTURE_CALL = re.compile(r"cu(da)?StreamEndCapture")
+AMD_COPY_KERNEL = re.compile(r"^__amd_rocclr_")
+"""The kernels with which AMD's runtime copies and fills memory."""
 
 
 def with_reason(source: str, reason: str) -> str:

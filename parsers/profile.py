@@ -10,7 +10,15 @@ import numpy as np
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.derived import QUOTIENTS, derive, with_derived
 from profcollect.parsers.errors import SelectionError
-from profcollect.parsers.model import MUCH, UNCOUNTED, Activity, Busy, Record
+from profcollect.parsers.model import (
+    AMD_COPY_KERNEL,
+    ANY_LAUNCH_CALL,
+    MUCH,
+    UNCOUNTED,
+    Activity,
+    Busy,
+    Record,
+)
 from profcollect.parsers.names import short_name
 from profcollect.parsers.summary import busy_time, summarise
 from profcollect.parsers.table import Column, GroupKey, Table, ordinals, present, rows_by
@@ -101,6 +109,21 @@ class Profile:
     def busy(self) -> Busy | None:
         """How long the device was busy with these launches; None if they have no times."""
         return busy_time(self._table)
+
+    def process_totals(self) -> dict[str, float]:
+        """The time in all kernels, in all copies and in all launch calls. Empty if launches are missing."""
+        if self.incomplete:
+            return {}
+        times: dict[str, list[float | None]] = {
+            "kernel_ns": [],
+            "copy_ns": [copy.total_ns for copy in self.copies],
+            "launch_ns": [call.total_ns for call in self.api_calls if ANY_LAUNCH_CALL.match(call.name)],
+        }
+        for record in self.without_raw().summary():
+            times["copy_ns" if AMD_COPY_KERNEL.match(record.kernel) else "kernel_ns"].append(record.total_ns)
+        return {
+            name: sum(filter(None, parts)) for name, parts in times.items() if parts and None not in parts
+        }
 
     def group_by(self, key: GroupKey) -> "dict[Any, Profile]":
         """The launches of each kernel, device, process, rank, operator or range, in order of first launch."""

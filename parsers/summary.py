@@ -15,7 +15,7 @@ from profcollect.parsers.table import Column, Label, Table, first_rows, is_const
 _NO_STARTS = "the profiler's file has no start times, so launches that overlap are added up"
 _SERIALISED = "the launches are on several streams, and any that overlap are added up"
 _CLOCKS = "the files have separate clocks, so their times are added up"
-_COARSE = "the launches are too short, beside such large timestamps, to show exactly how they overlap"
+_COARSE = "the timestamps are too coarse, for launches this short, to show exactly how they overlap"
 # Timestamps show overlap if their resolution is within this share of the mean launch.
 _FINE_ENOUGH = 0.01
 
@@ -121,7 +121,7 @@ def _withhold_partial_means(table: Table, kernels: _MeansByKernel, result: Table
     has_flops = np.logical_or.reduce([result.metric(name) > 0 for name in FLOPS])
     for name, reasons in table.withheld.items():
         lacking = np.isnan(table.metric(name))
-        if name in FLOPS:  # A launch with no FLOPs does not cost its kernel the count of the other launches.
+        if name in FLOPS:  # One launch with no FLOPs must not hide those that the others counted.
             is_empty = table.or_nan(table.uncounted.get(name)) < MUCH
             lacking &= ~(is_empty & has_flops[kernels.codes])
         result.withheld[name] = kernels.first_text(np.where(lacking, reasons, np.array(None)))

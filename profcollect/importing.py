@@ -17,7 +17,6 @@ from profcollect.parsers import ParseError, parse
 from profcollect.parsers.model import Record
 from profcollect.profilers.base import chosen_launches, listed
 from profcollect.profilers.counting import TRACED_METRICS
-from profcollect.profilers.vendor import process_totals
 from profcollect.results.folder import (
     FORMAT_VERSION,
     Manifest,
@@ -39,7 +38,7 @@ from profcollect.spec.values import as_typed, names_as_text, parse_value, show_p
 from profcollect.text import listing, suggest
 from profcollect.version import __version__
 
-# Built-in names for formulas. Profiler files come from a GPU, and nothing else is known of it.
+# The built-in names that formulas can use. Of imported files, we know only that a GPU made them.
 _FACTS: dict[str, Value] = {"gpu": True}
 _PROFILERS = {"ncu", "nsys", "nvprof", "rocprof", "rocprofv2", "rocprofv3", "oclgrind"}
 _ROUNDING = 1e-3  # how far a printed summary can be from its own trace
@@ -169,13 +168,10 @@ def _read(
     result.name, result.warnings = profile.profiler, list(profile.warnings)
     result.role = "simulation" if profile.simulated else _role(profile.profiler, result.kernels)
     if result.role == "trace":
-        result.metrics = {**process_totals(profile)}
+        result.metrics = {**profile.process_totals()}
     if not result.kernels:
-        why = (
-            "no launch matches `kernels`"
-            if choice != KernelChoice()
-            else "it holds only the runtime's copies"
-        )
+        is_default = choice == KernelChoice()
+        why = "it holds only the runtime's copies" if is_default else "no launch matches `kernels`"
         result.status, result.cause = "failed", f"{path}: {why}"
     elif result.role == "trace" and result.busy is None:
         result.status, result.cause = "failed", f"{path}: no launch has a valid time"
@@ -239,10 +235,7 @@ def _passes(files: list[_File]) -> list[Pass]:
 
 def _same_launches(summary: Pass, trace: Pass) -> bool:
     def totals(result: Pass) -> tuple[float, float]:
-        figures = [
-            (record.metrics["calls"], record.metrics.get("duration_ns", 0)) for record in result.kernels
-        ]
-        return sum(calls for calls, _ in figures), sum(calls * time for calls, time in figures)
+        return sum(each.calls for each in result.kernels), sum(each.total_ns or 0 for each in result.kernels)
 
     (calls, time), (traced_calls, traced_time) = totals(summary), totals(trace)
     same_kind = (summary.name, summary.role) == (trace.name, "trace")
@@ -259,10 +252,8 @@ def _store(
 ) -> Run:
     targets = {case.target: TargetInfo(facts=_FACTS) for case, _ in cases}
     for case, passes in cases:
-        known = targets[case.target].profilers
-        known += {result.name.partition("-")[0] for result in passes if result.status == "ok"}.difference(
-            known
-        )
+        tools = {result.name.partition("-")[0] for result in passes if result.status == "ok"}
+        targets[case.target].profilers = sorted(tools.union(targets[case.target].profilers))
     with writing(results, spec.name) as (folder, attempt):
         time = now()
         manifest = Manifest(FORMAT_VERSION, spec.name, str(spec.file), spec.text, time, time, attempt, label)
@@ -296,7 +287,7 @@ class Pattern:
             raise ProfcollectError(f"--pattern {text}: more than {_MOST_FIELDS} fields")
 
     def readings(self, path: Path) -> list[Params]:
-        """The ways to read the path that leave the most fields numeric."""
+        """The parameters that the path can give. Of several splits, those with the most numbers are kept."""
         name = "/".join(path.absolute().parts[-self._depth :])
         names = (name, name.removesuffix(".gz"))
         splits = next(

@@ -38,7 +38,7 @@ class Case:
     same_as: str | None = None
     """An earlier case with the same settings, whose measurements serve this one too."""
     settings: str | None = None
-    """A digest of what the spec says to run. Results recorded under another are not this case's."""
+    """A digest of what the spec says to run. Results stored under another digest are ignored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +54,9 @@ class Device:
     arch: str = ""
     driver: str = ""
     selector: str = ""
-    """How its runtime finds it again."""
+    """The value by which its runtime selects it."""
     env: dict[str, str] = field(default_factory=dict, hash=False)
-    """What a process needs set in order to use it."""
+    """Environment variables that a process needs in order to use it."""
 
     @property
     def model(self) -> tuple[str, str]:
@@ -81,13 +81,13 @@ class Peaks:
 
 @dataclass(slots=True)
 class DeviceState:
-    """What the GPU's sensors showed while one process ran."""
+    """The GPU's sensor readings during one process."""
 
     source: str
     readings: dict[str, float] = field(default_factory=dict)
-    """By the name of a metric."""
+    """The value of each sensor metric, such as `power_w`."""
     throttled: list[str] = field(default_factory=list)
-    """Why its clocks were held down."""
+    """The reasons for which the GPU was throttled."""
     others: list[int] = field(default_factory=list)
     """The ids of other processes on it."""
     estimates: dict[str, str] = field(default_factory=dict)
@@ -105,7 +105,7 @@ class Row:
 
 @dataclass(slots=True)
 class Pass:
-    """One execution of a case, or of a setup or build, whose id then stands in `case`."""
+    """One execution of a case, a setup or a build. `case` is the id of whichever it is."""
 
     type: Literal["pass"]
     case: str
@@ -136,12 +136,12 @@ class Pass:
     iterations: int | None = None
     """Iterations that the harness ran."""
     left_out: list[str] = field(default_factory=list)
-    """Kernels that `kernels` selects and a counter pass left out, since they would hang under it."""
+    """Selected kernels that a counter pass skipped, since they would hang under the profiler."""
     isolated: bool = False
     """A function's `kernels` are those of its measured iterations alone, with none of its set-up."""
     rows: list[Row] = field(default_factory=list)
     bounds: dict[str, float] = field(default_factory=dict)
-    """The limits of `validate.max` on columns of `rows`, which are judged only when the run is read."""
+    """The limits that `validate.max` sets on columns of `rows`. They are checked when the run is read."""
     warnings: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
     """For a setup or a build: the files that it made outside {build_dir}, with their digests."""
@@ -186,7 +186,7 @@ class Roofline:
     """A case under its device's roofs. What is not known is None."""
 
     precision: str
-    """Whose peak is the compute roof: fp16, fp32, fp64 or tensor."""
+    """The kind of arithmetic whose peak is the compute roof: fp16, fp32, fp64 or tensor."""
     compute: Peak | None
     bandwidth: Peak | None
     bytes: Literal["counted", "declared"] | None

@@ -18,8 +18,8 @@ from profcollect.parsers.derived import DRAM_BYTES, inputs_of
 _NAME = re.compile(r"\b[A-Za-z_][\w.]*")
 
 FULL_WARPS = "32 threads are assumed in each warp"
-KNOWN_WITHOUT_ASKING = frozenset({"duration_ns", "Cu_Count", "Max_Waves_Per_Cu", "Num_Xcc", "Wave_Size"})
-"""Names in formulas that are no counters: the launch's time, and facts from rocprof's agent file."""
+NOT_COUNTERS = frozenset({"duration_ns", "Cu_Count", "Max_Waves_Per_Cu", "Num_Xcc", "Wave_Size"})
+"""Names in formulas that need not be collected: the launch's time, and facts from rocprof's agent file."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Formula:
     metric: str
     expression: str
     chips: tuple[str, ...] | None = None
-    """The chips on which to ask for these counters: all by default, none for a formula only read."""
-    only_there: bool = False
+    """The chips on which to collect these counters. None is all; empty is for reading others' files only."""
+    chip_specific: bool = False
     """Whether the counters mean something else on other chips, so that the chip must be known."""
     also_read_on: tuple[str, ...] = ()
-    """With `only_there`: chips on which it holds too, but where only some releases have the counters."""
+    """With `chip_specific`: chips on which it holds too, but where only some releases have the counters."""
     estimate: str = ""
     """Why the value is approximate, if it is."""
     partial: bool = False
@@ -45,13 +45,13 @@ class Formula:
 
     @cached_property
     def counters(self) -> tuple[str, ...]:
-        return tuple(name for name in names_in(self.expression) if name not in KNOWN_WITHOUT_ASKING)
+        return tuple(name for name in names_in(self.expression) if name not in NOT_COUNTERS)
 
     def asked_on(self, chip: str | None) -> bool:
         return self.chips is None or chip in self.chips
 
     def holds_on(self, chip: str | None) -> bool:
-        return not self.only_there or self.asked_on(chip) or chip in self.also_read_on
+        return not self.chip_specific or self.asked_on(chip) or chip in self.also_read_on
 
 
 class Indicator(NamedTuple):

@@ -68,7 +68,7 @@ FORMULAS = (
     Formula("duration_ns", "gpu__time_duration.avg", ()),
     *(Formula("duration_ns", f"gpu__time_active.{part}", (), estimate="the time for which the GPU was active")
       for part in ("sum", "avg")),
-    # ncu rounds its own ratio to two decimals in base units, so it is the two counts that are asked for.
+    # ncu rounds its own ratio to two decimals in base units, so the two counts are collected instead.
     Formula("ipc", "sm__inst_executed.avg.per_cycle_active", (), weight=_CYCLES),
     Formula("ipc", f"smsp__inst_executed.sum / {_CYCLES}", weight=_CYCLES),
     Formula("ipc", "4 * smsp__inst_executed.avg.per_cycle_active", (), weight=_CYCLES,
@@ -85,11 +85,11 @@ FORMULAS = (
     Formula("global_store_transactions", f"{_SECTORS}_st.sum"),
     Formula("transaction_bytes", "32", needs="global_load_transactions"),
     Formula("transaction_bytes", "32", (), needs="global_store_transactions"),
-    Formula("global_loads", _ALL_LOADS, ("ga100", "ga102", "ga10b", "ad102"), only_there=True,
+    Formula("global_loads", _ALL_LOADS, ("ga100", "ga102", "ga10b", "ad102"), chip_specific=True,
             estimate=FULL_WARPS),
     Formula("global_loads", _ALL_LOADS, ("gh100", "gb100", "gb110", "gb202"), estimate=_BUT_TMA,
             partial=True),
-    Formula("global_loads", f"32 * {_LOADS}", ("gv100", "tu102"), only_there=True, estimate=FULL_WARPS),
+    Formula("global_loads", f"32 * {_LOADS}", ("gv100", "tu102"), chip_specific=True, estimate=FULL_WARPS),
     Formula("global_loads", f"32 * {_LOADS}", estimate=_BUT_ASYNC, partial=True),
     Formula("global_loads", "32 * smsp__inst_executed_op_global_ld.sum", (), estimate=_BUT_ASYNC,
             partial=True),
@@ -116,13 +116,13 @@ FORMULAS = (
     Formula("flops_fp16", _flops("h"), estimate=_FP16),
     *_flops_from_rates("flops_fp16", "h"),
     Formula("flops_fp32", _flops("f", packed=True), _PACKED_FP32),
-    Formula("flops_fp32", _flops("f"), _PACKED_FP32, only_there=True, estimate="packed pairs are left out",
+    Formula("flops_fp32", _flops("f"), _PACKED_FP32, chip_specific=True, estimate="packed pairs are left out",
             partial=True),
     Formula("flops_fp32", _flops("f")),
     *_flops_from_rates("flops_fp32", "f"),
     Formula("flops_fp64", _flops("d")),
     *_flops_from_rates("flops_fp64", "d"),
-    *(Formula("flops_tensor", " + ".join(f"{_PATH}{path}.sum" for path in paths), chips, only_there=True)
+    *(Formula("flops_tensor", " + ".join(f"{_PATH}{path}.sum" for path in paths), chips, chip_specific=True)
       for chips, paths in _TENSOR_PATHS.items()),
     Formula("registers_per_thread", "launch__registers_per_thread"),
     Formula("shared_memory_bytes",

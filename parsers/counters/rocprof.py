@@ -35,9 +35,9 @@ def _vector_flops(bits: int) -> Formula:
     return Formula(f"flops_fp{bits}", total, _AFTER_MI100, estimate=_LANES + packed)
 
 
-def _matrix_flops(chip: str, *more: str, only_there: bool = True) -> Formula:
+def _matrix_flops(chip: str, *more: str, chip_specific: bool = True) -> Formula:
     total = " + ".join(f"SQ_INSTS_VALU_MFMA_MOPS_{kind}" for kind in ("F16", "BF16", "F32", "F64", *more))
-    return Formula("flops_tensor", f"512 * ({total})", (chip,), only_there)
+    return Formula("flops_tensor", f"512 * ({total})", (chip,), chip_specific)
 
 
 def _written(unit: str, chips: tuple[str, ...]) -> Formula:
@@ -63,7 +63,7 @@ FORMULAS = (
     Formula("ipc", "(SQ_INSTS_ALL_sum - SQ_INSTS_INTERNAL_sum) / SQ_BUSY_CYCLES_sum", (),
             weight="SQ_BUSY_CYCLES_sum"),
     Formula("achieved_occupancy", f"SQ_LEVEL_WAVES_ACCUM / {_SLOTS}", (), weight=_ACTIVE),
-    Formula("achieved_occupancy", f"4 * SQ_WAVE_CYCLES / {_SLOTS}", _AFTER_MI100, only_there=True,
+    Formula("achieved_occupancy", f"4 * SQ_WAVE_CYCLES / {_SLOTS}", _AFTER_MI100, chip_specific=True,
             also_read_on=CDNA[:1], weight=_ACTIVE),
     Formula("achieved_occupancy", "OccupancyPercent / 100", (*_AFTER_MI100, *RDNA[:-1])),
     Formula("instructions", "SQ_INSTS", _AFTER_MI100),
@@ -75,11 +75,11 @@ FORMULAS = (
     Formula("global_store_transactions", "TCP_TCC_WRITE_REQ_sum", _AFTER_MI100),
     Formula("global_loads", "64 * TA_FLAT_READ_WAVEFRONTS_sum", CDNA,
             estimate=f"{_LANES}, and buffer loads are left out", partial=True),
-    Formula("global_loads", "64 * SQ_INSTS_VMEM_RD", CDNA, only_there=True, estimate=_LANES),
+    Formula("global_loads", "64 * SQ_INSTS_VMEM_RD", CDNA, chip_specific=True, estimate=_LANES),
     Formula("global_loads", "Wave_Size * SQ_INSTS_TEX_LOAD", RDNA[1:], estimate=_ALL_LANES),
     Formula("global_stores", "64 * TA_FLAT_WRITE_WAVEFRONTS_sum", CDNA,
             estimate=f"{_LANES}, and buffer stores are left out", partial=True),
-    Formula("global_stores", "64 * SQ_INSTS_VMEM_WR", CDNA, only_there=True, estimate=_LANES),
+    Formula("global_stores", "64 * SQ_INSTS_VMEM_WR", CDNA, chip_specific=True, estimate=_LANES),
     Formula("global_stores", "Wave_Size * SQ_INSTS_TEX_STORE", RDNA[1:], estimate=_ALL_LANES),
     Formula("dram_read_bytes",
             "32 * TCC_EA0_RDREQ_32B_sum + 64 * TCC_EA0_RDREQ_64B_sum + 128 * TCC_EA0_RDREQ_128B_sum",
@@ -104,7 +104,7 @@ FORMULAS = (
     Formula("shared_bank_conflicts", "SQ_LDS_BANK_CONFLICT", CDNA),
     Formula("shared_bank_conflicts", "SQC_LDS_BANK_CONFLICT", RDNA),
     *map(_vector_flops, (16, 32, 64)),
-    _matrix_flops("gfx950", "F8", "F6F4", only_there=False),
+    _matrix_flops("gfx950", "F8", "F6F4", chip_specific=False),
     _matrix_flops("gfx942", "F8"),
     _matrix_flops("gfx90a"),
 )  # fmt: skip

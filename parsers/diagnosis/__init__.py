@@ -8,15 +8,15 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from profcollect.parsers.catalogue import Number
-from profcollect.parsers.diagnosis.rules import BOUNDS, FAULTS, PROCESS, WORTH_SAYING, Rule
+from profcollect.parsers.diagnosis.rules import BOUNDS, FAULTS, MIN_WEIGHT, PROCESS, Rule
 from profcollect.parsers.diagnosis.signals import Signals
-from profcollect.parsers.model import ANY_LAUNCH_CALL, GRAPH_LAUNCH_CALL, Record
+from profcollect.parsers.model import GRAPH_LAUNCH_CALL, Record
 
 if TYPE_CHECKING:
     from profcollect.parsers.profile import Profile
 
 # With the bound, that makes at most four findings, which a reader can still act on.
-MOST_FAULTS = 3
+MAX_FAULTS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ def diagnose(record: Record, facts: Mapping[str, Number] = MappingProxyType({}))
     `facts` are what the record cannot tell: the device's peaks, and the shares of them reached.
     """
     signals, kernel = Signals(record, facts), record.name
-    return [*_apply(FAULTS, signals, kernel)[:MOST_FAULTS], *_apply(BOUNDS, signals, kernel)]
+    return [*_apply(FAULTS, signals, kernel)[:MAX_FAULTS], *_apply(BOUNDS, signals, kernel)]
 
 
 def diagnose_process(totals: Mapping[str, Number]) -> list[Finding]:
@@ -54,13 +54,7 @@ def diagnose_process(totals: Mapping[str, Number]) -> list[Finding]:
 def explain(profile: "Profile") -> tuple[list[tuple[Record, list[Finding]]], list[Finding]]:
     """Each kernel's summary with its findings, the most time-consuming first; and those of the process."""
     kernels = sorted(profile.summary(), key=lambda record: -(record.total_ns or 0))
-    times = {
-        "kernel_ns": [record.total_ns for record in kernels],
-        "copy_ns": [copy.total_ns for copy in profile.copies],
-        "launch_ns": [call.total_ns for call in profile.api_calls if ANY_LAUNCH_CALL.match(call.name)],
-    }
-    totals = {name: sum(filter(None, parts)) for name, parts in times.items() if parts and None not in parts}
-    totals["calls"] = sum(record.calls for record in kernels)
+    totals = profile.process_totals() | {"calls": sum(record.calls for record in kernels)}
     # A trace may leave out the kernels of a graph, and the rest would then seem to matter more.
     is_whole = not any(GRAPH_LAUNCH_CALL.match(call.name) for call in profile.api_calls)
     return [(record, diagnose(record)) for record in kernels], diagnose_process(totals if is_whole else {})
@@ -81,7 +75,7 @@ def _apply(rules: Sequence[Rule], signals: Signals, kernel: str) -> list[Finding
                 break
         else:
             decided.add(rule.name)
-            if (weight := rule.weight(**values)) >= WORTH_SAYING:
+            if (weight := rule.weight(**values)) >= MIN_WEIGHT:
                 evidence = rule.evidence.format(**values)
                 findings.append(Finding(rule.name, kernel, rule.title, evidence, rule.step, weight, counters))
     return sorted(findings, key=lambda finding: -finding.weight)

@@ -15,10 +15,10 @@ WEAK_FP64 = 8
 FP64_BUSY = 0.4
 # Every program copies its data in and out; that is reported once it takes half as long as the kernels.
 COPY_SHARE = 1 / 3
-# A fault that can cost less of the time than this is not worth a reader's attention.
-WORTH_SAYING = 0.1
-# Where no counter says how busy a unit is, a fault in its use is taken to matter this much.
-_UNKNOWN = 0.5
+# A fault that can cost less than this share of the time is not reported.
+MIN_WEIGHT = 0.1
+# How busy a unit is assumed to be where no counter says.
+_ASSUMED_BUSY = 0.5
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,14 +28,14 @@ class Rule:
     name: str
     title: str
     weight: Callable[..., float]
-    """Roughly the share of the time at stake, or 0. Its parameters name signals; defaults are optional."""
+    """Roughly the share of the time lost, or 0. Its parameters name signals; a default makes one optional."""
     evidence: str
     """A template over those signals."""
     step: str
 
 
-def _latency_room(memory_use: float, compute_use: float) -> float:
-    """More warps help only while no unit is busy."""
+def _idle_share(memory_use: float, compute_use: float) -> float:
+    """The busiest unit's idle share, which more warps could fill; 0 if it is already the bottleneck."""
     busiest = max(memory_use, compute_use)
     return 1 - busiest if busiest < BUSY else 0
 
@@ -45,8 +45,8 @@ def _occupancy_limit(name: str, title: str, weight: Callable[..., float], eviden
     return Rule(f"occupancy_{name}", f"low occupancy, limited by {title}", weight, lead + evidence, step)
 
 
-def _capped(possible_occupancy: float, waves: float) -> float:
-    """The warp slots that a resource keeps empty. A grid that does not fill the device meets no limit."""
+def _blocked_share(possible_occupancy: float, waves: float) -> float:
+    """The share of warp slots that a resource limit keeps empty; 0 if the grid is too small to reach it."""
     return 1 - possible_occupancy if possible_occupancy <= LOW_OCCUPANCY and waves >= 1 else 0
 
 
@@ -59,14 +59,14 @@ _LESS_WORK = "do fewer or cheaper operations, or use lower precision or tensor c
 FAULTS = (
     Rule(
         "uncoalesced", "uncoalesced global access",
-        lambda excess_traffic, memory_busy=_UNKNOWN: (
+        lambda excess_traffic, memory_busy=_ASSUMED_BUSY: (
             (excess_traffic >= WASTEFUL) * (1 - 1 / max(excess_traffic, 1)) * memory_busy
         ),
         "{excess_traffic:.1f}x the transactions that its data needs", _COALESCE,
     ),
     Rule(
         "uncoalesced", "uncoalesced global access",
-        lambda sectors_per_request, least_excess_traffic, memory_busy=_UNKNOWN: (
+        lambda sectors_per_request, least_excess_traffic, memory_busy=_ASSUMED_BUSY: (
             (1 - 1 / max(least_excess_traffic, 1)) * memory_busy
         ),
         "{sectors_per_request:.0f} sectors per warp's request, where coalesced floats take 4 and the "
@@ -80,16 +80,16 @@ FAULTS = (
     ),
     Rule(
         "bank_conflicts", "shared memory bank conflicts",
-        lambda conflict_share: conflict_share * _UNKNOWN,
+        lambda conflict_share: conflict_share * _ASSUMED_BUSY,
         "{conflict_share:.0%} of shared memory's work is wasted",
         _PAD,
     ),
     Rule(
         "fp64", "FP64 on a device weak at it",
-        lambda fp64_busy, fp64_handicap, memory_use=0: (
-            (fp64_handicap >= WEAK_FP64 and fp64_busy >= max(FP64_BUSY, memory_use)) * fp64_busy
+        lambda fp64_busy, fp32_to_fp64, memory_use=0: (
+            (fp32_to_fp64 >= WEAK_FP64 and fp64_busy >= max(FP64_BUSY, memory_use)) * fp64_busy
         ),
-        "FP64 runs at {fp64_busy:.0%} of its peak, which is 1/{fp64_handicap:.0f} of FP32's",
+        "FP64 runs at {fp64_busy:.0%} of its peak, which is 1/{fp32_to_fp64:.0f} of FP32's",
         "use float where it is precise enough, and look for literals such as 1.0 in place of 1.0f",
     ),
     Rule(
@@ -110,7 +110,7 @@ FAULTS = (
         lambda achieved_occupancy, possible_occupancy, blocks_by_registers, blocks_per_sm,
         registers_per_thread, waves=1, memory_use=0, compute_use=0: (
             (blocks_by_registers == blocks_per_sm)
-            * _capped(possible_occupancy, waves) * _latency_room(memory_use, compute_use)
+            * _blocked_share(possible_occupancy, waves) * _idle_share(memory_use, compute_use)
         ),
         "at {registers_per_thread:.0f} registers per thread, an SM holds {blocks_per_sm:.0f} of its blocks",
         "keep fewer values live, or cap registers with __launch_bounds__",
@@ -120,7 +120,7 @@ FAULTS = (
         lambda achieved_occupancy, possible_occupancy, blocks_by_shared_memory, blocks_by_count,
         blocks_per_sm, waves=1, memory_use=0, compute_use=0: (
             (blocks_by_count > blocks_by_shared_memory == blocks_per_sm)
-            * _capped(possible_occupancy, waves) * _latency_room(memory_use, compute_use)
+            * _blocked_share(possible_occupancy, waves) * _idle_share(memory_use, compute_use)
         ),
         "an SM's shared memory holds {blocks_per_sm:.0f} of its blocks",
         "use smaller tiles, or more threads per tile",
@@ -130,18 +130,18 @@ FAULTS = (
         lambda achieved_occupancy, possible_occupancy, blocks_by_count, blocks_per_sm,
         waves=1, memory_use=0, compute_use=0: (
             (blocks_by_count == blocks_per_sm)
-            * _capped(possible_occupancy, waves) * _latency_room(memory_use, compute_use)
+            * _blocked_share(possible_occupancy, waves) * _idle_share(memory_use, compute_use)
         ),
         "an SM takes no more than {blocks_per_sm:.0f} blocks, however small",
         "use 128 threads per block or more",
     ),
     Rule(
-        "occupancy", "low occupancy, limited by the work on offer",
+        "occupancy", "low occupancy, limited by too little work",
         lambda achieved_occupancy, possible_occupancy, waves=1, blocks_per_multiprocessor=1,
         memory_use=0, compute_use=0: (
             (achieved_occupancy < LOW_OCCUPANCY and blocks_per_multiprocessor >= 1)
-            * (not _capped(possible_occupancy, waves))
-            * (possible_occupancy - achieved_occupancy) * _latency_room(memory_use, compute_use)
+            * (not _blocked_share(possible_occupancy, waves))
+            * (possible_occupancy - achieved_occupancy) * _idle_share(memory_use, compute_use)
         ),
         "{achieved_occupancy:.0%} of the warp slots are in use, of at most {possible_occupancy:.0%}",
         "launch more blocks, and even out the work of blocks and of warps",
@@ -150,7 +150,7 @@ FAULTS = (
         "occupancy", "low occupancy",
         lambda achieved_occupancy, memory_use=0, compute_use=0, blocks_per_multiprocessor=1: (
             (achieved_occupancy < LOW_OCCUPANCY and blocks_per_multiprocessor >= 1)
-            * (LOW_OCCUPANCY - achieved_occupancy) * _latency_room(memory_use, compute_use)
+            * (LOW_OCCUPANCY - achieved_occupancy) * _idle_share(memory_use, compute_use)
         ),
         "{achieved_occupancy:.0%} of the warp slots are in use, and no counter here says what limits it",
         "try more blocks, fewer registers or less shared memory",
@@ -189,13 +189,13 @@ BOUNDS = (
     ),
     Rule(
         "latency_bound", "bound by latency",
-        lambda memory_busy, compute_busy: _latency_room(memory_busy, compute_busy),
+        lambda memory_busy, compute_busy: _idle_share(memory_busy, compute_busy),
         "the memory system runs at only {memory_busy:.0%} of its peak and compute at {compute_busy:.0%}",
         "keep more warps or more independent loads in flight, and synchronise less",
     ),
     Rule(
         "latency_bound", "bound by latency or on-chip traffic",
-        lambda dram_bandwidth_gbs, bandwidth_share, flops_share: _latency_room(bandwidth_share, flops_share),
+        lambda dram_bandwidth_gbs, bandwidth_share, flops_share: _idle_share(bandwidth_share, flops_share),
         "it reaches only {bandwidth_share:.0%} of the peak bandwidth and {flops_share:.0%} of the peak FLOPs",
         "tell which with ncu's `sections: SpeedOfLight`, or rocprof's `counters: [VALUBusy, MemUnitBusy]`",
     ),

@@ -116,7 +116,7 @@ SIGNALS: dict[str, list[Source]] = {
         _quotient("blocks", "multiprocessors"),
         Source(("waves", "blocks_per_sm"), lambda waves, fit: waves * fit),
     ],
-    "fp64_handicap": [
+    "fp32_to_fp64": [
         _quotient(_FMA_PEAK.format("f"), _FMA_PEAK.format("d")),
         _quotient("peak_fp32_gflops", "peak_fp64_gflops"),
         *_any("device__attribute_single_to_double_precision_perf_ratio"),

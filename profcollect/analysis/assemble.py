@@ -66,7 +66,7 @@ def assemble(
         warnings.append(
             f"the run is unfinished: of {counted(len(plan), 'case')}, {pending:,} not measured and "
             f"{unfinished:,} only in part; unless it is still running, "
-            "`profcollect run SPEC --resume` goes on"
+            "`profcollect run SPEC --resume` continues it"
         )
     devices = {name: info.device for name, info in manifest.targets.items()}
     warnings += add_speedups(cases, targets, axes, devices)

@@ -66,7 +66,7 @@ class Pair:
     loss: float | None = None
     """How much worse it looks. For a rate, this is how much more time it takes."""
     least_loss: float | None = None
-    """How much worse it is shown to be, by the gate's standard and allowing for the number of cases."""
+    """The lower confidence bound of `loss` that the gate uses, corrected for the number of cases."""
     moves: list[Move] = field(default_factory=list)
 
     @property
@@ -97,7 +97,7 @@ class Comparison:
     pairs: list[Pair]
     unpaired: list[Unpaired]
     differences: list[str]
-    """Of device, driver, timing source or parameters."""
+    """Sentences on how the sides differ in device, driver, timing source or parameters."""
     tolerance: float
     limit: float | None = None
     """The slowdown that the gate allows, where there is a gate."""
@@ -227,9 +227,9 @@ def _keyed(side: Side, cases: list[CaseData], ignored: set[str]) -> dict[Key, Ca
 
 
 def _name(sides: list[CaseData], names: list[str]) -> str:
-    """By the axes that vary; a lone case, by its kernel or its target."""
+    """A pair's name: its values on the axes that vary, else its kernel or its target."""
     if not names and all(len(case.kernels) == 1 for case in sides):
-        kernels = (case.kernels[0].short_name or case.kernels[0].kernel for case in sides)
+        kernels = (case.kernels[0].name for case in sides)
         return one_line(" -> ".join(dict.fromkeys(kernels)))
     return " -> ".join(dict.fromkeys(axes.case_name(case, names) for case in sides))
 
@@ -291,7 +291,7 @@ def _differences(pairs: Sequence[Pair]) -> Iterator[str]:
 
 
 def _other_parameters(pairs: Sequence[Pair]) -> list[str]:
-    """Those that cases are not matched by: a `let`, a value from --set, or a lone target's name."""
+    """A sentence on differences that pairing ignores: a `let`, a value from --set, or a target's name."""
     for pair in pairs:
         old, now = ({axes.TARGET: case.target, **case.params} for case in (pair.base, pair.new))
         if names := [name for name in old if name in now and old[name] != now[name]]:
@@ -400,7 +400,7 @@ def _is_exact(case: CaseData, name: str) -> bool:
 LEAST_MOVE, LEAST_SIMULATED_MOVE = 0.05, 0.001
 # Fractions such as a hit rate, which run from 0 to 1, must move by this much of that range.
 LEAST_FRACTION_MOVE = 0.05
-# A few stray events can be a large multiple of next to nothing: these are weighed against a total.
+# These can be near 0, where a few events are a large factor, so their change is set against a total.
 _AMONG = {
     "dram_read_bytes": ("dram_read_bytes", "dram_write_bytes"),
     "dram_write_bytes": ("dram_read_bytes", "dram_write_bytes"),

@@ -17,7 +17,7 @@ from profcollect.spec.selection import apply_settings
 # The line number of a formula that --iterations gave.
 _ON_THE_COMMAND_LINE = 0
 _APPLIED = ("work", "metrics", "baseline", "peaks")
-# Editing these would change the figures, had they been measured that way.
+# An edit to one of these takes effect only when the run is measured again.
 _MEASURED = ("command", "kernel", "function", "build", "env", "capture", "validate", "timing", "kernels")
 
 
@@ -41,13 +41,13 @@ def apply_edits(manifest: Manifest, spec: Spec, iterations: str | None = None) -
     edits, ignored = Edits(warnings=unread_key_warnings(stored)), []
     for name in manifest.targets:
         target = _target(stored, name)
-        if manifest.imported:  # the files are all there is, whatever the spec would have run
+        if manifest.imported:  # the spec's way of measuring does not apply to imported files
             target = target.model_copy(update={"timing": "auto", "function": None})
         target = with_iterations(target, manifest.options.iterations)
         edits.lets[name] = set()
         if spec is not stored:
             target, edits.lets[name], unapplied = _edited(target, name, stored, spec, manifest)
-            ignored += unapplied
+            ignored += [f"`{key}`" for key in unapplied]
         with using_limits(NEW):
             edits.targets[name] = with_iterations(target, iterations)
     if ignored:
@@ -70,7 +70,7 @@ def _edited(
         is_specified = edited.command or edited.in_harness or spec.written(name, key) is not None
         return bool(is_specified) and spec.written(name, key) != stored.written(name, key)
 
-    ignored = [f"`{key}`" for key in (("kernels",) if manifest.imported else _MEASURED) if differs(key)]
+    ignored = [key for key in (("kernels",) if manifest.imported else _MEASURED) if differs(key)]
     changed = {
         key: formula
         for key, formula in edited.let.items()
@@ -78,16 +78,16 @@ def _edited(
         and (key not in target.let or target.let[key].text != formula.text)
     }
     fixed = set() if manifest.imported else _given_to_program(target)
-    ignored += [f"`let.{key}`" for key in changed if key in fixed]
+    ignored += [f"let.{key}" for key in changed if key in fixed]
     changed = {key: formula for key, formula in changed.items() if key not in fixed}
     let = target.let | changed
     anew = {key for key in let if not with_dependencies([key], let).isdisjoint(changed)}
     applied = [*_APPLIED]
     if differs("iterations"):
-        # Beside an edited command, a new count is likely that command's, and not the measured one's.
-        is_measured = target.in_harness or not {"`command`", "`build`", "`env`"}.isdisjoint(ignored)
+        # If the command was edited too, the new count probably describes the new command.
+        is_measured = target.in_harness or not {"command", "build", "env"}.isdisjoint(ignored)
         if is_measured and not manifest.imported:
-            ignored.append("`iterations`")
+            ignored.append("iterations")
         else:
             applied.append("iterations")
     target = target.model_copy(update={key: getattr(edited, key) for key in applied} | {"let": let})
@@ -128,7 +128,7 @@ def _target(spec: Spec, name: str) -> Target:
 
 
 def _given_to_program(target: Target) -> set[str]:
-    """The `let` values that had a part in measuring. Python code may have read any."""
+    """The `let` values that reached the measured program. Python code may have read any of them."""
     if target.function or (target.kernel and isinstance(target.kernel.reference, str)):
         return set(target.let)
     if not target.in_harness:

@@ -88,14 +88,14 @@ def follows_time(case: CaseData, name: str) -> bool:
     """Whether the metric is computed from `duration_ns`, and so depends on its clock."""
     if name == "percent_of_peak_bandwidth" and "dram_bandwidth_gbs" in case.metrics:
         return False  # counted bytes are over the time of the pass that counted them
-    # A formula of the spec's own may or may not use the time; assuming so never hides a difference.
+    # A spec's own formula may use the time. Assuming that it does is the safe choice.
     is_own = name not in CATALOGUE and name in case.metrics
     return name in _FROM_DURATION or (is_own and "simulated" not in caveats(case, name))
 
 
 def clock(case: CaseData) -> str:
     """How the case's `duration_ns` was measured, in words."""
-    # On a plain CPU the program's timer is the host's clock, so the two need no telling apart.
+    # On a plain CPU the program's timer is the host's clock, so it needs no label of its own.
     if case.timing == "program" and case.by_host and case.device and case.device.runtime:
         return _OWN_CLOCK["host_duration_ns"]
     return TIMING[case.timing] if case.timing else ""
@@ -105,7 +105,7 @@ def same_clock(one: CaseData, other: CaseData) -> bool:
     """Whether the two cases' `duration_ns`, and what follows from it, may be compared."""
     if one.timing != other.timing:
         return False
-    # Two programs that print one time each have chosen what to time, and are taken at their word.
+    # Where each program prints only one time, its author chose what to time, so the two are compared.
     return one.by_host == other.by_host or not any("host_duration_ns" in c.metrics for c in (one, other))
 
 

@@ -18,7 +18,7 @@ from profcollect.spec.problems import LineError, UnknownValueError
 from profcollect.spec.selection import Baselines, Point
 from profcollect.spec.values import show_params
 
-_HOW_OFTEN = "a kernel ran more than once, and no `iterations` says how often the work was done"
+_NEEDS_ITERATIONS = "a kernel ran more than once, and no `iterations` says how often the work was done"
 
 
 def _number(case: CaseData, name: str, formula: Expression, scope: Scope) -> Number | None:
@@ -48,7 +48,7 @@ def add_derived(case: CaseData, target: Target, scope: Scope) -> None:
         if name in case.metrics:
             continue  # the program reported it
         if case.launch_counts and not _covers_the_same_work(case, found):
-            case.withheld[name], case.needs_iterations = _HOW_OFTEN, True
+            case.withheld[name], case.needs_iterations = _NEEDS_ITERATIONS, True
             continue
         case.metrics[name], case.sources[name] = found.value, found.formula
         inherit_labels(case, name, found.inputs)
@@ -89,7 +89,7 @@ def add_spec_metrics(case: CaseData, target: Target, order: list[str], scope: Sc
         if sums and not math.isclose(doubled := _with_doubled(formula, sums, values), value):
             # A formula that reads a parameter, or falls with more launches, assumes an amount of work.
             if formula.names & case.params.keys() or abs(doubled) < abs(value):
-                case.withheld[name], case.needs_iterations = _HOW_OFTEN, True
+                case.withheld[name], case.needs_iterations = _NEEDS_ITERATIONS, True
                 continue
             case.launch_counts[name] = case.launch_counts[sums[0]]
         case.metrics[name] = values[name] = value
@@ -152,7 +152,7 @@ def add_speedups(
         elif (times := comparable_times(case, base)) is None:
             case.withheld["speedup"] = reason = _why_two_clocks(case, base)
             warnings[case.target, "clocks"] = f"no speedup for {case.target}: {reason}"
-        elif gpus := _spread_over(case, base, planned):
+        elif gpus := _unlike_gpus(case, base, planned):
             case.withheld["speedup"] = reason = (
                 f"it and its baseline ran on different GPU models ({gpus}); give --devices GPUs of one model"
             )
@@ -169,7 +169,7 @@ def add_speedups(
     return list(dict.fromkeys(warnings.values()))
 
 
-def _spread_over(case: CaseData, base: CaseData, planned: Mapping[str, Device | None]) -> str:
+def _unlike_gpus(case: CaseData, base: CaseData, planned: Mapping[str, Device | None]) -> str:
     """The two GPU models, if the cases ran on different ones only because --devices placed them there.
 
     Targets that were planned on different devices, and imported files, are compared on purpose.

@@ -22,7 +22,8 @@ _SIGMAS_PER_MAD = 1.4826
 OUTLIER_SAMPLES = 5
 # A sample this near the median is never an outlier, however steady the others are.
 OUTLIER_DISTANCE = 0.10
-# A slow first sample takes this factor of the others' median, and exceeds them by this many ranges.
+# A first sample is slow at this multiple of the others' median, if it is also this many times their
+# range above the slowest of them.
 SLOW_FIRST, SLOW_FIRST_RANGES = 1.25, 2.0
 # With fewer steps of the timer than this, one step is 5% of the time.
 LEAST_TICKS = 20
@@ -45,9 +46,9 @@ def add_noise_warnings(case: CaseData, target: Target) -> None:
     name = "duration_ns" if "duration_ns" in case.metrics else "wall_ns"
     samples = case.samples.get(name, ())
     if samples and min(samples) > 0:
-        case.measurement_warnings += _scatter(samples, target)
-        case.measurement_warnings += _resolution(case, samples, target)
-        case.measurement_warnings += _imprecision(case, name, target)
+        case.measurement_warnings += _variation_warnings(samples, target)
+        case.measurement_warnings += _resolution_warnings(case, samples, target)
+        case.measurement_warnings += _precision_warnings(case, name, target)
 
 
 @lru_cache(maxsize=8)
@@ -55,7 +56,7 @@ def _time(nanoseconds: float) -> str:
     return format_quantity(float(nanoseconds), CATALOGUE["duration_ns"])
 
 
-def _scatter(samples: Sequence[float], target: Target) -> Iterator[MeasurementWarning]:
+def _variation_warnings(samples: Sequence[float], target: Target) -> Iterator[MeasurementWarning]:
     """A sample that one warning explains is left out of the next test, so one cause gives one warning."""
     if len(samples) < 2 or max(samples) < min(samples) * (1 + OUTLIER_DISTANCE):
         return
@@ -111,7 +112,9 @@ def _high_spread(logs: list[float], target: Target) -> MeasurementWarning | None
     return MeasurementWarning("spread", text, spread)
 
 
-def _resolution(case: CaseData, samples: Sequence[float], target: Target) -> Iterator[MeasurementWarning]:
+def _resolution_warnings(
+    case: CaseData, samples: Sequence[float], target: Target
+) -> Iterator[MeasurementWarning]:
     if case.timing in (None, "wall"):
         if (wall := case.metrics.get("wall_ns", math.inf)) < SHORTEST_WALL_NS:
             yield MeasurementWarning(
@@ -145,7 +148,7 @@ def _common_step(samples: Sequence[float]) -> int:
     return int(10 ** (len(digits) - len(digits.rstrip("0"))))
 
 
-def _imprecision(case: CaseData, name: str, target: Target) -> Iterator[MeasurementWarning]:
+def _precision_warnings(case: CaseData, name: str, target: Target) -> Iterator[MeasurementWarning]:
     repeats = target.repeats
     if not (repeats and repeats.precision and name in case.intervals):
         return

@@ -94,7 +94,7 @@ def _traffic_rate(case: CaseData) -> str:
 
 
 def _pass_on_withheld(case: CaseData, traffic: str) -> None:
-    """A rate that is withheld leaves its share unknown, and with it which roof is the nearer."""
+    """Withhold the share of a withheld rate, and also `percent_of_peak`, which needs both shares."""
     for share, rates in ((_OF_FLOPS, ["gflops"]), (_OF_BANDWIDTH, [traffic, "dram_bandwidth_gbs"])):
         reason = next((case.withheld[rate] for rate in rates if rate in case.withheld), None)
         if reason and rates[0] not in case.metrics:
@@ -124,7 +124,7 @@ def _add_share(case: CaseData, name: str, rate: str, peak: Peak, title: str, par
     if peak.estimate:
         case.mark_estimate(name, peak.estimate)
     if peak.busy:
-        case.mark_estimate(name, "other work may have held the peak down")
+        case.mark_estimate(name, "the peak was measured on a busy device, and may be too low")
     elif _is_above(part * case.metrics[rate], peak):
         case.mark_estimate(name, "the rate is above the peak, so one of the two is wrong")
     return name
@@ -151,7 +151,7 @@ def _precision(case: CaseData, target: Target) -> str:
     for kind in ("tensor", *_TYPES):
         if case.uncounted.get(f"flops_{kind}") == "much" and not case.metrics.get(f"flops_{kind}"):
             return kind
-    # With declared work, this is the declared count.
+    # The FLOPs behind `gflops`, which are the declared ones where there are any.
     total = case.metrics.get("gflops", 0) * case.metrics.get("duration_ns", 0)
     if counts := _counted_kinds(case.metrics, total):
         return max(counts, key=lambda kind: counts[kind])
@@ -190,7 +190,7 @@ def add_findings(case: CaseData, target: Target, peaks: Mapping[str, Peak]) -> N
     # Imported here, since a run of plain commands needs no rules.
     from profcollect.parsers.diagnosis import diagnose, diagnose_process
 
-    # Against a peak that other work held down, any kernel may seem to be at its limit.
+    # A peak measured on a busy device is too low, and any kernel could seem to reach it.
     peaks = {name: peak for name, peak in peaks.items() if not peak.busy}
     facts = {f"peak_{name}": peak.value for name, peak in peaks.items()}
     alone = len(case.kernels) < 2

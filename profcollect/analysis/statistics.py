@@ -119,11 +119,11 @@ def ratio(over: Sequence[float], under: Sequence[float], *, are_rates: bool = Fa
 class _Trimmed(NamedTuple):
     mean: float
     variance: float
-    """Of that mean, from the winsorised values."""
+    """The variance of that mean, from the winsorised values."""
     kept: int
 
     def no_steadier_than(self, other: "_Trimmed") -> "_Trimmed":
-        """The side with fewer samples may just have missed the noise that the other has seen."""
+        """Assume at least the noise of the side with more samples, since a few can miss it by chance."""
         if self.kept >= other.kept:
             return self
         return self._replace(variance=max(self.variance, other.variance * other.kept / self.kept))

@@ -26,7 +26,9 @@ Iterations = int | Literal["launches"] | None
 
 TIMES = ("duration_ns", "summed_duration_ns", "mean_launch_ns")
 _NO_STARTS = "the run was stored without start times, so launches that overlap are added up"
-_UNEQUAL_OVERLAP = "kernels with different launch counts overlap, so one launch of each is only approximate"
+_UNEQUAL_OVERLAP = (
+    "kernels with different launch counts overlap, so the time for one of each is approximate"
+)
 # Busy time over summed time. Above this, the overlap is only one kernel's tail running into the next.
 SLIGHT_OVERLAP = 0.99
 
@@ -309,7 +311,7 @@ def _why_launches_are_unseen(result: Pass, matches: Sequence[Record | None]) -> 
 
 
 def _allow_for_unseen_launches(found: Totals, reason: str, iterations: Iterations) -> None:
-    """A total would be short. Means and ratios still stand for the launches that were seen."""
+    """Withhold the totals, which would be too low. Means and ratios become estimates."""
     if iterations != "launches":
         found.withhold([*found.sums, *TIMES], reason)
         found.shares = {}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, T
 from profcollect import tools
 from profcollect.kernels.protocol import WARM_UP
 from profcollect.model import Device, Role
-from profcollect.parsers.model import ESTIMATE, Busy, Record
+from profcollect.parsers.model import AMD_COPY_KERNEL, Busy, Record
 from profcollect.parsers.names import short_name
 from profcollect.profilers.launcher import LauncherSession, Probing
 from profcollect.spec.profiling import KernelChoice, ProfilerSettings
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=ProfilerSettings)
 _PROBE_SECONDS = 60
 _NAMES_LISTED = 8
-AMD_COPY_KERNEL = re.compile(r"^__amd_rocclr_")
-"""AMD's runtime copies and fills memory with kernels of its own."""
 COLLECTIVE = re.compile(
     r"nccl|rccl|msccl|nvshmem|rocshmem"
     r"|_on_stream_kernel|cross_device_reduce|_shot_all_reduce|multimem_all_|ShotAllReduce"
@@ -208,16 +206,14 @@ class Reading:
         self, kernels: Collection[str], reason: str, exact: Collection[str] = ("calls",)
     ) -> None:
         """List the figures of these kernels as estimates, but for those in `exact`."""
-
-        def marked(record: Record) -> Record:
-            names = [name for name in record.metrics if name not in exact]
-            sources = {name: record.sources.get(name, name) + ESTIMATE + reason for name in names}
-            estimates = tuple(dict.fromkeys([*record.estimates, *names]))
-            return record.model_copy(update={"estimates": estimates, "sources": record.sources | sources})
-
-        self.kernels = [marked(record) if record.kernel in kernels else record for record in self.kernels]
+        self.kernels = [
+            record.as_estimate([name for name in record.metrics if name not in exact], reason)
+            if record.kernel in kernels
+            else record
+            for record in self.kernels
+        ]
         if kernels and self.busy and "duration_ns" not in exact:
-            self.busy = replace(self.busy, doubt="; ".join(filter(None, [self.busy.doubt, reason])))
+            self.busy = replace(self.busy, estimate="; ".join(filter(None, [self.busy.estimate, reason])))
 
 
 def name_pattern(declared: str) -> str:

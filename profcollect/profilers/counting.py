@@ -10,8 +10,8 @@ from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.counters import Formula, measured
 from profcollect.parsers.counters.ncu import SOURCE_COUNTERS
 from profcollect.parsers.counters.rocprof import CLOCK, NOT_COUNTED, STUCK
-from profcollect.parsers.derived import FLOPS, OTHER_FLOPS, derive, inputs_of, not_counted, with_dependents
-from profcollect.parsers.model import ESTIMATE, Record
+from profcollect.parsers.derived import FLOPS, settle_flops
+from profcollect.parsers.model import Record
 from profcollect.profilers.base import Context, ProfilerFailure, Reading, listed
 from profcollect.spec.fields import Text, doc, one_or_more
 from profcollect.spec.problems import suggest
@@ -82,37 +82,7 @@ def check_counts(
     if set(FLOPS) <= set(measured(wanted_metrics(settings, context))) and not (stuck or missing):
         # Every kind was wanted, so one that was not asked for is one that this chip lacks.
         possible = {f.metric for f in formulas if f.metric in FLOPS and set(f.counters) <= set(asked)}
-    reading.kernels = [_settle_flops(record, possible) for record in reading.kernels]
-
-
-def _settle_flops(record: Record, possible: Collection[str]) -> Record:
-    """Derive the FLOP totals again, knowing which kinds are `possible` on the chip, as a parser does not."""
-    caveat = ESTIMATE + OTHER_FLOPS
-    uncounted = set(map(not_counted, FLOPS))
-    if uncounted.isdisjoint(record.withheld.values()) and caveat not in "".join(record.sources.values()):
-        return record
-    withheld = {name: reason for name, reason in record.withheld.items() if reason not in uncounted}
-    withheld = {kind: not_counted(kind) for kind in possible if kind not in record.metrics} | withheld
-    totals = [name for name in record.metrics if set(inputs_of(name)) & set(FLOPS)]
-    metrics = {name: value for name, value in record.metrics.items() if name not in totals}
-    sources = {name: source.replace(caveat, "") for name, source in record.sources.items() if name in metrics}
-    estimates = [
-        name
-        for name in record.estimates
-        if name in metrics and (name not in FLOPS or ESTIMATE in sources[name])
-    ]
-    for name, derived in derive(metrics, {}, record.uncounted_tensor_work, withheld).items():
-        if name not in metrics:
-            metrics[name], sources[name] = derived.value, derived.formula
-            estimates += [name] * any(used in estimates for used in derived.inputs)
-    return record.model_copy(
-        update={
-            "metrics": metrics,
-            "sources": sources,
-            "estimates": tuple(estimates),
-            "withheld": with_dependents(withheld, metrics),
-        }
-    )
+    reading.kernels = [settle_flops(record, possible) for record in reading.kernels]
 
 
 def _stuck(kernels: Sequence[Record], asked: Collection[str]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from profcollect.parsers.errors import ProfilerError
 from profcollect.profilers.base import Invocation, Job, NoKernel, ProfilerFailure, Reading, listed
-from profcollect.profilers.vendor import VendorTool, capability, escape_macros, known_failure, process_totals
+from profcollect.profilers.vendor import VendorTool, capability, escape_macros, known_failure
 from profcollect.spec.profiling import ProfilerSettings
 
 OLDEST_GPU = 6.0  # Pascal
@@ -78,7 +78,7 @@ class Nsys(VendorTool[ProfilerSettings]):
         reading = Reading.of(profile, job)
         if not reading.kernels:
             raise NoKernel(reading.seen, f"({marked})" if job.kernels.nvtx is not None else "")
-        reading.metrics = process_totals(profile)
+        reading.metrics = profile.process_totals()
         if job.own_range and reading.isolated:
             reading.processes = _launching_processes(export, job.own_range)
         return reading

@@ -21,7 +21,6 @@ from profcollect.profilers.vendor import (
     known_failure,
     log_text,
     parse_output,
-    process_totals,
 )
 from profcollect.tools import find_tool
 
@@ -138,7 +137,7 @@ class Nvprof(VendorTool[CounterSettings]):
             return Reading([])
         reading = Reading.of(profile, job.with_warm_up())
         if job.role == "trace":
-            reading.metrics = process_totals(profile)
+            reading.metrics = profile.process_totals()
         else:
             events, metrics = self._asked()
             check_counts(reading, [*events, *metrics], table.FORMULAS, self.settings, self.context)

@@ -134,10 +134,10 @@ def _scaled(records: list[Record], job: Job) -> list[Record]:
             raise ProfilerFailure(f"Oclgrind counted {len(launches)} launches of {name}, not {len(groups)}")
         factors = [count / min(count, _SAMPLED_GROUPS) / len(launches) for count in groups]
         mean = combine(launches, factors)
-        update: dict[str, object] = {"kernel": name, "metrics": mean.metrics | {"calls": len(launches)}}
         if max(groups) > _SAMPLED_GROUPS:
-            note = f", sampled from {_SAMPLED_GROUPS} of {max(groups)} work-groups"
-            update["sources"] = {metric: source + note for metric, source in mean.sources.items()}
-            update["estimates"] = tuple(metric for metric in mean.metrics if metric != "calls")
-        summaries.append(mean.model_copy(update=update))
+            mean = mean.as_estimate(
+                mean.metrics, f"sampled from {_SAMPLED_GROUPS} of {max(groups)} work-groups"
+            )
+        metrics = mean.metrics | {"calls": len(launches)}
+        summaries.append(mean.model_copy(update={"kernel": name, "metrics": metrics}))
     return summaries

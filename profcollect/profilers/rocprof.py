@@ -12,8 +12,8 @@ from pydantic import Field
 
 from profcollect.model import Role
 from profcollect.parsers.counters import rocprof as table
+from profcollect.parsers.model import AMD_COPY_KERNEL
 from profcollect.profilers.base import (
-    AMD_COPY_KERNEL,
     Context,
     Invocation,
     Job,
@@ -30,7 +30,7 @@ from profcollect.profilers.counting import (
     times_suffice,
     wanted_metrics,
 )
-from profcollect.profilers.vendor import VendorTool, known_failure, parse_output, process_totals
+from profcollect.profilers.vendor import VendorTool, known_failure, parse_output
 from profcollect.spec.fields import doc
 from profcollect.tools import find_tool
 
@@ -250,7 +250,7 @@ class Rocprof(VendorTool[RocprofSettings]):
         else:
             reading = Reading.of(profile, job.with_warm_up())
             if job.role == "trace":
-                reading.metrics = process_totals(profile)
+                reading.metrics = profile.process_totals()
         if all(map(AMD_COPY_KERNEL.search, reading.seen)):
             reading.seen = []  # the runtime's copy kernels are not worth suggesting
         if job.role == "counters":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from profcollect.model import Device
 from profcollect.parsers.errors import ProfilerError, explain_log
 from profcollect.parsers.names import short_name
-from profcollect.profilers.base import AMD_COPY_KERNEL, COLLECTIVE, Job, Profiler, ProfilerFailure, S
+from profcollect.profilers.base import COLLECTIVE, Job, Profiler, ProfilerFailure, S
 from profcollect.tools import find_tool
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _LASTING = (
     "no_counters",
     "integrated_gpu",
 )
-_LAUNCH_CALL = re.compile(r"(cuda|cu|hip)\w*Launch(?!HostFunc)")
+
 _LOG_BYTES = 2**16
 
 
@@ -155,21 +155,3 @@ def parse_output(source: Path) -> "Profile | None":
         if error.cause != "no_kernels":
             raise
         return None
-
-
-def process_totals(profile: "Profile") -> dict[str, float]:
-    """Time in all kernels, copies and launch calls; nothing if the profile lacks launches."""
-    if profile.incomplete:
-        return {}
-    times: dict[str, list[float | None]] = {
-        "kernel_ns": [],
-        "copy_ns": [copy.total_ns for copy in profile.copies],
-        "launch_ns": [call.total_ns for call in profile.api_calls if _LAUNCH_CALL.match(call.name)],
-    }
-    for record in profile.without_raw().summary():
-        mean = record.metrics.get("duration_ns")
-        name = "copy_ns" if AMD_COPY_KERNEL.search(record.kernel) else "kernel_ns"
-        times[name].append(mean and mean * record.metrics["calls"])
-    return {
-        name: sum(filter(None, values)) for name, values in times.items() if values and None not in values
-    }

@@ -268,7 +268,7 @@ class RunFolder:
             read_journals(home, state)
             if watched:
                 state.current = {snapshot for each in watched for snapshot in each.current}
-            elif new := state.snapshots() - known:  # its record is lost, and its journals tell of a change
+            elif new := state.snapshots() - known:  # no .watched file, but the inputs changed
                 state.current = new
         return state
 
@@ -308,7 +308,7 @@ class Listed(NamedTuple):
 
 
 def list_runs(folder: Path, pattern: str = "*/*") -> list[Listed]:
-    """Oldest first. A run that cannot be read keeps its place, so that an older one is never taken for it."""
+    """Oldest first. An unreadable run is listed too, so that an older one is not mistaken for the latest."""
     runs = []
     for path in folder.glob(f"{pattern}/manifest.json"):
         try:
@@ -360,7 +360,7 @@ class Owner(NamedTuple):
     pid: int
     since: float
     folder: str
-    """Where the run was, so that a copy is not taken for the one being measured."""
+    """The run's path at that time, which tells a copied folder from the one being measured."""
 
 
 def owner_file(folder: RunFolder) -> Path:
@@ -387,7 +387,7 @@ def _read_owner(file: Path) -> Owner | None:
 
 
 def running_pid(folder: RunFolder) -> int | None:
-    """The process on this machine that is still at work on the run."""
+    """The id of the process on this machine that is still writing to the run, if any."""
     owner = owner_of(folder)
     if owner is None or (owner.host, owner.folder) != (platform.node(), str(folder.path.resolve())):
         return None
@@ -421,7 +421,7 @@ def claim(folder: RunFolder) -> int:
 
 
 def release(folder: RunFolder, attempt: int) -> None:
-    with suppress(OSError):  # left in place, it names a process that has ended
+    with suppress(OSError):  # harmless if it stays, since the process that it names will have ended
         (folder.attempt(attempt) / _OWNER).rename(folder.attempt(attempt) / _ENDED)
 
 

@@ -236,12 +236,11 @@ def _migrate(result: Pass) -> None:
     """Move what release 0.1.0 kept under special keys of `sources` and `files` to the fields for it."""
     for key in [key for key in result.sources if key.startswith("bound:")]:
         result.bounds[key.removeprefix("bound:")] = float(result.sources.pop(key))
-    if result.role == "prepare" and "inputs" in result.sources:
-        result.code_digest = result.sources.pop("inputs")
+    if result.role == "prepare" and result.sources:
+        result.code_digest = result.sources.pop("inputs", None)
+        result.left_daemons = bool(result.sources.pop("daemons", ""))
         for key in [key for key in result.files if key.startswith("made:")]:
             result.build_dir_files[key.removeprefix("made:")] = result.files.pop(key)
-    if result.role == "prepare" and result.sources.pop("daemons", None):
-        result.left_daemons = True
 
 
 class Follower:

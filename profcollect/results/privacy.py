@@ -22,7 +22,7 @@ _ERASURES = {
 
 
 def make_private_folder(folder: Path) -> None:
-    """For a profiler to write into. Its files are safe from their first byte, even those that root owns."""
+    """Make a folder that only its owner can enter, which protects even files that root writes there."""
     folder.mkdir(0o700, exist_ok=True)
     _ignore(folder)
 
@@ -81,7 +81,7 @@ def _hide(path: Path) -> None:
 
 
 def _ignore(path: Path) -> None:
-    """A rule beside the file goes wherever its run is moved, and outranks the rules of the folders above."""
+    """List the path in a .gitignore beside it, which moves with the run and overrides those above."""
     rule = b"/" + re.sub(rb"[][*?\\]", rb"\\\g<0>", os.fsencode(path.name))
     with path.with_name(".gitignore").open("a+b") as file:
         file.seek(0)

@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
     attempt: int
     """The run's last attempt when it was selected, so that a later resume is noticed."""
     spared: str | None
-    """Why it stays, though it was selected."""
+    """Why it will not be deleted, if it will not."""
 
     @property
     def name(self) -> str:
@@ -49,7 +49,9 @@ def choose(
     known = [name for run in runs for name in (_study(run), *_own_names(run))]
     for name in names:
         if name not in known:
-            raise ProfcollectError(f"'{name}' is no study, label or run in {results}{suggest(name, known)}")
+            raise ProfcollectError(
+                f"'{name}' is not a study, a label or a run in {results}{suggest(name, known)}"
+            )
     faults = {run.folder: _not_ours(run.folder, run.folder.path in leftovers) for run in runs}
     newest, counts = set(), Counter[str]()
     for run in reversed(runs):
@@ -63,7 +65,7 @@ def choose(
         is_named = not set(names).isdisjoint(_own_names(run))
         if (names and not is_named and _study(run) not in names) or run in newest:
             continue
-        attempt = run.folder.last_attempt()  # before the checks, so that a resume during them shows
+        attempt = run.folder.last_attempt()  # read first, so that a resume during the checks is noticed
         if fault := faults[run.folder]:
             chosen.append(Candidate(run, attempt, fault))
         elif days is None or _age_in_days(run) >= days:

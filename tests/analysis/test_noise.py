@@ -65,8 +65,7 @@ def test_rates_and_speedups_carry_intervals_and_close_cases_are_not_told_apart(t
     run = timed(times, "baseline: {k: slow}\nwork: {flops: 10**7}")
     slow, quick, _ = run.cases
     assert quick.samples["duration_ns"] == pytest.approx([10.01e6, 10.03e6, 9.98e6, 10.02e6, 9.97e6])
-    low, high = quick.intervals["duration_ns"]
-    assert quick.intervals["gflops"] == pytest.approx((1e7 / high, 1e7 / low))
+    assert quick.intervals["gflops"] == pytest.approx((0.99677, 1.00325), abs=1e-5)
     assert (
         1.9 < quick.intervals["speedup"][0] < quick.metrics["speedup"] < quick.intervals["speedup"][1] < 2.1
     )

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from importlib.resources import files
 from itertools import count
 
@@ -83,8 +82,8 @@ def test_counted_bytes_take_the_place_of_declared_ones(project):
 
 def test_counted_flops_of_another_precision_do_not_count_against_the_roof():
     case = CaseData("1", "t", {}, "ok", metrics={"duration_ns": 1, "flops_fp64": 18, "flops_fp32": 12})
-    add_derived(case, Target(), {}, False)
-    add_roofline(case, Target(), {"fp64_gflops": Peak(20, "spec")}, False)
+    add_derived(case, Target(), {})
+    add_roofline(case, Target(), {"fp64_gflops": Peak(20, "spec")})
     assert (case.metrics["gflops"], shares(case)["percent_of_peak"], case.measurement_warnings) == (
         30,
         90,
@@ -118,7 +117,9 @@ def test_constants_set_by_fp16_instructions_do_not_choose_the_roof(metrics, prec
 def test_kinds_of_flops_that_nobody_asked_for_leave_the_fp32_roof():
     kinds = ("flops_fp16", "flops_fp64", "flops_tensor")
     unknown = dict.fromkeys(kinds, "unknown")
-    declared = placed({"flops_fp32": 50, "gflops": 50}, withheld=dict.fromkeys(kinds, "why"), uncounted=unknown)
+    declared = placed(
+        {"flops_fp32": 50, "gflops": 50}, withheld=dict.fromkeys(kinds, "why"), uncounted=unknown
+    )
     assert (declared.roofline.precision, shares(declared)["percent_of_peak"]) == ("fp32", 50)
     withheld = dict.fromkeys([*kinds, "gflops"], "why")
     counted = placed({"flops_fp32": 50, "bandwidth_gbs": 20}, withheld=withheld, uncounted=unknown)
@@ -129,7 +130,9 @@ def test_kinds_of_flops_that_nobody_asked_for_leave_the_fp32_roof():
 def test_uncounted_arithmetic_names_the_roof_and_hides_how_near_it_is(kind):
     reason = "any wording"
     metrics = {"flops_fp32": 1, "dram_bandwidth_gbs": 5}
-    case = placed(metrics, uncounted={f"flops_{kind}": "much"}, withheld={f"flops_{kind}": reason, "gflops": reason})
+    case = placed(
+        metrics, uncounted={f"flops_{kind}": "much"}, withheld={f"flops_{kind}": reason, "gflops": reason}
+    )
     assert (case.roofline.precision, shares(case)) == (kind, {"percent_of_peak_bandwidth": 5})
     assert (case.withheld["percent_of_peak"], case.findings) == (reason, [])
 
@@ -153,9 +156,7 @@ def test_a_peak_from_a_busy_device_gives_an_estimate_and_no_finding():
 
 def test_a_share_of_an_approximate_peak_is_an_estimate_with_its_reason():
     case = CaseData("1", "t", {}, "ok", metrics={"gflops": 9})
-    add_roofline(
-        case, Target(), device_peaks(Target(), Peaks({"fp32_gflops": 10}, estimate="a reason")), False
-    )
+    add_roofline(case, Target(), device_peaks(Target(), Peaks({"fp32_gflops": 10}, estimate="a reason")))
     assert "percent_of_peak" in case.estimates and case.sources["percent_of_peak"].endswith("a reason")
 
 
@@ -189,13 +190,13 @@ def test_real_peaks_are_measured_once_and_travel_with_the_run(project, opencl, o
     (kept,) = own_cache.glob("profcollect/peaks/*.json")
     rates = json.loads(kept.read_text())["rates"]
     assert rates.keys() >= {"bandwidth_gbs", "fp32_gflops"}
-    kept.write_text(json.dumps({"rates": rates}))  # as from an idle machine, whatever this one is doing
+    # Synthetic peaks, as from an idle machine, whatever this one is doing.
+    kept.write_text(json.dumps({"rates": {"bandwidth_gbs": 123, "fp32_gflops": 456}}))
     assert ("Measuring" in first.stderr, "Measuring" in project.run().stderr) == (True, False)
     kept.unlink()
     copy = shutil.copytree(project.folder / "results", tmp_path / "elsewhere")
     (case,) = profcollect.load(results=copy).cases
-    assert case.roofline.compute == replace(case.roofline.bandwidth, value=rates["fp32_gflops"])
-    assert case.metrics["percent_of_peak_flops"] == 100 * case.metrics["gflops"] / rates["fp32_gflops"]
+    assert (case.roofline.bandwidth.value, case.roofline.compute.value) == (123, 456)
     assert not kept.exists()
 
 

@@ -63,6 +63,31 @@ def test_the_slowest_rank_decides_the_busy_time():
     assert [(record.rank, record.operator) for record in profile.summary()] == [(None, "mm")]
 
 
+def test_ranks_are_grouped_like_kernels_and_their_counts_add_up():
+    launches = [("a", 0, "mm"), ("b", 0, "add"), ("a", 1, "mm"), ("b", 1, "add")]
+    table = Table.of([Label(name, rank=rank, operator=op) for name, rank, op in launches], "trace")
+    table.put("duration_ns", [100, 50, 300, 20], "synthetic")
+    table.start_ns = np.array([0.0, 80.0, 0.0, 300.0])
+    profile = Profile("synthetic", table)
+
+    def busy_by(key):
+        return {value: group.busy().total_ns for value, group in profile.group_by(key).items()}
+
+    assert (busy_by("rank"), busy_by("operator")) == ({0: 130, 1: 320}, {"mm": 300, "add": 50})
+    assert [(record.calls, record.total_ns) for record in profile.summary()] == [(2, 400), (2, 70)]
+
+
+def test_a_mean_without_its_extremes_leaves_those_of_the_whole_unknown():
+    single = Record(kernel="k", metrics={"duration_ns": 10})
+    mean = Record(kernel="k", metrics={"duration_ns": 30, "calls": 3})
+    bounded = mean.model_copy(update={"min_duration_ns": 20, "max_duration_ns": 45})
+    wholes = [mean_launch([single, other]) for other in (mean, bounded)]
+    assert [(r.total_ns, r.min_duration_ns, r.max_duration_ns) for r in wholes] == [
+        (100, None, None),
+        (100, 10, 45),
+    ]
+
+
 def test_an_estimate_is_exact_again_only_without_any_of_its_reasons():
     exact = Record(kernel="k", metrics={"instructions": 4, "duration_ns": 2}, sources={"instructions": "n"})
     rough = with_derived(

@@ -3,6 +3,7 @@
 import json
 
 import profcollect
+from profcollect.results.journal import RunState, read_journals
 
 NCU = """\
 "ID","Kernel Name","gpu__time_duration.sum","smsp__inst_executed.sum"
@@ -51,3 +52,16 @@ def test_row_bounds_that_release_0_1_0_kept_in_sources_still_judge_the_rows(proj
 
     rewrite_passes(run.folder, as_released)
     assert [(case.status, case.cause) for case in profcollect.load(run.folder).cases] == outcome
+
+
+def test_flags_that_release_0_1_0_kept_in_sources_and_files_move_to_their_fields(tmp_path):
+    setup = {"case": "s", "name": "setup", "role": "prepare", "sources": {"inputs": "abc", "daemons": "yes"}}
+    setup["files"] = {"made:app": "123", "data.bin": "456"}
+    timed = {"case": "c", "name": "time", "role": "time", "sources": {"inputs": "a capture of that name"}}
+    lines = [json.dumps({"type": "pass", **entry}) + "\n" for entry in (setup, timed)]
+    (tmp_path / "0000-main-1.jsonl").write_text("".join(lines))
+    read_journals(tmp_path, state := RunState())
+    (setup,), (timed,) = (list(state.cases[name].results()) for name in "sc")
+    assert (setup.code_digest, setup.left_daemons, setup.sources) == ("abc", True, {})
+    assert (setup.build_dir_files, setup.files) == ({"app": "123"}, {"data.bin": "456"})
+    assert timed.sources == {"inputs": "a capture of that name"}
