@@ -26,9 +26,7 @@ Iterations = int | Literal["launches"] | None
 
 TIMES = ("duration_ns", "summed_duration_ns", "mean_launch_ns")
 _NO_STARTS = "the run was stored without start times, so launches that overlap are added up"
-_UNEQUAL_OVERLAP = (
-    "kernels with different launch counts overlap, so the time for one of each is approximate"
-)
+_UNEQUAL_OVERLAP = "kernels with different launch counts overlap, so the time for one of each is approximate"
 # Busy time over summed time. Above this, the overlap is only one kernel's tail running into the next.
 SLIGHT_OVERLAP = 0.99
 

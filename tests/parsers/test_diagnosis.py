@@ -141,7 +141,7 @@ def test_explain_says_that_a_problem_can_lack_a_finding(project):
     assert "may have gone unseen" in " ".join(
         project.cli("parse", SYNTHETIC / "oclgrind.txt", "--explain").stdout.split()
     )
-    assert "CSV has none" in project.cli("parse", "any", "--explain", "--format", "csv", status=2).stderr
+    assert "not work with CSV" in project.cli("parse", "any", "--explain", "--format", "csv", status=2).stderr
 
 
 def sample(name):
