@@ -15,13 +15,13 @@ from profcollect.results.folder import Manifest, Options, RunFolder, check_label
 from profcollect.results.journal import RunState
 from profcollect.runner.attempt import (
     Attempt,
-    Executor,
     ProgressListener,
     cases_left_out,
-    continued,
     open_attempt,
+    resumed_options,
     run_to_resume,
 )
+from profcollect.runner.batches import SWEEP, Source, sweep
 from profcollect.spec.checks import check_spec
 from profcollect.spec.limits import STORED, using_limits
 from profcollect.spec.load import Spec, locate, read_spec, stored_spec
@@ -30,6 +30,9 @@ from profcollect.spec.values import plain, show
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from profcollect.runner.local import Local
+    from profcollect.runner.slurm.executor import Slurm
 
 
 class Run:
@@ -160,8 +163,8 @@ def run(
         raise ProfcollectError(f"repeats: expected a whole number of 1 or more, not {repeats!r}")
     options = Options(_pairs(only), _pairs(set), names, repeats and int(repeats), validate_only)
     executor = choose_executor(devices, {} if slurm is True else slurm or None)
-    sweep = Sweep(locate(spec), options, Path(results), label, executor, resume=resume)
-    return sweep.measure(ProgressListener())[0]
+    planned = PlannedRun(locate(spec), options, Path(results), label, executor, resume=resume)
+    return planned.measure(ProgressListener())[0]
 
 
 def require_posix() -> None:
@@ -174,7 +177,7 @@ def require_posix() -> None:
 
 def choose_executor(
     devices: str | int | Iterable[int] | None, slurm: Mapping[str, object] | None, *, detach: bool = False
-) -> Executor:
+) -> "Local | Slurm":
     require_posix()
     if slurm is None:
         from profcollect.runner.local import Local
@@ -189,7 +192,7 @@ def choose_executor(
     return Slurm(slurm, detach=detach)
 
 
-class Sweep:
+class PlannedRun:
     """A spec that has been planned, and the run that it continues, if any."""
 
     def __init__(
@@ -198,20 +201,21 @@ class Sweep:
         options: Options,
         results: Path,
         label: str | None,
-        executor: Executor,
+        executor: "Local | Slurm",
         *,
         resume: bool,
+        source: Source = sweep,
     ) -> None:
         check_label(label)
         check_storable(file, results.absolute(), *options.set, *options.only)
-        self._results, self._label, self._executor = results, label, executor
+        self._results, self._label, self._executor, self._source = results, label, executor, source
         spec = read_spec(file)
         self.resumed = run_to_resume(results, spec, label) if resume else None
         earlier = self.resumed.manifest() if self.resumed else None
         self.plan = executor.plan(
-            spec, continued(options, earlier.options, spec) if earlier else options, earlier
+            spec, resumed_options(options, earlier.options, spec) if earlier else options, earlier
         )
-        if self.resumed and earlier:
+        if self.resumed and earlier and source is sweep:
             self.plan.warnings += cases_left_out(self.plan, self.resumed, earlier)
 
     def describe_reuse(self, *, with_environment: bool) -> str:
@@ -220,13 +224,13 @@ class Sweep:
 
         assert self.resumed
         attempt = Attempt(self.resumed, self.resumed.last_attempt(), self.plan, None, self.resumed.state())
-        return describe_reuse(reasons_to_measure(attempt, with_environment=with_environment))
+        return describe_reuse(reasons_to_measure(attempt, SWEEP, with_environment=with_environment))
 
-    def measure(self, observer: ProgressListener) -> tuple[Run, bool]:
-        """Run the sweep. Returns the run, and whether all of its work was done."""
+    def measure(self, progress: ProgressListener) -> tuple[Run, bool]:
+        """Returns the run, and whether all of its work was done."""
         with open_attempt(self.plan, self._results, self._label, self.resumed) as attempt:
-            observer.started(attempt.folder.path, resumed=self.resumed is not None)
-            finished = self._executor.execute(attempt, observer)
+            progress.started(attempt.folder.path, resumed=self.resumed is not None)
+            finished = self._executor.execute(attempt, self._source, progress)
         return Run(attempt.folder, attempt.folder.manifest(), self.plan.spec, attempt.state), finished
 
 

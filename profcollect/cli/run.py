@@ -81,7 +81,7 @@ def run(
       profcollect run matmul.yaml --resume
       profcollect run matmul.yaml --slurm --gres gpu:1 --time 30
     """
-    from profcollect.api import Sweep, choose_executor
+    from profcollect.api import PlannedRun, choose_executor
     from profcollect.cli.progress import conclusion, exit_status, progress
     from profcollect.results.folder import Options
     from profcollect.spec.load import locate
@@ -101,18 +101,18 @@ def run(
         # Closing the terminal must not cancel Slurm jobs.
         with interrupt_on_termination(hangup=not slurm), closing(display):
             display.say(f"Spec: {file}")
-            sweep = Sweep(file, options, results, label, executor, resume=resume)
+            planned = PlannedRun(file, options, results, label, executor, resume=resume)
             if not slurm:
-                _print_devices_and_warnings(sweep.plan, display)
+                _print_devices_and_warnings(planned.plan, display)
             if dry_run:
-                print(*executor.describe(sweep.plan, results), sep="\n")
-                if sweep.resumed:
-                    display.say(sweep.describe_reuse(with_environment=not slurm))
+                print(*executor.describe(planned.plan, results), sep="\n")
+                if planned.resumed:
+                    display.say(planned.describe_reuse(with_environment=not slurm))
                 return
-            if resume and not sweep.resumed:
+            if resume and not planned.resumed:
                 labelled = f" labelled '{label}'" if label else ""
                 display.warn(f"{results} has no run of {file.name}{labelled} to resume, so this is a new one")
-            measured, finished = sweep.measure(display)
+            measured, finished = planned.measure(display)
     except KeyboardInterrupt:
         advice = " What finished is kept; run again with --resume to go on." if display.folder else ""
         display.say(f"Interrupted.{advice}")

@@ -1,11 +1,10 @@
-"""Starting or resuming a run: its folder, its manifest, and the executor that measures it."""
+"""Starting or resuming a run: its folder and its manifest."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
 from profcollect.errors import ProfcollectError
 from profcollect.model import Case, Pass
@@ -93,19 +92,6 @@ class Attempt:
         folder.save(manifest, [case for case in plan.every if case.id in listed])
 
 
-class Executor(Protocol):
-    """Where cases are measured: here, on several devices, or on a cluster. All of them use `Worker`."""
-
-    def plan(self, spec: Spec, options: Options, earlier: Manifest | None) -> Plan:
-        """The plan as its devices will see it. Writes nothing."""
-
-    def describe(self, plan: Plan, results: Path) -> Iterable[str]:
-        """What `execute` would do."""
-
-    def execute(self, attempt: Attempt, progress: ProgressListener) -> bool:
-        """Save the attempt and measure it, keeping its state up to date. False if work was left undone."""
-
-
 def run_to_resume(results: Path, spec: Spec, label: str | None) -> RunFolder | None:
     """The newest run of this spec, or the newest with this label."""
     for run in reversed(list_runs(results / spec.name, "*")):
@@ -115,7 +101,7 @@ def run_to_resume(results: Path, spec: Spec, label: str | None) -> RunFolder | N
 
 
 def _is_of_another_spec(folder: RunFolder, spec: Spec) -> bool:
-    """Whether it is the run of another spec of this name, as against one that was edited, moved or copied."""
+    """Whether a spec of the same name in another folder made the run. A moved or copied run is ours."""
     origin = Path(folder.manifest().spec_file)
     if not os.path.isfile(origin) or origin.parent.samefile(spec.folder):  # noqa: PTH113
         return False
@@ -138,8 +124,8 @@ def cases_left_out(plan: Plan, folder: RunFolder, earlier: Manifest) -> list[str
     ]
 
 
-def continued(options: Options, earlier: Options, spec: Spec) -> Options:
-    """A resume measures the same plan unless told otherwise. `--only` is a choice for one start."""
+def resumed_options(options: Options, earlier: Options, spec: Spec) -> Options:
+    """A resume keeps the earlier --set, --profiler and --repeats unless given new ones, but not --only."""
     usable = {*DEVICE_NAMES}.union(*({*t.axes, *t.let, *names_in(t)} for t in spec.targets.values()))
     kept = usable - options.settings.keys()
     return replace(

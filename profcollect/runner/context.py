@@ -103,6 +103,10 @@ class RunContext:
     """Environment that pins this worker's processes to its GPU."""
     sensors: SensorWatcher = field(default_factory=SensorWatcher)
 
+    @property
+    def validate_only(self) -> bool:
+        return self.attempt.plan.options.validate_only
+
     def record(self, state: CaseState, entry: Begin | Pass | Done) -> None:
         self.journal.append(entry)
         state.apply(entry)

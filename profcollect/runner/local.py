@@ -2,19 +2,21 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from profcollect.devices.discovery import Devices
 from profcollect.errors import ProfcollectError
 from profcollect.results.folder import Manifest, Options
 from profcollect.runner.attempt import Attempt, ProgressListener
+from profcollect.runner.batches import SWEEP, Batch, Source, measure_batches
 from profcollect.runner.builds import prepare_all
 from profcollect.runner.context import RunContext, open_context
 from profcollect.runner.gpus import VISIBILITY_VARIABLES, GpuLocks, Slot, choose_slots, physical_name
 from profcollect.runner.inputs import Inputs
-from profcollect.runner.passes import CaseRun, estimate
+from profcollect.runner.passes import CaseRun, expected_passes
 from profcollect.runner.plan import Machine, Plan, PlannedCase, make_plan, refuse_shared_rows
 from profcollect.runner.process import Stop
 from profcollect.runner.scheduler import Worker, describe_reuse, measure_again_if_edited
@@ -26,8 +28,8 @@ class Local:
         self._wanted = devices
         self._here = Devices()
         self._slots: list[Slot] = []
-        self._work: dict[str, dict[str, PlannedCase]] = {}
-        """By GPU model, since builds and counters depend on it, and then by case."""
+        self._plans: dict[str, Plan] = {}
+        """With --devices, a plan for each GPU model, since builds and counters depend on it."""
 
     def plan(self, spec: Spec, options: Options, earlier: Manifest | None) -> Plan:
         if self._wanted is None:
@@ -38,12 +40,11 @@ class Local:
         ):
             raise ProfcollectError(f"--devices chooses the GPUs, so {spec.file} must not set {fixed}")
         models = {slot.model: slot for slot in reversed(self._slots)}
-        plans = {
+        self._plans = {
             model: make_plan(spec, options, Machine(Devices(slot.env))) for model, slot in models.items()
         }
-        self._work = {model: {p.case.id: p for p in plan.work} for model, plan in plans.items()}
-        plan, names = plans[self._slots[0].model], " and ".join(sorted(models))
-        if any(work.keys() != self._work[self._slots[0].model].keys() for work in self._work.values()):
+        plan, names = self._plans[self._slots[0].model], " and ".join(sorted(models))
+        if len({frozenset(planned.case.id for planned in each.work) for each in self._plans.values()}) > 1:
             raise ProfcollectError(f"--devices: the spec has different cases on {names}; run each on its own")
         if len(self._slots) > 1:
             refuse_shared_rows(plan)
@@ -68,88 +69,96 @@ class Local:
         ]
         return [*workers, *describe(plan, results)]
 
-    def execute(self, attempt: Attempt, progress: ProgressListener) -> bool:
+    def execute(self, attempt: Attempt, source: Source, progress: ProgressListener) -> bool:
         attempt.save()
-        plan = attempt.plan
+        plans = [*self._plans.values()] or [attempt.plan]
         with (
             open_context(attempt, progress, Inputs(attempt, "main"), "main") as context,
             ExitStack() as stack,
         ):
-            variants = [planned for work in self._work.values() for planned in work.values()]
             gpus = [
                 stack.enter_context(context.on_gpu(f"gpu{n}", slot)) for n, slot in enumerate(self._slots)
             ]
 
-            def measure() -> None:
-                # On a second try too, since the edit may have been to a build's source or its program.
-                prepare_all(context, variants or plan.work)
-                self._measure(context, gpus)
+            def build_and_measure(batch: Batch) -> None:
+                prepare_all(context, [planned for plan in plans for planned in batch.work(plan)])
+                self._measure(batch, context, gpus)
 
-            measure_again_if_edited(context, measure)
-        return True
+            def measure(batch: Batch) -> bool:
+                known = len(attempt.plan.selected)
+                for plan in plans:
+                    plan.add(batch.cases or [])
+                if len(attempt.plan.selected) > known:
+                    if len(gpus) > 1:
+                        refuse_shared_rows(attempt.plan)
+                    attempt.save()
+                    inputs = Inputs(attempt, "main")  # the new cases may read other files
+                    for each in (context, *gpus):
+                        each.inputs = inputs
+                measure_again_if_edited(context, lambda: build_and_measure(batch))
+                return True
 
-    def _measure(self, context: RunContext, gpus: list[RunContext]) -> None:
+            return measure_batches(source, attempt, measure, progress)
+
+    def _measure(self, batch: Batch, context: RunContext, gpus: list[RunContext]) -> None:
         """`gpus` has a context for each slot; `context` takes the cases that cannot be pinned to one."""
-        attempt, stop = context.attempt, context.stop
-        plan, progress, validate_only = attempt.plan, context.progress, attempt.plan.options.validate_only
-        own: dict[str | None, list[str]] = {slot.id: [] for slot in self._slots}
-        shared: deque[str] = deque()
-        rest = []
-        for planned in plan.work:
+        plan, progress, stop = context.attempt.plan, context.progress, context.stop
+        # A case that was begun on a GPU stays there. The others go to whichever worker is free.
+        begun: dict[str | None, list[PlannedCase]] = {slot.id: [] for slot in self._slots}
+        queue: deque[PlannedCase] = deque()
+        unpinned = []
+        for planned in batch.work(plan):
             if self._slots and self._can_be_pinned(planned):
-                begin = attempt.state.case(planned.case.id).begin
-                own.get(begin.device_id if begin else None, shared).append(planned.case.id)
+                begin = context.state.case(planned.case.id).begin
+                begun.get(begin.device_id if begin else None, queue).append(planned)
             else:
-                rest.append(planned)
-        pinned = []
+                unpinned.append(planned)
+        runs: list[CaseRun] = []
+        threads = []
         for slot, gpu_context in zip(self._slots, gpus, strict=True):
-            worker = Worker(
-                gpu_context,
-                GpuLocks(slot.physical, stop, progress.warn, always=True),
-                validate_only=validate_only,
-            )
-            work = self._work[slot.model]
-            pinned.append((worker, worker.start(work[case] for case in own[slot.id]), _queue(shared, work)))
+            worker = Worker(gpu_context, batch, GpuLocks(slot.physical, stop, progress.warn, always=True))
+            for_model = {planned.case.id: planned for planned in batch.work(self._plans[slot.model])}
+            own = worker.start(for_model[planned.case.id] for planned in begun[slot.id])
+            threads.append(partial(worker.measure, own, _take_from(queue, for_model)))
+            runs += own
         uses_gpu = any(target.device and target.device.kind == "gpu" for target in plan.targets.values())
         gpu = next(iter(self._here.gpus), None) if uses_gpu else None
         locks = GpuLocks(physical_name(gpu, os.environ) if gpu else None, stop, progress.warn)
-        last = Worker(context, locks, validate_only=validate_only, default_gpu=gpu.selector if gpu else None)
-        unpinned = last.start(rest)
-        runs = [*unpinned, *(run for _, taken, _ in pinned for run in taken)]
-        if attempt.number > 1:
-            progress.say(
-                describe_reuse(
-                    [run.reason for run in runs] + ["not yet measured on these GPUs"] * len(shared)
-                )
+        worker = Worker(context, batch, locks, gpu.selector if gpu else None)
+        own = worker.start(unpinned)
+        runs = own + runs
+        if context.attempt.number > 1 and batch == SWEEP:
+            reasons = [run.reason for run in runs] + ["not yet measured on these GPUs"] * len(queue)
+            progress.say(describe_reuse(reasons))
+        if threads:
+            progress.expect(
+                sum(expected_passes(p, batch, validate_only=context.validate_only) for p in queue)
             )
-        if pinned:
-            any_work = self._work[self._slots[0].model]
-            progress.expect(sum(estimate(any_work[case], validate_only=validate_only) for case in shared))
-            _measure_together(pinned, stop)
-        last.measure(unpinned)
-        if validate_only and any(run.superseded for run in runs):
+            _in_threads(threads, stop)
+        worker.measure(own)
+        if context.validate_only and any(run.superseded for run in runs):
             context.warn("cases had changed, so their times no longer count; --resume measures them again")
 
     def _can_be_pinned(self, planned: PlannedCase) -> bool:
-        """CPU cases would slow each other, and WebGPU heeds no visibility variable: these run one by one."""
+        """Not CPU cases, which would slow each other, nor WebGPU, which ignores visibility variables."""
         device, keys = planned.target.device, planned.target.keys
         if not self._here.gpus:
             return keys.device == "auto" and not keys.kernel
         return device is not None and device.kind == "gpu" and device.runtime != "webgpu"
 
 
-def _queue(shared: deque[str], work: dict[str, PlannedCase]) -> Iterator[PlannedCase]:
+def _take_from(queue: deque[PlannedCase], for_model: dict[str, PlannedCase]) -> Iterator[PlannedCase]:
     with suppress(IndexError):
         while True:
-            yield work[shared.popleft()]
+            yield for_model[queue.popleft().case.id]
 
 
-def _measure_together(workers: list[tuple[Worker, list[CaseRun], Iterator[PlannedCase]]], stop: Stop) -> None:
+def _in_threads(tasks: Sequence[Callable[[], None]], stop: Stop) -> None:
     from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-    with ThreadPoolExecutor(len(workers)) as pool:
+    with ThreadPoolExecutor(len(tasks)) as pool:
         try:
-            futures = [pool.submit(worker.measure, own, queue) for worker, own, queue in workers]
+            futures = [pool.submit(task) for task in tasks]
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                 future.result()
         except BaseException:

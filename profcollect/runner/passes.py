@@ -13,8 +13,9 @@ from profcollect.profilers.base import Profiler
 from profcollect.results.folder import cpu_name
 from profcollect.results.journal import SETTINGS, Begin, CaseState, Done
 from profcollect.runner import builds
+from profcollect.runner.batches import SWEEP, Batch
 from profcollect.runner.commands import case_env, has_validation_pass, pass_name
-from profcollect.runner.context import ProfilerStatus, RunContext
+from profcollect.runner.context import RunContext
 from profcollect.runner.execution import Execution, PassError
 from profcollect.runner.fingerprint import Fingerprints, still_valid, why_measured
 from profcollect.runner.gpus import GpuFileWatcher
@@ -59,20 +60,22 @@ WARM_UP = RequiredPass("warmup", "time", 1)
 _VALIDATION = RequiredPass("validate", "validate", 1)
 
 
-def required_passes(planned: PlannedCase, given_up: set[str], *, validate_only: bool) -> list[RequiredPass]:
+def required_passes(
+    planned: PlannedCase, given_up: set[str], *, validate_only: bool, batch: Batch = SWEEP
+) -> list[RequiredPass]:
     """A case's passes in order, without the profiler passes named in `given_up`."""
     if validate_only:
         return [_VALIDATION]
-    recipe = planned.recipe
-    profiled = _profiled_needs(planned, given_up) if planned.profilers else []
+    samples = batch.samples or planned.recipe.repeats
+    profiled = _profiled_passes(planned, given_up, batch) if planned.profilers else []
     is_timed = any(need.gives_time for need in profiled)
     # One unprofiled process always runs: only it shows the true exit status.
-    times = 1 if is_timed and not planned.target.keys.capture else recipe.repeats
+    times = 1 if is_timed and not planned.target.keys.capture else samples
     unprofiled = RequiredPass("time", "time", times, None, not is_timed)
     return [_VALIDATION, unprofiled, *profiled] if has_validation_pass(planned) else [unprofiled, *profiled]
 
 
-def _profiled_needs(planned: PlannedCase, given_up: set[str]) -> list[RequiredPass]:
+def _profiled_passes(planned: PlannedCase, given_up: set[str], batch: Batch) -> list[RequiredPass]:
     keys = planned.target.keys
     needs = [
         RequiredPass(name, role, 1, tool)
@@ -85,35 +88,28 @@ def _profiled_needs(planned: PlannedCase, given_up: set[str]) -> list[RequiredPa
     if clock := next((need for need in needs if need.role in clocks), None):
         # Counter passes are slow, so they are repeated only on request.
         is_repeated = clock.role == "trace" or keys.repeats or keys.timing == "counters"
-        times = planned.recipe.repeats if is_repeated else 1
+        times = batch.samples or (planned.recipe.repeats if is_repeated else 1)
         needs[needs.index(clock)] = clock._replace(times=times, gives_time=True)
-    return needs
+    return [need for need in needs if batch.profiled or need.gives_time]
 
 
-def estimate(planned: PlannedCase, *, validate_only: bool) -> int:
-    """The passes that a case will take if all goes well."""
-    needs = required_passes(planned, set(), validate_only=validate_only)
+def expected_passes(planned: PlannedCase, batch: Batch, *, validate_only: bool) -> int:
+    """How many passes a new case takes if all goes well."""
+    needs = required_passes(planned, set(), validate_only=validate_only, batch=batch)
     return sum(need.times for need in needs) + (0 if validate_only else planned.recipe.warmup)
 
 
 class PendingPasses:
-    """What one case still lacks, given what its state holds."""
+    """The passes that one case still lacks, given its stored results."""
 
-    def __init__(
-        self, planned: PlannedCase, state: CaseState, profilers: ProfilerStatus, *, validate_only: bool
-    ) -> None:
-        self._planned, self._state, self._profilers, self._validate_only = (
-            planned,
-            state,
-            profilers,
-            validate_only,
-        )
-        self._all = required_passes(planned, set(), validate_only=validate_only)
+    def __init__(self, context: RunContext, planned: PlannedCase, state: CaseState, batch: Batch) -> None:
+        self._context, self._planned, self._state, self._batch = context, planned, state, batch
+        self._all = required_passes(planned, set(), validate_only=context.validate_only, batch=batch)
         self._lacking: list[RequiredPass] = []
         self._warm_ups = planned.recipe.warmup
         self._precise_count: int | None = None
         self.seconds: list[float] = []
-        """How long each pass that gave a time took, with its profiler's own work."""
+        """How long each pass that gave a time took, including its profiler's overhead."""
 
     def refresh(self) -> int:
         """How many passes remain. Another case's pass can change that, by dropping a profiler."""
@@ -153,17 +149,17 @@ class PendingPasses:
         return any(need.gives_time for need in self._lacking)
 
     def _wanted(self, ended: dict[str, str]) -> list[RequiredPass]:
-        planned = self._planned
+        context, planned = self._context, self._planned
         given_up = {name for name, status in ended.items() if status == "skipped"}
         if planned.target.auto:
             names = (pass_name(tool, role) for tool in planned.profilers for role in tool.roles)
-            given_up |= {name for name in names if self._profilers.is_dropped(name, planned.case.target)}
-        return (
-            required_passes(planned, given_up, validate_only=self._validate_only) if given_up else self._all
-        )
+            given_up |= {name for name in names if context.profilers.is_dropped(name, planned.case.target)}
+        if not given_up:
+            return self._all
+        return required_passes(planned, given_up, validate_only=context.validate_only, batch=self._batch)
 
     def _times(self, need: RequiredPass, results: list[Pass]) -> int:
-        repeats = self._planned.target.keys.repeats
+        repeats = None if self._batch.samples else self._planned.target.keys.repeats
         if not (repeats and repeats.precision and need.gives_time and len(results) >= repeats.min):
             return need.times
         if self._precise_count is None:
@@ -183,15 +179,19 @@ class PendingPasses:
 
 
 class CaseRun:
-    def __init__(self, context: RunContext, planned: PlannedCase, *, validate_only: bool) -> None:
-        self.planned, self._context, self._validate_only = planned, context, validate_only
+    """One case while a batch is measured."""
+
+    def __init__(self, context: RunContext, planned: PlannedCase, batch: Batch) -> None:
+        self.planned, self._context = planned, context
         self.state = context.state.case(planned.case.id)
-        self.pending = PendingPasses(planned, self.state, context.profilers, validate_only=validate_only)
+        self.pending = PendingPasses(context, planned, self.state, batch)
+        self.remaining = 0
+        """How many passes the progress display has been told to expect of it."""
         self.reason = ""
         """Why it is measured; empty if all its results still hold."""
         self.superseded, self.last_pass = False, ""
         self._folders = context.folders.of_build(planned.recipe.build)
-        self._may_lack_peaks = not validate_only and wants_peaks(planned)
+        self._may_lack_peaks = not context.validate_only and wants_peaks(planned)
         self._peaks: Peaks | None = None
         self._unstored: Begin | None = None
 
@@ -216,6 +216,7 @@ class CaseRun:
         if not (remaining := self.pending.refresh()):
             state.done, begin.device_id = was_whole, (earlier or begin).device_id
             if was_whole:
+                state.begin = earlier  # as in the journal, which gets no new line
                 return 0
         # Superseded results must not outlive a kill. Those with other inputs are hidden already, and stay
         # until the case's turn, so that Ctrl-C and `ignore` can still save them.
@@ -383,7 +384,7 @@ class CaseRun:
     def _lacks_its_clock(self) -> bool:
         """Nothing failed, and yet no pass of the kind that `timing` names has worked."""
         timing = self.planned.target.keys.timing
-        if timing not in ("trace", "counters") or self._validate_only:
+        if timing not in ("trace", "counters") or self._context.validate_only:
             return False
         return all(
             result.status == "skipped" or (result.status == "ok" and result.role != timing)

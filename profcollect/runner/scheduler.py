@@ -1,4 +1,4 @@
-"""Which case runs when: batches of cases, each measured in interleaved rounds."""
+"""The order in which one device measures a batch: interleaved rounds, with one pass per case in each."""
 
 import random
 from collections import Counter
@@ -8,12 +8,13 @@ from typing import TypeVar
 
 from profcollect.results.journal import Begin
 from profcollect.runner.attempt import Attempt, ProgressListener
+from profcollect.runner.batches import Batch
 from profcollect.runner.builds import is_reusable
 from profcollect.runner.context import RunContext, open_context
 from profcollect.runner.fingerprint import Fingerprints
 from profcollect.runner.gpus import GpuLocks
 from profcollect.runner.inputs import Inputs
-from profcollect.runner.passes import CaseRun, estimate
+from profcollect.runner.passes import CaseRun, expected_passes
 from profcollect.runner.plan import PlannedCase
 from profcollect.text import counted, listing
 
@@ -23,12 +24,12 @@ T = TypeVar("T")
 class RoundOrder:
     """Rounds come in pairs: an order, then its reverse. The first order is the plan's.
 
-    A pair gives each case one odd and one even turn and cancels a steady drift. Shuffling between pairs
-    breaks longer cycles.
+    A pair puts each case once at an odd and once at an even position, and cancels a steady drift.
+    Shuffling between pairs keeps longer cycles of the machine from favouring any case.
     """
 
     def __init__(self) -> None:
-        self._random = random.Random(0)  # seeded, so that a failure that depends on the order comes again
+        self._random = random.Random(0)  # seeded, so that an order-dependent failure can be reproduced
         self._is_pair_open = True
 
     def after(self, last_round: list[T]) -> list[T]:
@@ -40,51 +41,44 @@ class RoundOrder:
 
 
 class Worker:
-    """Measures on one device."""
+    """Measures cases of one batch on one device."""
 
     def __init__(
-        self,
-        context: RunContext,
-        locks: GpuLocks | None,
-        *,
-        validate_only: bool,
-        default_gpu: str | None = None,
+        self, context: RunContext, batch: Batch, locks: GpuLocks | None = None, default_gpu: str | None = None
     ) -> None:
-        """Without `locks`, a scheduler has given us the GPU, and may give a case another of its model.
+        """There are no `locks` under Slurm, which picks the GPU and may move a case to a similar one.
 
-        `default_gpu` is the id of the GPU that programs pick where the context pins none.
+        `default_gpu` is the id of the GPU that programs use if the context pins none.
         """
-        self._on_gpu = replace(context, device_id=context.device_id or default_gpu)
-        self._context, self._locks, self._validate_only = context, locks, validate_only
+        self._context, self._batch, self._locks = context, batch, locks
+        self._gpu_context = replace(context, device_id=context.device_id or default_gpu)
         self._fingerprints: dict[str, Fingerprints] = {}
-        self._expected: dict[CaseRun, int] = {}
 
     def start(self, work: Iterable[PlannedCase]) -> list[CaseRun]:
-        """Judge what still holds of each case, and measure none.
+        """Decide which stored results of each case still hold, and measure nothing.
 
         This comes before any pass, so that an interrupted resume never shows old results beside new ones.
         """
         return [self._start(planned) for planned in work]
 
-    def unfinished(self, runs: Iterable[CaseRun]) -> list[CaseRun]:
-        return [run for run in runs if self._expected[run]]
+    def measure(self, runs: Iterable[CaseRun], queue: Iterable[PlannedCase] = ()) -> None:
+        """Finish `runs`, and whichever cases this worker takes from a `queue` that several workers share.
 
-    def measure(self, own: Iterable[CaseRun], shared: Iterable[PlannedCase] = ()) -> None:
-        """`shared` is a queue from which several workers each take a case whenever they are free.
-
-        Whoever fills it has told the progress to expect each case's `estimate`.
+        Whoever fills the queue has told the progress display to expect each case's `expected_passes`.
         """
-        measured = self.unfinished(own)
-        for run in measured:
+        context, active = self._context, [run for run in runs if run.remaining]
+        for run in active:
             self._advance(run)
-        for planned in shared:
-            run = self._start(planned, estimate(planned, validate_only=self._validate_only))
-            if self._expected[run]:
-                measured.append(run)
+        for planned in queue:
+            run = self._start(
+                planned, expected_passes(planned, self._batch, validate_only=context.validate_only)
+            )
+            if run.remaining:
+                active.append(run)
                 self._advance(run)
-        active, order = measured, RoundOrder()
-        while active := [run for run in active if self._expected[run]]:
-            if self._context.attempt.plan.spec.top.order != "fixed":
+        order = RoundOrder()
+        while active := [run for run in active if run.remaining]:
+            if context.attempt.plan.spec.top.order != "fixed":
                 active = order.after(active)
             active.sort(key=lambda run: run.pending.budgeted_cost())
             for run in active:
@@ -94,10 +88,9 @@ class Worker:
         target = planned.target
         if (fingerprints := self._fingerprints.get(target.name)) is None:
             fingerprints = self._fingerprints[target.name] = Fingerprints(target)
-        context = self._on_gpu if target.device and target.device.kind == "gpu" else self._context
-        run = CaseRun(context, planned, validate_only=self._validate_only)
-        self._expected[run] = announced
-        state = run.state
+        context = self._gpu_context if target.device and target.device.kind == "gpu" else self._context
+        run = CaseRun(context, planned, self._batch)
+        run.remaining, state = announced, run.state
         moved = self._locks and state.begin and state.begin.device_id != context.device_id
         remaining = run.start(fingerprints)
         if moved and remaining and state.passes:  # a case's samples stay on one device
@@ -117,14 +110,14 @@ class Worker:
         else:
             remaining = run.advance()
         self._context.inputs.after_pass(run.planned.case.target, run.planned.case.id, run.last_pass)
-        self._expected[run] -= 1
+        run.remaining -= 1
         self._context.progress.ran()
         self._expect(run, remaining)
 
     def _expect(self, run: CaseRun, remaining: int) -> int:
-        if remaining != self._expected[run]:
-            self._context.progress.expect(remaining - self._expected[run])
-            self._expected[run] = remaining
+        if remaining != run.remaining:
+            self._context.progress.expect(remaining - run.remaining)
+            run.remaining = remaining
         return remaining
 
 
@@ -136,15 +129,14 @@ def describe_reuse(reasons: Iterable[str]) -> str:
     return "\n".join([f"Reusing {reused:,} of {counted(total, 'case')}{'; the rest:' * bool(lines)}", *lines])
 
 
-def reasons_to_measure(attempt: Attempt, *, with_environment: bool = True) -> list[str]:
-    """What a resume would find, with nothing built or stored."""
-    inputs, plan = Inputs(attempt, None, with_environment=with_environment), attempt.plan
+def reasons_to_measure(attempt: Attempt, batch: Batch, *, with_environment: bool) -> list[str]:
+    """Why each case would be measured, or "" if it would be reused. Nothing is built or stored."""
+    inputs, work = Inputs(attempt, None, with_environment=with_environment), batch.work(attempt.plan)
     with open_context(attempt, ProgressListener(), inputs, None) as context:
-        setups = {each.id: planned.recipe.setup for planned in plan.work if (each := planned.recipe.build)}
-        stale = {
-            each.id for each in plan.preparations() if not is_reusable(context, each, setups.get(each.id))
-        }
-        runs = Worker(context, None, validate_only=plan.options.validate_only).start(plan.work)
+        setups = {each.id: planned.recipe.setup for planned in work if (each := planned.recipe.build)}
+        needed = {each.id: each for planned in work for each in planned.recipe.preparations}
+        stale = {each.id for each in needed.values() if not is_reusable(context, each, setups.get(each.id))}
+        runs = Worker(context, batch).start(work)
     unsure = "kept only if a setup or build that must run again makes the same code"
     return [
         run.reason or unsure * any(each.id in stale for each in run.planned.recipe.preparations)

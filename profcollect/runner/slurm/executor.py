@@ -1,4 +1,4 @@
-"""Measuring on a Slurm cluster: a job that prepares, then an array of tasks that share the cases."""
+"""Measuring on a Slurm cluster: for each batch, a job that prepares and then an array that measures."""
 
 import json
 import math
@@ -9,6 +9,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +17,10 @@ from profcollect.atomic import replace_files
 from profcollect.errors import ProfcollectError
 from profcollect.kernels.protocol import python_command
 from profcollect.model import FAULTS, Case, Pass
-from profcollect.results.folder import Manifest, Options, RunFolder
+from profcollect.results.folder import Manifest, Options, RunFolder, release, writing
 from profcollect.results.journal import Done, Follower, Note
 from profcollect.runner.attempt import Attempt, ProgressListener
+from profcollect.runner.batches import Batch, Source, measure_batches, sweep
 from profcollect.runner.plan import AssumedMachine, Plan, make_plan, refuse_shared_rows
 from profcollect.runner.scheduler import reasons_to_measure
 from profcollect.runner.slurm import client
@@ -78,7 +80,12 @@ _LOG_LINES = 15
 
 
 class Monitor:
-    def __init__(self, attempt: Attempt, jobs: list[str], tasks: int, progress: ProgressListener) -> None:
+    """Shows the progress of one submission's jobs. Only that of a run's first batch names the devices."""
+
+    def __init__(
+        self, attempt: Attempt, jobs: list[str], tasks: int, progress: ProgressListener, is_first: bool
+    ) -> None:
+        self._is_first = is_first
         self._attempt, self._jobs, self._tasks, self._progress = attempt, jobs, tasks, progress
         self._home = attempt.folder.attempt(attempt.number)
         self._follower = Follower(self._home)
@@ -129,16 +136,17 @@ class Monitor:
             self._missing = set(json.loads((self._home / MISSING).read_bytes()))
             manifest = folder.manifest()
             self._cases = {case.id: case for case in folder.plan(manifest)}
-            for name in {info.device.name: None for info in manifest.targets.values() if info.device}:
-                progress.say(f"Device: {name}, on {manifest.machine.get('host')}")
-            for warning in manifest.warnings:
-                progress.warn(warning)
+            if self._is_first:
+                for name in {info.device.name: None for info in manifest.targets.values() if info.device}:
+                    progress.say(f"Device: {name}, on {manifest.machine.get('host')}")
+                for warning in manifest.warnings:
+                    progress.warn(warning)
             if reuse := (self._home / REUSE).read_text(errors="replace"):
                 progress.say(reuse)
             progress.expect(len(self._missing))
         for entry in self._follower.news():
             if isinstance(entry, Note):
-                if entry.kind != "tool":
+                if entry.kind != "tool" and (self._is_first or entry not in self._attempt.state.notes):
                     progress.warn(entry.text)
             elif case := self._cases.get(entry.case):
                 if isinstance(entry, Pass) and entry.status in FAULTS:
@@ -179,9 +187,20 @@ class Monitor:
 
     def _note(self, text: str) -> None:
         self._progress.warn(text)
-        journal = self._attempt.folder.journal(self._attempt.number, "login")
-        journal.append(Note("note", "warning", text.partition("; the end of")[0]))
-        journal.close()
+        _store_notes(self._attempt, Note("note", "warning", text.partition("; the end of")[0]))
+
+
+def _store_notes(attempt: Attempt, *notes: Note) -> None:
+    with closing(attempt.folder.journal(attempt.number, "login")) as journal:
+        journal.append(*notes)
+
+
+def _next_attempt(attempt: Attempt, stack: ExitStack) -> None:
+    """Each submission is an attempt of its own, which orders its journals after the earlier ones."""
+    folder = attempt.folder
+    release(folder, attempt.number)
+    _, attempt.number = stack.enter_context(writing(folder.path.parents[1], attempt.plan.spec.name, folder))
+    _store_notes(attempt, *attempt.state.notes)  # a run shows only its last attempt's warnings
 
 
 _GPU_REQUESTS = ("--gres", "--gpus", "-G", "--tres-per-task", "SBATCH_GRES", "SBATCH_GPUS")
@@ -207,10 +226,13 @@ class Slurm:
                 errors.append(error)
                 continue
             if not errors or plan.work:
-                if self._settings(plan).concurrency != 1 and self._settings(plan).tasks != 1:
-                    refuse_shared_rows(plan)
+                self._check_parallel(plan)
                 return plan
         raise errors[0]
+
+    def _check_parallel(self, plan: Plan) -> None:
+        if 1 not in (self._settings(plan).concurrency, self._settings(plan).tasks):
+            refuse_shared_rows(plan)
 
     def _settings(self, plan: Plan) -> SlurmSettings:
         given = {key: getattr(self._flags, key) for key in self._flags.model_fields_set}
@@ -226,17 +248,46 @@ class Slurm:
             f"about {len(plan.work):,} of them:\n{second.text}",
         ]
 
-    def execute(self, attempt: Attempt, progress: ProgressListener) -> bool:
+    def execute(self, attempt: Attempt, source: Source, progress: ProgressListener) -> bool:
+        if self._detach and source is not sweep:
+            raise ProfcollectError(
+                "--detach cannot be used when later jobs depend on the results of earlier ones"
+            )
+        folder, plan, settings = attempt.folder, attempt.plan, self._settings(attempt.plan)
+        if not (
+            settings.gres or any(word.startswith(_GPU_REQUESTS) for word in (*settings.args, *os.environ))
+        ):
+            progress.warn("the jobs ask for no GPU; most clusters need --gres gpu:1")
+        asked: dict[str, Case] = {}
+
+        def measure(batch: Batch) -> bool:
+            is_first = not asked
+            asked.update({case.id: case for case in batch.cases or []})
+            plan.add(batch.cases or [])
+            self._check_parallel(plan)
+            work = batch.work(plan)
+            missing, were_done = len(work), all(attempt.state.case(each.case.id).done for each in work)
+            if folder.exists():  # only an estimate, since we lack the nodes' environment
+                missing = sum(map(bool, reasons_to_measure(attempt, batch, with_environment=False)))
+            # The first batch's job has checked that environment, so a replayed batch needs no job.
+            if not is_first and work and were_done and not missing:
+                manifest = folder.manifest()
+                listed = {case.id: case for case in folder.plan(manifest)}
+                folder.save(manifest, [*listed.values(), *(c for c in plan.selected if c.id not in listed)])
+                return True
+            if not is_first:
+                _next_attempt(attempt, attempts)
+            request = Request(str(plan.spec.file), plan.spec.text, plan.options, batch, [*asked.values()])
+            return self._submit(attempt, request, missing, progress, is_first=is_first)
+
+        with ExitStack() as attempts:
+            return measure_batches(source, attempt, measure, progress)
+
+    def _submit(
+        self, attempt: Attempt, request: Request, cases: int, progress: ProgressListener, *, is_first: bool
+    ) -> bool:
         folder, plan, settings = attempt.folder, attempt.plan, self._settings(attempt.plan)
         home, is_new = folder.attempt(attempt.number), not folder.exists()
-        words = [*settings.args, *os.environ]
-        if not (settings.gres or any(word.startswith(_GPU_REQUESTS) for word in words)):
-            progress.warn("the jobs ask for no GPU; most clusters need --gres gpu:1")
-        # Only the job that prepares has the nodes' environment, and it has the last word.
-        cases = (
-            len(plan.work) if is_new else sum(map(bool, reasons_to_measure(attempt, with_environment=False)))
-        )
-        request = Request(str(plan.spec.file), plan.spec.text, plan.options)
         replace_files({home / REQUEST: REQUESTS.dump_json(request, indent=2)})
         if is_new:
             attempt.save(provisional=True)
@@ -254,7 +305,7 @@ class Slurm:
                 f"Submitted job {first} to prepare, and array {second} of {counted(tasks, 'task')}"
                 + (f", on cluster {cluster}" if cluster else "")
             )
-            finished = self._detach or Monitor(attempt, jobs, tasks, progress).until_ended()
+            finished = self._detach or Monitor(attempt, jobs, tasks, progress, is_first).until_ended()
         except BaseException as error:
             outcome = client.cancel(jobs) if jobs else ""
             if jobs and not isinstance(error, ProfcollectError):

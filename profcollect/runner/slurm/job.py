@@ -10,15 +10,17 @@ import json
 import os
 import platform
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from profcollect.atomic import replace_files
 from profcollect.errors import ProfcollectError
+from profcollect.model import Case
 from profcollect.results.folder import Options, RunFolder
 from profcollect.runner.attempt import Attempt, ProgressListener
+from profcollect.runner.batches import SWEEP, Batch
 from profcollect.runner.builds import prepare_all
 from profcollect.runner.context import open_context
 from profcollect.runner.gpus import VISIBILITY_VARIABLES
@@ -38,6 +40,9 @@ class Request:
     spec_file: str
     spec: str
     options: Options
+    batch: Batch = SWEEP
+    cases: list[Case] = field(default_factory=list)
+    """The cases of this batch and the earlier ones, which the node's own plan may lack."""
 
 
 REQUESTS = TypeAdapter(Request)
@@ -52,25 +57,24 @@ class _Log(ProgressListener):
         print(f"warning: {message}", flush=True)
 
 
-def _prepare(attempt: Attempt, restarts: int) -> None:
+def _prepare(attempt: Attempt, batch: Batch, restarts: int) -> None:
     attempt.save()
-    plan = attempt.plan
+    work = batch.work(attempt.plan)
     with open_context(attempt, _Log(), Inputs(attempt, "prepare"), "prepare", restarts) as context:
-        prepare_all(context, plan.work)
-        worker = Worker(context, None, validate_only=plan.options.validate_only)
-        runs = worker.start(plan.work)
+        prepare_all(context, work)
+        runs = Worker(context, batch).start(work)
         context.inputs.finish()
     home = attempt.folder.attempt(attempt.number)
-    ids = json.dumps([run.planned.case.id for run in worker.unfinished(runs)])
-    reuse = describe_reuse(run.reason for run in runs) * (attempt.number > 1)
+    ids = json.dumps([run.planned.case.id for run in runs if run.remaining])
+    reuse = describe_reuse(run.reason for run in runs) * (attempt.number > 1 and batch == SWEEP)
     replace_files({home / REUSE: os.fsencode(reuse), home / MISSING: ids.encode()})
 
 
-def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
+def _measure(attempt: Attempt, batch: Batch, restarts: int, task: int, tasks: int) -> None:
     home, node = attempt.folder.attempt(attempt.number), platform.node()
     share = json.loads((home / MISSING).read_bytes())[task::tasks]
-    # A node unlike the one that prepared may have other cases, or want builds that nobody made. And times
-    # from another model of device would pass for a difference between the cases.
+    # A node that differs from the first job's may have other cases, or need builds that were not made.
+    # Times from another device model would also look like a difference between the cases.
     first = {
         name: info.device.model for name, info in attempt.folder.manifest().targets.items() if info.device
     }
@@ -91,7 +95,7 @@ def _measure(attempt: Attempt, restarts: int, task: int, tasks: int) -> None:
             text = f"task {task} left out {len(unfit)} cases, since {node} is unlike the first job's node"
             context.warn(f"{text}; ask for one kind of node with `gres` or `args`")
         try:
-            worker = Worker(context, None, validate_only=attempt.plan.options.validate_only)
+            worker = Worker(context, batch)
             work = [runnable[case] for case in share if case in runnable]
             measure_again_if_edited(context, lambda: worker.measure(worker.start(work)))
         except KeyboardInterrupt:
@@ -109,12 +113,13 @@ def main(role: str, run: str, number: str) -> int:
         if folder.last_attempt() != int(number):
             raise ProfcollectError("the run has been resumed since this job was submitted")
         plan = make_plan(parse_spec(request.spec, Path(request.spec_file)), request.options, Machine())
+        plan.add(request.cases)
         attempt = Attempt(folder, int(number), plan, None, folder.state())
         if role == "prepare":
-            _prepare(attempt, restarts)
+            _prepare(attempt, request.batch, restarts)
         else:
             task, tasks = (int(os.environ[f"SLURM_ARRAY_TASK_{name}"]) for name in ("ID", "COUNT"))
-            _measure(attempt, restarts, task, tasks)
+            _measure(attempt, request.batch, restarts, task, tasks)
     except (ProfcollectError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+from runner import two_stages
 from standins.gpu import environment
 
 # Never a user's own cluster, even where sbatch works.
@@ -166,3 +167,14 @@ def test_dry_run_prints_the_batch_scripts_and_writes_nothing(project):
 def test_bad_usage_is_refused_before_anything_is_submitted(project, arguments, cause):
     project.env["PATH"] = str(project.folder)
     assert cause in project.run(SPEC, *arguments, status=2).stderr
+
+
+@cluster
+def test_each_batch_is_a_submission_and_a_resume_skips_those_that_are_whole(project, logger):
+    project.write("spec.yaml", two_stages.SPEC)
+    for submissions, calls in ((3, 11), (5, 1)):
+        source = two_stages.TwoStages()
+        assert two_stages.run_source(project, source, resume=True, slurm={"tasks": 2})
+        assert (source.seen, len(logger())) == (two_stages.SEEN, calls)
+        assert len([*project.folder.glob("results/*/*/attempts/*/jobs.json")]) == submissions
+        assert two_stages.outcome(project.cases()) == two_stages.SEEN[-1]
