@@ -111,7 +111,7 @@ class Inputs:
     def _is_declared(self, name: str) -> bool:
         return any(name in self.snapshots.roots[root] for root in self._declared)
 
-    def new_lists(self, endings: tuple[str, ...]) -> list[Path]:
+    def rewritten_files(self, endings: tuple[str, ...]) -> list[Path]:
         """The watched files with these endings, but for those already returned as they are now."""
         self.snapshots.look()
         known = self._lists

@@ -41,6 +41,13 @@ def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+def file_stamp(path: str | Path) -> str:
+    """Empty if the file is missing."""
+    with suppress(OSError):
+        return _stamp(Path(path).stat())
+    return ""
+
+
 def size_and_time(stamp: str) -> str:
     """The part of a stamp that a copy keeps."""
     return stamp.rpartition(" ")[0]
@@ -155,7 +162,7 @@ class Snapshots:
         ignored = [text if text[:1] == "$" else self.name(spec.folder / text) for text in spec.top.ignore]
         patterns = [fnmatch.translate(text + below) for text in ignored for below in ("", "/*")]
         self._ignored = re.compile("|".join(patterns) or "(?!)")
-        latest = self._load("latest")
+        latest = read_private(run, "latest")
         self.id: str = latest.get("id", "")
         self.roots: dict[str, Stamps] = {root: {} for root in latest.get("roots", ())}
         """The files, folders and glob patterns that are watched, with what each holds."""
@@ -234,7 +241,7 @@ class Snapshots:
         if snapshot == self.id:
             return []
         if snapshot not in self._changes:
-            old = self._load(snapshot)
+            old = read_private(self._run, snapshot)
             self._changes[snapshot] = self._differences(old) if "digests" in old else None
         return self._changes[snapshot]
 
@@ -250,23 +257,27 @@ class Snapshots:
 
     def save(self, *, as_latest: bool) -> None:
         if self.id != self._saved_id:
-            self._store(self.id, roots=list(self.roots), digests=self._digests())
+            write_private(self._run, self.id, {"roots": list(self.roots), "digests": self._digests()})
         if as_latest and not self._is_saved:
             files = {"stamps": self.stamps | self.changed, "contents": self._contents, "kept": self._kept}
-            self._store("latest", id=self.id, roots=list(self.roots), env=self._env, salt=self._salt, **files)
+            rest = {"id": self.id, "roots": list(self.roots), "env": self._env, "salt": self._salt}
+            write_private(self._run, "latest", rest | files)
         self._saved_id, self._is_saved = self.id, True
 
-    def _store(self, name: str, **data: object) -> None:
-        """For its owner alone, and not for git: a short password could be guessed from its digest."""
-        folder = self._run / "inputs"
-        folder.mkdir(exist_ok=True)
-        if not (folder / ".gitignore").exists():
-            (folder / ".gitignore").write_text("*\n")
-        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
-            file.write(json.dumps(data))
-        Path(file.name).replace(folder / f"{name}.json")
 
-    def _load(self, name: str) -> dict[str, Any]:
-        with suppress(OSError, ValueError, TypeError):
-            return dict(json.loads((self._run / "inputs" / f"{name}.json").read_bytes()))
-        return {}
+def write_private(run: Path, name: str, data: Mapping[str, object]) -> None:
+    """Only the owner may read digests, since a short password could be guessed from one."""
+    folder = run / "inputs"
+    folder.mkdir(exist_ok=True)
+    if not (folder / ".gitignore").exists():
+        (folder / ".gitignore").write_text("*\n")
+    with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
+        file.write(json.dumps(data))
+    Path(file.name).replace(folder / f"{name}.json")
+
+
+def read_private(run: Path, name: str) -> dict[str, Any]:
+    """Empty if the file is missing, damaged or somebody else's."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((run / "inputs" / f"{name}.json").read_bytes()))
+    return {}

@@ -190,6 +190,7 @@ class CaseResolver:
         )
         self._shared_patterns: dict[tuple[str, ...], Patterns] = {}
         self._shared: dict[str, SetupOrBuild] = {}
+        self._setup_words: set[str] | None = None
         self._visible: dict[str, tuple[list[str], list[int], bool]] = {}
 
     def __call__(self, scope: Scope) -> ResolvedCase:
@@ -285,6 +286,14 @@ class CaseResolver:
         in_cwd = target.cwd is not None and names_in(target.cwd).isdisjoint(elsewhere)
         return variables, inputs, in_cwd and (is_build or is_constant(target.cwd))
 
+    def _read_by(self, commands: list[Argv], cwd: str, env: dict[str, str]) -> list[tuple[str, str]] | None:
+        """The variables that a setup may read. Targets that differ only in others share one run of it."""
+        if env and self._setup_words is None:
+            texts = (word for step in commands for word in step)
+            self._setup_words = ReferencedFiles(texts, self._folder, cwd, {}).words
+        words = self._setup_words or ()
+        return [(n, env[n]) for n in sorted(env) if n in words or COMPILER_VARIABLE.fullmatch(n)] or None
+
     def _setup_or_build(self, kind: str, steps: StepList, scope: Scope) -> SetupOrBuild:
         target, commands = self._target, _steps(steps, scope)
         if kind not in self._visible:
@@ -293,7 +302,7 @@ class CaseResolver:
         env = {name: target.env[name](scope) for name in variables}
         cwd = target.cwd(scope) if target.cwd and in_cwd else ""
         cwd = "" if cwd in (SPEC_DIR, ".") else cwd
-        identity = digest(kind, commands, env if kind == "build" else None, cwd)
+        identity = digest(kind, commands, env if kind == "build" else self._read_by(commands, cwd, env), cwd)
         if identity not in self._shared:
             patterns = [target.inputs[index](scope) for index in inputs]
             timeout = steps.timeout or target.timeout

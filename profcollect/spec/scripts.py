@@ -71,7 +71,7 @@ class ReferencedFiles:
         self.tools: set[str] = set()
         """Those of `paths` that a script finds among the system's programs. They are not read in turn."""
         read: set[str] = set()
-        while unread := self.paths - read:
+        while unread := self._with_makefiles() - read:
             read |= unread
             for path in unread:
                 words, folder = set(self._words_of(path)), os.path.dirname(path)
@@ -82,9 +82,13 @@ class ReferencedFiles:
                 for tool in self._on_path(words):
                     (self.tools if re.match("/(usr/)?s?bin/", tool) else self.paths).add(tool)
                 read |= found if is_installed else set()
-            if not self.words.isdisjoint(_BUILD_TOOLS):
-                self.paths |= self._find(set(_MAKEFILES), [self.cwd, *filter(os.path.isdir, self.paths)])
         self.paths |= self.tools
+
+    def _with_makefiles(self) -> set[str]:
+        """Add to `paths` the files that a build tool reads without being told to."""
+        if not self.words.isdisjoint(_BUILD_TOOLS):
+            self.paths |= self._find(set(_MAKEFILES), [self.cwd, *filter(os.path.isdir, self.paths)])
+        return self.paths
 
     def _words(self, text: str) -> list[str]:
         """The words, variables expanded. An unknown one is usually a nearby folder, and becomes `.`."""

@@ -1,6 +1,8 @@
 """Build tools go by the times of files, which can make every variant run the same code."""
 
+import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -241,3 +243,105 @@ def test_a_source_that_is_edited_after_the_builds_waits_for_the_next_resume(proj
     assert values(measure(spec + "build: cc -Iinc -DBLOCK={block} b.c -o {build_dir}/b")) == [1, 2]
     assert project.load().warnings[0].startswith("inc/more.h changed while the cases ran")
     assert values(measure(resume=True)) == [6, 7]
+
+
+OBJECTS = "V ?= 1\nb: b.o\n\tcc b.o -o b\nb.o: b.c\n\tcc -Iinc -DBLOCK=$(V) -c b.c\n"
+RUNS_IN_PLACE = "command: ./b\ncapture: {value: 'V (\\S+)'}\nrepeats: 1\n"
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_setups_make_never_keeps_the_objects_of_other_settings(project, measure, monkeypatch, resume):
+    def value(setup):
+        return values(measure(f"{RUNS_IN_PLACE}setup: {setup}", resume=resume))[0]
+
+    project.write("Makefile", OBJECTS)
+    assert [value(f"make {setting}") for setting in ("V=8", "V=32", "V=8", "")] == [8, 32, 8, 1]
+    edit(project, "Makefile", "?= 1", "?= 2")
+    assert value("make") == 2
+    monkeypatch.setenv("V", "3")
+    assert value("make") == 3
+    edit(project, "inc/more.h", "0", "10")
+    assert value("make") == 13
+    subprocess.run(["make", "-B", "V=50"], cwd=project.folder, check=True)
+    assert [value("make"), value("make\nenv: {V: 4}")] == [13, 14]
+
+
+def test_a_setups_make_does_not_trust_a_build_made_by_hand(project, measure):
+    project.write("Makefile", OBJECTS)
+    subprocess.run(["make", "V=50"], cwd=project.folder, check=True)
+    assert values(measure(RUNS_IN_PLACE + "setup: make")) == [1]
+
+
+def test_a_setups_make_generates_data_again_for_other_variables(project, measure):
+    project.write("Makefile", "N = 1\ndata:\n\techo V $(N) > data\n")
+    spec = RUNS_IN_PLACE.replace("./b", "cat data") + "setup: make "
+    assert [values(measure(spec + setting)) for setting in ("N=2", "N=3", "")] == [[2], [3], [1]]
+
+
+def test_a_setup_builds_incrementally_while_only_sources_change(project, measure, monkeypatch):
+    project.write("other.c", "int other;")
+    rule = "other.o: other.c\n\tcc -c other.c\n\techo >> compiled.log\n"
+    project.write("Makefile", OBJECTS.replace("b: b.o", "b: b.o other.o") + rule)
+    assert values(measure(RUNS_IN_PLACE + "setup: make V=8")) == [8]
+    for number, resume in enumerate((False, True, False), 1):
+        edit(project, "b.c", "BLOCK", "1 + BLOCK")
+        monkeypatch.setenv("OMP_NUM_THREADS", str(number))
+        assert values(measure(resume=resume)) == [8 + number]
+    assert len(project.lines("compiled.log")) == 1
+
+
+def test_a_rule_that_cannot_run_twice_fails_with_the_way_out(project, measure):
+    project.write("Makefile", OBJECTS.replace("b: b.o", "b: b.o | data") + "data:\n\tln -s b.c data\n")
+    measure(RUNS_IN_PLACE + "setup: make V=8")
+    assert "-o TARGET" in measure(RUNS_IN_PLACE + "setup: make V=9")[0].cause
+    assert values(measure(RUNS_IN_PLACE + "setup: make -o data V=9")) == [9]
+
+
+@pytest.mark.parametrize(
+    "variants",
+    [
+        "targets: {x: {setup: make V=8}, y: {setup: make V=32}}",
+        "setup: make\ntargets: {x: {env: {V: 8}}, y: {env: {V: 32}}}",
+    ],
+)
+def test_setups_that_overwrite_one_program_are_not_timed_with_the_last(project, measure, variants):
+    project.write("Makefile", OBJECTS)
+    for resume in (False, True):
+        cases = measure(RUNS_IN_PLACE + variants, resume=resume)
+        assert values(cases) in ([None, 32], [8, None])
+        assert "another setup has overwritten b" in "".join(case.cause for case in cases)
+
+
+needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+CMAKE = (
+    "cmake_minimum_required(VERSION 3.10)\nproject(b C)\nadd_executable(b b.c)\ninclude_directories(inc)\n"
+)
+
+
+@needs_cmake
+@pytest.mark.parametrize(("configure", "expected"), [("", [1, None]), ("rm -f out/CMakeCache.txt", [1, 2])])
+def test_variants_never_get_the_flags_that_a_shared_cmake_folder_has_kept(
+    project, measure, configure, expected
+):
+    project.write("CMakeLists.txt", CMAKE)
+    project.write("build.sh", f"#!/bin/sh\n{configure}\ncmake -B out && cmake --build out && cp out/b $1")
+    cases = measure(RUNS + "build: ./build.sh {build_dir}\nenv: {CFLAGS: '-DBLOCK={block}'}")
+    assert values(cases) == expected
+    assert configure or "out/CMakeCache.txt has kept CMAKE_C_FLAGS" in cases[1].cause
+
+
+@needs_cmake
+def test_a_setup_never_gets_the_settings_that_cmake_has_kept_from_an_earlier_run(
+    project, measure, monkeypatch
+):
+    def outcome(options):
+        spec = f"setup: {{steps: ['cmake -B out {options}', 'cmake --build out']}}"
+        (case,) = measure(RUNS_IN_PLACE.replace("./b", "out/b") + spec)
+        return case.metrics.get("value") or re.search(r"has kept (\w+)", case.cause)[1]
+
+    project.write("CMakeLists.txt", CMAKE + "target_compile_definitions(b PRIVATE BLOCK=1${MORE})\n")
+    monkeypatch.setenv("CFLAGS", "-O1")
+    assert [outcome(options) for options in ("-DMORE=2", "-DMORE=3", "", "")] == [12, 13, "MORE", "MORE"]
+    assert [outcome("-UMORE"), outcome("")] == [1, 1]
+    monkeypatch.delenv("CFLAGS")
+    assert [outcome(""), outcome("-DCMAKE_C_FLAGS=-O2")] == ["CMAKE_C_FLAGS", 1]

@@ -314,6 +314,18 @@ def test_a_resume_starts_the_setups_server_again(project, measure):
     assert ([case.status for case in cases], cases[0].samples) == (["ok", "ok"], first[0].samples)
 
 
+def test_a_server_is_started_again_after_an_edit_in_mid_run(project, measure):
+    """The server reads its settings once, and the first one must be gone before the second starts."""
+    project.write("settings", "1")
+    project.write(
+        "serve",
+        '#!/bin/sh\nps -o stat= -p "$(cat pid.log)" | grep -qv Z && exit 1\n'
+        "cp settings loaded.log\nsleep 600 >/dev/null 2>&1 &\necho $! > pid.log\n",
+    )
+    project.write("ask", "#!/bin/sh\necho V $(cat load*)\ngrep -q 9 settings || echo 9 > settings\n")
+    assert measure("setup: ./serve\ncommand: ./ask" + CAPTURE)[0].metrics["v"] == 9
+
+
 def test_a_setting_of_a_parameter_that_is_gone_does_not_block_a_resume(measure):
     measure("command: echo {old}\ngrid: {old: [1]}", set={"old": 2})
     assert [case.params for case in measure("command: echo {new}\ngrid: {new: [1]}", resume=True)] == [
