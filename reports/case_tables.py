@@ -15,7 +15,7 @@ from profcollect.analysis.figures import (
     origins_by_name,
     spread,
 )
-from profcollect.analysis.ranking import KernelTotal, rank, rank_kernels
+from profcollect.analysis.ranking import rank, rank_kernels
 from profcollect.model import CaseData, RunData, Value
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.diagnosis import Finding
@@ -219,22 +219,24 @@ def kernel_tables(
         yield _kernel_table(slugs("kernels", run), title, subtitle, kernels, unit)
 
 
-def _kernel_table(name: str, title: str, origin: str, kernels: list[KernelTotal], unit: str | None) -> Table:
-    all_kernels = sum(kernel.total for kernel in kernels)
-    total = choose_unit(CATALOGUE["duration_ns"], [kernel.total for kernel in kernels], unit)
-    launch = choose_unit(CATALOGUE["duration_ns"], [kernel.mean for kernel in kernels], unit)
+def _kernel_table(name: str, title: str, origin: str, kernels: list[Record], unit: str | None) -> Table:
+    totals = [kernel.total_ns or 0 for kernel in kernels]
+    all_kernels = sum(totals)
+    total = choose_unit(CATALOGUE["duration_ns"], totals, unit)
+    launch = choose_unit(CATALOGUE["duration_ns"], [each.metrics["duration_ns"] for each in kernels], unit)
     rows = []
-    names = kernel_cells([(kernel.short_name, kernel.kernel) for kernel in kernels], NAME_LENGTH)
-    for label, kernel in zip(names, kernels, strict=True):
+    names = kernel_cells([(kernel.name, kernel.kernel) for kernel in kernels], NAME_LENGTH)
+    for label, kernel, summed in zip(names, kernels, totals, strict=True):
+        launches = (kernel.metrics["duration_ns"], kernel.min_duration_ns, kernel.max_duration_ns)
         rows.append([
             label,
             number_cell(round(kernel.calls) if kernel.calls % 1 == 0 else kernel.calls, Unit(), origin),
-            number_cell(kernel.total, total, origin),
-            *(number_cell(time, launch, origin) for time in (kernel.mean, kernel.shortest, kernel.longest)),
-            number_cell(100 * kernel.total / all_kernels, Unit(), origin),
+            number_cell(summed, total, origin),
+            *(number_cell(time, launch, origin) for time in launches),
+            number_cell(100 * summed / all_kernels, Unit(), origin),
         ])  # fmt: skip
     times = [total.header("Total"), *map(launch.header, ("Mean", "Min", "Max"))]
-    has_namesakes = len({kernel.short_name for kernel in kernels}) < len(kernels)
+    has_namesakes = len({kernel.name for kernel in kernels}) < len(kernels)
     notes = ["Kernels that share a short name are numbered; the CSV has their full names."] * has_namesakes
     return Table(name, title, ["Kernel", "Calls", *times, "Share (%)"], rows, 1, origin, notes)
 

@@ -8,7 +8,8 @@ from profcollect.analysis import axes
 from profcollect.analysis.figures import any_has, figure, launches_differ, method, spread
 from profcollect.analysis.statistics import ratio
 from profcollect.model import RATES, CaseData, Value
-from profcollect.parsers.catalogue import Direction, Number
+from profcollect.parsers.catalogue import Direction
+from profcollect.parsers.combine import by_kernel, mean_launch
 from profcollect.parsers.model import Record
 
 
@@ -113,34 +114,15 @@ def _overlap(one: CaseData, other: CaseData, name: str) -> bool:
     return bounds[0][0] <= bounds[1][1] and bounds[1][0] <= bounds[0][1]
 
 
-@dataclass(slots=True)
-class KernelTotal:
-    """All the launches of one kernel, over several cases. Times are in nanoseconds."""
-
-    kernel: str
-    short_name: str
-    calls: Number = 0
-    total: float = 0.0
-    shortest: float | None = math.inf
-    longest: float | None = 0.0
-
-    @property
-    def mean(self) -> float:
-        return self.total / self.calls
-
-    def add(self, record: Record) -> None:
-        calls, mean = record.calls, record.metrics["duration_ns"]
-        self.calls += calls
-        self.total += calls * mean
-        # A record that holds only the mean of several launches leaves the extremes unknown.
-        low, high = (mean, mean) if calls == 1 else (record.min_duration_ns, record.max_duration_ns)
-        self.shortest = None if low is None or self.shortest is None else min(self.shortest, low)
-        self.longest = None if high is None or self.longest is None else max(self.longest, high)
-
-
-def rank_kernels(records: Iterable[Record]) -> list[KernelTotal]:
-    """Adds up timed records by kernel. The kernel with the most time comes first."""
-    totals: dict[str, KernelTotal] = {}
-    for record in records:
-        totals.setdefault(record.kernel, KernelTotal(record.kernel, record.name)).add(record)
-    return sorted(totals.values(), key=lambda kernel: -kernel.total)
+def rank_kernels(records: Iterable[Record]) -> list[Record]:
+    """A summary of the times of each kernel among these records. The one with the most time comes first."""
+    times = (
+        record.model_copy(
+            update={
+                "raw": {},
+                "metrics": {"duration_ns": record.metrics["duration_ns"], "calls": record.calls},
+            }
+        )
+        for record in records
+    )
+    return sorted(map(mean_launch, by_kernel(times)), key=lambda kernel: -(kernel.total_ns or 0))
