@@ -235,6 +235,6 @@ def _identical_builds(context: RunContext, work: list[PlannedCase]) -> Iterator[
         others = sum(map(len, groups)) - 2
         yield (
             f"the builds with {own[0]} and with {own[1]} made the same program"
-            f"{f', and {others} more builds repeat a program too' * bool(others)}, so their cases run the same code. "
+            f"{f', as did {others} more' * bool(others)}, so their cases run the same code. "
             "If that setting should matter, check that the build and the source use it"
         )

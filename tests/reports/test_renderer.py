@@ -83,4 +83,4 @@ def test_a_chart_that_is_refused_costs_no_other(stand_in):
 def test_no_module_of_the_working_folder_is_run(tmp_path, monkeypatch):
     (tmp_path / "vl_convert.py").write_text("raise SystemExit(1)")
     monkeypatch.chdir(tmp_path)
-    assert renderer.render([("get_vega_version", {})]).failure == ""
+    assert renderer.render([("get_vega_version", {})])[1] == ""

@@ -37,7 +37,7 @@ def small_disk(project):
         mount = "mount -t tmpfs -o size=200k none results"
         steps = f'profcollect() {{ "$0" -m profcollect "$@"; echo "exit $?"; }}\n{mount} || exit\n{script}'
         command = ["unshare", "--map-root-user", "--mount", "sh", "-c", steps, sys.executable]
-        return subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
+        return subprocess.run(command, cwd=project.folder, env=os.environ, capture_output=True, text=True)
 
     if not shutil.which("unshare") or run("").returncode:
         pytest.skip("needs unshare and the right to mount a tmpfs")
@@ -93,7 +93,7 @@ def test_a_read_only_results_folder_refuses_runs_and_still_reports(project, logg
 
     def cli(*arguments):
         command = [*prefix, sys.executable, "-m", "profcollect", *arguments]
-        return subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
+        return subprocess.run(command, cwd=project.folder, env=os.environ, capture_output=True, text=True)
 
     try:
         for done in (cli("run", "spec.yaml"), cli("run", "spec.yaml", "--resume")):

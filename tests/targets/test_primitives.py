@@ -87,7 +87,7 @@ def test_the_sort_gets_its_unsorted_keys_back_each_time_and_its_dispatches_are_t
 
     settings = {"length": 64, "dtype": "uint32", "workgroup": 64}
     run = study("primitives", set=settings, only={"target": "sort"}, validate_only=True)
-    harness_input = json.loads(next(run.folder.rglob("harness_input.json")).read_text())
+    harness_input = json.loads(next(run.folder.rglob("harness-input.json")).read_text())
     seen, launch = [], WebGPU.launch
 
     def spy(runtime, **options):

@@ -21,6 +21,7 @@ SPEC = """
     capture: {value: 'V (\\S+)'}
     repeats: 2
     profilers: []
+    ignore: [hold]
     slurm: {gres: "gpu:1", time: 10}
 """
 WORK = """#!/bin/sh

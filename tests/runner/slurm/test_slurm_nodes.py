@@ -12,7 +12,7 @@ from profcollect.model import Device
 from profcollect.profilers import PROFILERS, launcher
 from profcollect.profilers.base import Context, ProfilerFailure
 
-SCRIPT = Path(__file__).parents[2] / "scripts/slurm-cluster"
+SCRIPT = Path(__file__).parents[3] / "scripts/slurm-cluster"
 SPEC = """
     command: ./work {n}
     grid: {n: [1, 2, 3, 4]}
