@@ -12,6 +12,7 @@ from profcollect.parsers.source import MAX_LINE, Source
 TRUNCATED = "the JSON is truncated; the records before the cut were read"
 WRONG_STRUCTURE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 """What reading a record raises if it is valid JSON, but not as the profiler writes it."""
+_CHUNK = 1 << 20
 _SPACE = re.compile(r"\s*")
 # A number, a word or an escape, which the next chunk may continue.
 _LAST_TOKEN = re.compile(r"[\w.+\\-]*\Z")
@@ -23,7 +24,7 @@ class TruncatedError(Exception):
 
 class JsonStream:
     def __init__(self, source: Source, decoder: json.JSONDecoder | None = None) -> None:
-        self._chunks, self._name = codecs.iterdecode(source.utf8(), "utf-8", "replace"), source.name
+        self._chunks, self._name = codecs.iterdecode(source.utf8(_CHUNK), "utf-8", "replace"), source.name
         self._decoder = decoder or json.JSONDecoder(strict=False)
         self._text, self._at = "", 0
         self._line, self._column = 1, 1  # Where `_text` begins.

@@ -33,7 +33,7 @@ class Source:
         self._file, self._gzipped = file, file.read(2) == b"\x1f\x8b"
         self.truncated = False
         """Whether a gzip archive has turned out to end early."""
-        self.start = next(self._chunks(_LOOK_AHEAD))
+        self.start = next(self._chunks(_LOOK_AHEAD, _CHUNK))
         """The first bytes, unzipped."""
         # PowerShell redirects a program's output as UTF-16.
         self._is_utf16 = self.start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -42,7 +42,7 @@ class Source:
     def start_text(self) -> str:
         return self.start.decode("utf-16" if self._is_utf16 else "utf-8-sig", "replace")
 
-    def _chunks(self, first_size: int) -> Iterator[bytes]:
+    def _chunks(self, first_size: int, size: int) -> Iterator[bytes]:
         self._file.seek(0)
         # read1 hands over what it has unzipped before it reports that the archive is cut short.
         read = gzip.open(self._file).read1 if self._gzipped else self._file.read  # noqa: SIM115
@@ -52,16 +52,16 @@ class Source:
                 pieces.append(piece)
                 if (wanted := wanted - len(piece)) <= 0:
                     yield b"".join(pieces)
-                    pieces, wanted = [], _CHUNK
+                    pieces, wanted = [], size
         except EOFError:
             self.truncated = True
         except zlib.error as error:
             raise OSError(f"damaged gzip data: {error}") from None
         yield b"".join(pieces)
 
-    def utf8(self) -> Iterator[bytes]:
+    def utf8(self, size: int) -> Iterator[bytes]:
         """The text in chunks of UTF-8. The first is short, since a header makes it go line by line."""
-        chunks = self._chunks(min(max(_CHUNK, len(codecs.BOM_UTF8)), _LOOK_AHEAD))
+        chunks = self._chunks(min(max(size, len(codecs.BOM_UTF8)), _LOOK_AHEAD), size)
         if self._is_utf16:
             decoder = codecs.getincrementaldecoder("utf-16")("replace")
             yield from (decoder.decode(chunk).encode() for chunk in chunks)
@@ -70,7 +70,7 @@ class Source:
             yield from chunks
 
     def lines(self) -> "Lines":
-        return Lines(self.utf8(), self.name)
+        return Lines(self.utf8(_CHUNK), self.name)
 
     @contextmanager
     def on_disk(self, suffix: str = "") -> Iterator[Path]:
@@ -81,7 +81,7 @@ class Source:
             return
         with scratch_folder() as folder:
             with (path := folder / f"input{suffix}").open("wb") as copy:
-                copy.writelines(self._chunks(_CHUNK))
+                copy.writelines(self._chunks(_CHUNK, _CHUNK))
             yield path
 
 

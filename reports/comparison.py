@@ -79,7 +79,7 @@ def comparison_json(comparison: Comparison) -> str:
     head = {
         "base": run_fields(comparison.base),
         "new": run_fields(comparison.new),
-        "tally": Counter(pair.verdict for pair in comparison.pairs),
+        "verdict_counts": Counter(pair.verdict for pair in comparison.pairs),
         "tolerance": comparison.tolerance,
         "gate": None if comparison.limit is None else gate,
         "differences": comparison.differences,

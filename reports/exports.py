@@ -25,7 +25,7 @@ def json_text(report: Report, cases: Sequence[CaseData]) -> str:
         **run_fields(data),
         "axes": data.axes,
         "runs": {name: run_fields(run) for name, run in data.parts.items()},
-        "tally": status_counts(data.cases),
+        "status_counts": status_counts(data.cases),
         "pending": data.pending,
         "metrics": {name: asdict(data.metric(name)) for name in _metric_names(cases)},
         "unavailable": data.unavailable,
@@ -165,7 +165,7 @@ def _case(case: CaseData) -> dict[str, Any]:
             for step in case.passes
         ],
         "warnings": all_warnings(case),
-        "doubts": [warning.kind for warning in case.measurement_warnings],
+        "warning_kinds": [warning.kind for warning in case.measurement_warnings],
         "findings": [asdict(finding) for finding in case.findings],
         "roofline": case.roofline and asdict(case.roofline),
     }

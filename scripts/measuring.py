@@ -54,10 +54,10 @@ def in_rounds(
     commands: Mapping[str, Sequence[str]], rounds: int, clock: Clock = wall_seconds
 ) -> list[dict[str, float]]:
     """Each command's seconds in each interleaved round, after one that fills the caches."""
-    times, order, turns = [], list(commands), RoundOrder()
+    times, order, round_order = [], list(commands), RoundOrder()
     for _ in range(rounds + 1):
         times.append({name: clock(commands[name]) for name in order})
-        order = turns.after(order)
+        order = round_order.after(order)
     return times[1:]
 
 

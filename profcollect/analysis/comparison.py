@@ -27,9 +27,8 @@ from profcollect.errors import ProfcollectError
 from profcollect.model import RATES, CaseData, RunData
 from profcollect.parsers.catalogue import CATALOGUE, Metric, Number
 from profcollect.quantities import TIMES, stored_unit
-from profcollect.spec.problems import suggest
 from profcollect.spec.selection import known_values, parse_filter
-from profcollect.text import assignments, counted, format_value, listing, one_line
+from profcollect.text import assignments, counted, format_value, listing, one_line, suggest
 
 # Times and rates are slower or faster; any other metric is worse or better.
 Verdict = Literal["slower", "worse", "faster", "better", "cannot tell", "same"]

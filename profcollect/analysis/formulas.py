@@ -8,13 +8,13 @@ from typing import Any
 from profcollect.analysis.figures import comparable_times
 from profcollect.analysis.measured import inherit_labels
 from profcollect.analysis.statistics import ratio
+from profcollect.errors import LineError, UnknownValueError
 from profcollect.model import CaseData, Device
 from profcollect.parsers.catalogue import Number
 from profcollect.parsers.derived import Derived, derive, with_dependents
 from profcollect.spec.formulas import Expression, Scope
 from profcollect.spec.keys import Target
 from profcollect.spec.limits import STEPS_PER_CASE, budget
-from profcollect.spec.problems import LineError, UnknownValueError
 from profcollect.spec.selection import Baselines, Point
 from profcollect.spec.values import show_params
 

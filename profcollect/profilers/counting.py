@@ -14,8 +14,8 @@ from profcollect.parsers.derived import FLOPS, settle_flops
 from profcollect.parsers.model import Record
 from profcollect.profilers.base import Context, ProfilerFailure, Reading, listed
 from profcollect.spec.fields import Text, doc, one_or_more
-from profcollect.spec.problems import suggest
 from profcollect.spec.profiling import KernelChoice, ProfilerSettings
+from profcollect.text import suggest
 
 PROCESS_TOTALS = ("kernel_ns", "copy_ns", "launch_ns")
 TRACED_METRICS = {"duration_ns", "calls", "registers_per_thread", "shared_memory_bytes", *PROCESS_TOTALS}

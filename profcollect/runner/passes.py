@@ -287,7 +287,7 @@ class CaseRun:
         """Run the next pass, and return how many then remain."""
         self._store_begin()
         need, index = self.pending.take_next()
-        # Here and not on taking up, which a cluster's login node does too, and without the GPU's lock.
+        # Not in `start`, which runs without the GPU's lock, and on a cluster's login node too.
         if self._may_lack_peaks and self._uses_its_device():
             self._find_peaks()
         self._context.progress.running(self.planned.case, need.name)

@@ -72,7 +72,7 @@ def save_cases(checker: Checker, run: Run, name: str) -> None:
     cases = [
         {key: getattr(case, key) for key in _SAVED}
         | {
-            "warnings": [*case.warnings, *(doubt.text for doubt in case.measurement_warnings)],
+            "warnings": [*case.warnings, *(each.text for each in case.measurement_warnings)],
             "kernels": [
                 record.model_dump(include={"kernel", "metrics", "withheld"}) for record in case.kernels
             ],

@@ -38,18 +38,18 @@ def check_studies(checker: Checker, names: list[str] | None) -> None:
         counts = Counter(
             f"without {lacking[case.id]}" if case.id in lacking else case.status for case in cases
         )
-        tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+        statuses = ", ".join(f"{count} {status}" for status, count in counts.items())
         if faults := [case for case in cases if case.status in FAULTS and case.id not in lacking]:
-            checker.note(check, "FAIL", f"{tally}; first {faults[0].params}: {faults[0].cause}")
+            checker.note(check, "FAIL", f"{statuses}; first {faults[0].params}: {faults[0].cause}")
             checker.log(faults[0].output)
             save_cases(checker, run, f"{study}/{target}")
         elif counts["ok"] and (ended.status in (0, None) or lacking):
             where = next((case.device.name for case in cases if case.device), "this machine")
-            checker.note(check, "pass", f"{tally} on {where}" + ", then out of time" * (ended.status is None))
+            checker.note(check, "pass", f"{statuses} on {where}" + ", then out of time" * (ended.status is None))
         else:
             is_excused = ended.status is None or (cases and not counts["ok"])
             why = next((case.cause for case in cases if case.cause), ended.complaint)
-            checker.note(check, "skipped" if is_excused else "FAIL", "; ".join(filter(None, (tally, why))))
+            checker.note(check, "skipped" if is_excused else "FAIL", "; ".join(filter(None, (statuses, why))))
 
 
 def _slices(checker: Checker, name: str, machine: Machine) -> list[tuple[str, str, list[str]]]:

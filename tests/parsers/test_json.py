@@ -8,7 +8,7 @@ import tracemalloc
 
 import pytest
 
-from profcollect.parsers import ParseError, parse, source
+from profcollect.parsers import ParseError, json_stream, parse
 
 PROCESS = 7 << 24
 
@@ -159,7 +159,7 @@ def rocprof_json(launches, counted=(), **options):
 @pytest.mark.parametrize("options", [{}, {"indent": 1, "sort_keys": True, "ensure_ascii": False}])
 @pytest.mark.parametrize("chunk", [1, 7, 1 << 20])
 def test_rocprofs_json_joins_names_by_id_and_gives_grids_in_blocks(monkeypatch, chunk, options):
-    monkeypatch.setattr(source, "_CHUNK", chunk)
+    monkeypatch.setattr(json_stream, "_CHUNK", chunk)
     profile = read(rocprof_json([dispatch(2, kernel=0, start=10**15 + 500), dispatch(1)], **options))
     first, second = profile
     assert (first.kernel, first.grid, first.block, first.device) == (
