@@ -69,7 +69,7 @@ def test_cases_are_equal_only_where_python_code_cannot_tell_them_apart(project, 
     assert sum(case.same_as is None for case in cases) == measured
 
 
-def test_a_qa_tally_admits_that_nothing_checked_the_answers(study, project):
+def test_a_validation_run_admits_that_nothing_checked_the_answers(study, project):
     project.write("spec.yaml", "command: 'true'")
     assert "only its exit status was checked" in conclusion(study("spec", validate_only=True).data, None)[0]
 
