@@ -32,6 +32,8 @@ _METRICS = (
            "A case's `summed_duration_ns` over its `calls`."),
     Metric("summed_duration_ns", "Summed time", "ns", "lower", "derived",
            "The plain sum of a case's launches, with no allowance for overlap or for several devices."),
+    Metric("imbalance", "Imbalance", "x", "lower", "derived",
+           "The slowest rank's busy time over the mean of all ranks; 1 is even."),
     Metric("host_duration_ns", "Host time", "ns", "lower", "count",
            "The same work as `duration_ns`, by the host's clock."),
     Metric("wall_ns", "Wall time", "ns", "lower", "count",

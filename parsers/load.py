@@ -16,6 +16,7 @@ from profcollect.parsers.table import DATABASE, Contents
 from profcollect.text import listing
 
 _NAMED_FILES = 5
+_RANK = re.compile(r"(?<![a-z])rank[-_.]?(\d{1,7})(?!\d)", re.IGNORECASE)
 
 
 def parse(
@@ -40,7 +41,9 @@ def parse(
             warnings.append(f"{name}: there is no kernel here, only copies, API calls or ranges")
         api_calls = merge_activities(files, "api_calls")
         incomplete = [reason for found in files for reason in found.incomplete]
-        is_printed_trace = len(table) and table.layout != DATABASE and not table.raw
+        is_printed_trace = (
+            len(table) and table.layout != DATABASE and not table.raw and profilers != ["torch"]
+        )
         if is_printed_trace and (missing := missing_launches(table.calls().sum(), api_calls)):
             incomplete.append(f"{name}: {missing}")
         profile = Profile(
@@ -98,15 +101,28 @@ def _read_folder(folder: Path, decimal: str | None) -> tuple[list[Contents], lis
             if explained
             else UnknownFormatError(f"{folder}: no profiler's output in this folder")
         )
+    for found in files:
+        _take_rank_from_name(found, folder)
     warnings = [warning for found in files for warning in found.warnings]
     runs = {run_of(found.name) for found in files if found.tables}
     for name, failure in failures.items():
         warnings.append(f"{failure} (this file was left out)")
         if _had_launches(failure, name, runs):
             files[0].incomplete.append(warnings[-1])
+    ranks = {label.rank for found in files for table in found.tables for label in table.labels}
+    if len(ranks) < (size := max(found.world_size or 0 for found in files)):
+        warnings.append(f"{folder}: has the kernels of only {len(ranks)} of the job's {size} ranks")
     if unknown:
         warnings.append(f"{folder}: not read, being no profiler's table: {listing(unknown, _NAMED_FILES)}")
     return files, warnings
+
+
+def _take_rank_from_name(found: Contents, folder: Path) -> None:
+    """Most profilers do not record the rank, but a file or folder such as `report_rank3` gives it."""
+    if named := _RANK.search(os.path.relpath(found.name, folder)):
+        for table in found.tables:
+            if all(label.rank is None for label in table.labels):
+                table.labels = [label._replace(rank=int(named[1])) for label in table.labels]
 
 
 def _had_launches(failure: ParseError, name: str, runs: set[str]) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -26,6 +26,14 @@ BEGIN_CAPTURE_CALL = re.compile(r"cu(da)?StreamBeginCapture")
 END_CAPTURE_CALL = re.compile(r"cu(da)?StreamEndCapture")
 AMD_COPY_KERNEL = re.compile(r"^__amd_rocclr_")
 """The kernels with which AMD's runtime copies and fills memory."""
+COLLECTIVE = re.compile(
+    r"nccl|rccl|msccl|nvshmem|rocshmem"
+    r"|_on_stream_kernel|cross_device_reduce|_shot_all_reduce|multimem_all_|ShotAllReduce"
+)
+"""Kernels that wait for another GPU, and so hang when they are replayed or run one at a time.
+
+The second line has NVSHMEM's barriers, and the collectives of vLLM, PyTorch and TensorRT-LLM.
+"""
 
 
 def with_reason(source: str, reason: str) -> str:
@@ -118,6 +126,18 @@ class Busy:
     """Each kernel's mean launch over all devices, added up."""
     estimate: str = ""
     """Why `total_ns` is only an estimate, if it is."""
+    ranks_ns: tuple[float, ...] = ()
+    """Where several ranks launched kernels, each one's busy time."""
+
+
+class KernelTime(NamedTuple):
+    """The launches of one kernel by one operator."""
+
+    operator: str
+    """Empty if no operator is known to have launched them."""
+    kernel: str
+    calls: float
+    total_ns: float
 
 
 def in_sequence(steps: Sequence[Busy | None]) -> Busy | None:
@@ -130,6 +150,7 @@ def in_sequence(steps: Sequence[Busy | None]) -> Busy | None:
         sum(step.once_ns for step in known),
         sum(step.means_ns for step in known),
         "; ".join(dict.fromkeys(step.estimate for step in known if step.estimate)),
+        tuple(map(sum, zip(*(step.ranks_ns for step in known), strict=False))),
     )
 
 

@@ -1,5 +1,6 @@
 """`Profile`, which `parse` returns: a table of launches, seen as records."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,11 +18,13 @@ from profcollect.parsers.model import (
     UNCOUNTED,
     Activity,
     Busy,
+    KernelTime,
     Record,
 )
 from profcollect.parsers.names import short_name
-from profcollect.parsers.summary import busy_time, summarise
-from profcollect.parsers.table import Column, GroupKey, Table, ordinals, present, rows_by
+from profcollect.parsers.summary import summarise
+from profcollect.parsers.table import Column, GroupKey, Shape, Table, ordinals, present, rows_by
+from profcollect.parsers.timeline import Timeline, busy_time, timelines
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,6 +113,34 @@ class Profile:
         """How long the device was busy with these launches; None if they have no times."""
         return busy_time(self._table)
 
+    def timelines(self) -> list[Timeline]:
+        """The busy, idle and communication time of each device and rank, the busiest first."""
+        return timelines(self._table)
+
+    def time_by(self, *keys: GroupKey) -> list[tuple[Any, float, float]]:
+        """Each value of the keys with its launches and their summed time, the longest first."""
+        table = self._table
+        codes, values = table.group_by(*keys)
+        calls = np.bincount(codes, table.calls())
+        # As in a summary, a launch with no time counts as its kernel's mean.
+        kernels, each = table.kernels()[0], table.metric("duration_ns")
+        if (untimed := np.isnan(each)).any():
+            each = np.where(untimed, summarise(replace(table, raw={})).metric("duration_ns")[kernels], each)
+        totals = np.bincount(codes, np.nan_to_num(each) * table.calls())
+        return sorted(zip(values, calls.tolist(), totals.tolist(), strict=True), key=lambda group: -group[2])
+
+    def operator_times(self) -> list[KernelTime]:
+        """The time of each kernel under each operator. Empty if the file names no operator."""
+        if not any(label.operator for label in self._table.labels):
+            return []
+        groups = self.time_by("operator", "kernel")
+        return [KernelTime(operator or "", kernel, *figures) for (operator, kernel), *figures in groups]
+
+    def slowest_first(self) -> "Profile":
+        """The records in order of their summed time."""
+        totals = self._table.metric("duration_ns") * self._table.calls()
+        return replace(self, _table=self._table.sorted_by(-np.nan_to_num(totals)))
+
     def process_totals(self) -> dict[str, float]:
         """The time in all kernels, in all copies and in all launch calls. Empty if launches are missing."""
         if self.incomplete:
@@ -157,11 +188,12 @@ class Profile:
         exclude: Sequence[str] = (),
         nvtx: str | None = None,
         skip: int = 0,
+        grid: Sequence[int] = (),
     ) -> "Profile":
         """The launches of kernels that match any of `patterns` and none of `exclude` (regex search).
 
-        `nvtx` keeps those inside a range of that name, at any depth. `skip` then drops the first
-        launches of each kernel.
+        `nvtx` keeps those inside a range of that name, at any depth. `grid` keeps those with that many
+        blocks, in all or along each axis. `skip` then drops the first launches of each kernel.
         """
         table = self._table
         wanted, unwanted = _compiled(patterns), _compiled(exclude)
@@ -170,10 +202,15 @@ class Profile:
                 f"cannot select the NVTX range {nvtx!r}: this {self.profiler} profile puts no kernel in "
                 "any range. Use an nsys SQLite export with --trace=cuda,nvtx, or ncu with --nvtx."
             )
+        if grid and len(table) and not any(label.grid for label in table.labels):
+            raise SelectionError(
+                f"cannot select by grid size: this {self.profiler} profile has none. Use a trace."
+            )
         keep = [
             (not wanted or any(pattern.search(label.kernel) for pattern in wanted))
             and not any(pattern.search(label.kernel) for pattern in unwanted)
             and (nvtx is None or any(name == nvtx or name.endswith(f":{nvtx}") for name in label.ranges))
+            and (not grid or self._has_grid(label.grid, grid))
             for label in table.labels
         ]
         chosen = replace(self, _table=table.take(np.array(keep, dtype=bool)[table.codes]))
@@ -181,6 +218,12 @@ class Profile:
             raise SelectionError(f"cannot skip {skip} launches: the number must be 0 or more")
         skips = {label.kernel: min(skip, 2**62) for label in table.labels}
         return chosen.without_first(skips) if skip else chosen
+
+    def _has_grid(self, found: Shape | None, wanted: Sequence[int]) -> bool:
+        if found is None or math.prod(found) != math.prod(wanted):
+            return False
+        is_product = self.profiler == "rocprof" and found[1:] == (1, 1)  # Most of its tables give only that.
+        return len(wanted) == 1 or is_product or found == (*wanted, 1)[:3]
 
     def to_frame(self, raw: bool = False) -> "pd.DataFrame":
         """A row per record and a column per metric; with `raw`, also a `raw:NAME` column per counter."""
@@ -193,11 +236,13 @@ class Profile:
             "short_name": [short_name(label.kernel) for label in table.labels],
             "device": [label.device for label in table.labels],
             "nvtx_range": [label.nvtx_range for label in table.labels],
+            "operator": [label.operator for label in table.labels],
+            "rank": [label.rank for label in table.labels],
             "grid": [label.grid and "x".join(map(str, label.grid)) for label in table.labels],
             "block": [label.block and "x".join(map(str, label.block)) for label in table.labels],
         }
         for name, values in described.items():
-            if name == "kernel" or any(values):
+            if name == "kernel" or any(value not in (None, "") for value in values):
                 columns[name] = pd.Categorical(values)[table.codes].remove_unused_categories()
         metrics = table.metrics | _derived_columns(table)
         numbers = {name: metrics[name] for name in CATALOGUE if name in metrics}

@@ -1,4 +1,4 @@
-"""A table's launches summed up: one row of per-launch means for each kernel, and the device's busy time."""
+"""A table's launches summed up: one row of per-launch means for each kernel."""
 
 from itertools import takewhile
 
@@ -7,17 +7,9 @@ import numpy as np
 from profcollect.parsers.catalogue import CATALOGUE, kind_of
 from profcollect.parsers.combine import Reduction
 from profcollect.parsers.derived import FLOPS
-from profcollect.parsers.model import MUCH, Busy
+from profcollect.parsers.model import MUCH
 from profcollect.parsers.names import model_of
-from profcollect.parsers.table import Column, Label, Table, first_rows, is_constant, present, rows_by
-
-# Why a busy time is only an estimate.
-_NO_STARTS = "the profiler's file has no start times, so launches that overlap are added up"
-_SERIALISED = "the launches are on several streams, and any that overlap are added up"
-_CLOCKS = "the files have separate clocks, so their times are added up"
-_COARSE = "the timestamps are too coarse, for launches this short, to show exactly how they overlap"
-# Timestamps show overlap if their resolution is within this share of the mean launch.
-_FINE_ENOUGH = 0.01
+from profcollect.parsers.table import Column, Label, Table, first_rows, is_constant, present
 
 
 class _MeansByKernel(Reduction[Column, Column]):
@@ -165,74 +157,3 @@ def _shared_device(one: str | None, other: str | None) -> str | None:
     if one == other:
         return one
     return model_of(one) or None if model_of(one) == model_of(other) else None
-
-
-def busy_time(table: Table) -> Busy | None:
-    """Overlapping launches count once, and the slowest device or rank decides. None without any time."""
-    if np.isnan(table.metric("duration_ns")).all():
-        return None
-    kernels, names = table.kernels()
-    times, untimed = _row_times(table, kernels, len(names))
-    starts, streams = table.or_nan(table.start_ns), table.or_nan(table.stream)
-    clocks = np.nan_to_num(table.or_nan(table.clock))
-    calls = table.calls()
-
-    def mean_launches(rows: Column | slice) -> Column:
-        launches = np.bincount(kernels[rows], calls[rows])
-        each: Column = np.bincount(kernels[rows], times[rows]) / np.maximum(launches, 1)
-        return each
-
-    total, once, reasons = 0.0, 0.0, [untimed]
-    for on_device in rows_by(table.group_by("device", "rank")[0]):
-        busy = by_kernel = 0.0
-        timelines = rows_by(clocks[on_device])
-        for rows in (on_device[group] for group in timelines):
-            busy += _covered(starts[rows], times[rows])
-            for same in (rows[group] for group in rows_by(kernels[rows])):
-                by_kernel += _covered(starts[same], times[same])
-            if np.isnan(starts[rows]).all() and calls[rows].sum() > 1:
-                reasons.append(_why_overlap_is_hidden(streams[rows]))
-            elif len(rows) > 1 and _resolution(starts[rows]) > _FINE_ENOUGH * times[rows].mean():
-                reasons.append(_COARSE if _why_overlap_is_hidden(streams[rows]) else "")
-        reasons.append(_CLOCKS * (len(timelines) > 1))
-        # With one launch of each kernel, a kernel no longer overlaps itself, but different kernels still do.
-        means = mean_launches(on_device)
-        once = max(once, means.max(), means.sum() * (busy / by_kernel) if by_kernel else 0)
-        total = max(total, busy)
-    reason = "; ".join(dict.fromkeys(filter(None, reasons)))
-    return Busy(total, float(once), float(mean_launches(slice(None)).sum()), reason)
-
-
-def _row_times(table: Table, kernels: Column, size: int) -> tuple[Column, str]:
-    """Each row's total time. A launch without one is given its kernel's mean, and the text says so."""
-    calls, each = table.calls(), table.metrics["duration_ns"]
-    timed = ~np.isnan(each)
-    if timed.all():
-        return each * calls, ""
-    totals = np.bincount(kernels[timed], (each * calls)[timed], size)
-    means = totals / np.maximum(np.bincount(kernels[timed], calls[timed], size), 1)
-    reason = f"{calls[~timed].sum():,.0f} of {calls.sum():,.0f} launches have no time, and count as the mean"
-    return np.where(timed, each, means[kernels]) * calls, reason
-
-
-def _covered(starts: Column, times: Column) -> float:
-    """The length of the union of the launches. One with no start is taken to overlap none."""
-    placed = np.flatnonzero(~np.isnan(starts))
-    if len(placed) < 2:
-        return float(times.sum())
-    placed = placed[np.argsort(starts[placed], kind="stable")]
-    begins, lengths = starts[placed] - starts[placed[0]], times[placed]
-    overlaps = np.minimum(np.maximum.accumulate(begins + lengths)[:-1] - begins[1:], lengths[1:])
-    return float(times.sum() - overlaps[overlaps > _resolution(starts)].sum())
-
-
-def _resolution(starts: Column) -> float:
-    """As floats, timestamps since 1970 lose their last digits. An overlap below this is only rounding."""
-    return float(2 * np.spacing(np.nanmax(np.abs(starts))))
-
-
-def _why_overlap_is_hidden(streams: Column) -> str:
-    """Empty where all launches are on one stream, and so ran one after another."""
-    if np.isnan(streams).any():
-        return _NO_STARTS
-    return _SERIALISED if streams.min() < streams.max() else ""

@@ -202,6 +202,8 @@ class Contents:
     activities: list[ActivityRow] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     incomplete: list[str] = field(default_factory=list)
+    world_size: int | None = None
+    """The number of ranks in the job, where the file says."""
 
     def add(self, table: Table) -> None:
         table.file = self.name

@@ -2,13 +2,14 @@
 
 import json
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from profcollect.parsers import CATALOGUE, Activity, Profile, Record
 from profcollect.parsers.diagnosis import Finding
+from profcollect.parsers.table import GroupKey
 from profcollect.quantities import choose_unit, format_quantity
 from profcollect.text import counted, csv_text, one_line, shorten, withheld_lines
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 ACTIVITIES = {"copies": "Copies", "api_calls": "API calls", "nvtx_ranges": "NVTX ranges"}
 _CSV_DETAILS = ("min_duration_ns", "max_duration_ns", "grid", "block", "nvtx_range", "device", "estimates")
+_WHERE_KNOWN: tuple[GroupKey, ...] = ("operator", "rank")
 
 _TERMINAL_ROWS = 200
 _ACTIVITY_ROWS = 10
@@ -29,7 +31,7 @@ _NO_FINDING_CAVEAT = (
 )
 
 
-def profile_json(profile: Profile, warnings: list[str], findings: list[Finding] | None) -> Iterator[str]:
+def profile_json(profile: Profile, warnings: list[str], more: Mapping[str, object]) -> Iterator[str]:
     """Yields the JSON a record at a time, so that a million launches need little memory."""
     yield f'{{"profiler": {json.dumps(profile.profiler)}, "simulated": {json.dumps(profile.simulated)}'
     yield ',\n"records": ['
@@ -39,39 +41,60 @@ def profile_json(profile: Profile, warnings: list[str], findings: list[Finding] 
     for name in ACTIVITIES:
         activities = [activity.model_dump(exclude_none=True) for activity in getattr(profile, name)]
         yield f',\n"{name}": {json.dumps(activities)}'
-    if findings is not None:
-        yield f',\n"findings": {json.dumps([asdict(finding) for finding in findings])}'
+    for name, value in more.items():
+        yield f',\n"{name}": {json.dumps(value, default=asdict)}'
     yield f',\n"warnings": {json.dumps(warnings)}}}\n'
 
 
-def profile_csv(profile: Profile) -> Iterator[str]:
+def profile_csv(profile: Profile, total_ns: float = 0) -> Iterator[str]:
+    """With the time of all kernels, each record also gets its share of that."""
     metrics, counters = profile.metric_names, profile.counter_names
+    known = [key for key in _WHERE_KNOWN if any(value is not None for value, _, _ in profile.time_by(key))]
 
     def row(record: Record) -> list[object]:
         shapes = ("x".join(map(str, shape or ())) for shape in (record.grid, record.block))
         return [
             *(record.kernel, record.short_name, *map(record.metrics.get, metrics)),
             *(record.min_duration_ns, record.max_duration_ns, *shapes, record.nvtx_range, record.device),
-            *(" ".join(record.estimates), *map(record.raw.get, counters)),
+            *(" ".join(record.estimates), *(getattr(record, key) for key in known)),
+            *([_share(record, total_ns)] if total_ns else []),
+            *map(record.raw.get, counters),
         ]
 
-    header: list[object] = ["kernel", "short_name", *metrics, *_CSV_DETAILS]
+    header: list[object] = [
+        "kernel",
+        "short_name",
+        *metrics,
+        *_CSV_DETAILS,
+        *known,
+        *["share"] * bool(total_ns),
+    ]
     header += [f"raw:{name}" for name in counters]
     rows = chain([header], map(row, profile))
     while block := list(islice(rows, 1024)):
         yield csv_text(block)
 
 
-def profile_tables(profile: Profile) -> Iterator["Table"]:
-    """The kernels, and then the copies, API calls and NVTX ranges."""
+def _share(record: Record, total_ns: float) -> float | None:
+    return None if record.total_ns is None else record.total_ns / total_ns
+
+
+def profile_tables(profile: Profile, total_ns: float = 0) -> Iterator["Table"]:
+    """The kernels, and then the copies, API calls and NVTX ranges. `total_ns` is as for `profile_csv`."""
     from profcollect.reports.table import Table, kernel_cells, number_cell  # JSON and CSV need no Rich
+    from profcollect.reports.time_breakdown import share_cell
 
     records = profile.records[:_TERMINAL_ROWS]
     rows = [[cell] for cell in kernel_cells([(r.name, r.kernel) for r in records], _NAME_LENGTH)]
     headers = ["Name"]
+    if total_ns:
+        unit = choose_unit(CATALOGUE["duration_ns"], [r.total_ns for r in records if r.total_ns])
+        headers += ["Share", unit.header("Total")]
+        for row, record in zip(rows, records, strict=True):
+            row += [share_cell(_share(record, total_ns)), number_cell(record.total_ns, unit)]
     for name in profile.metric_names:
         unit = choose_unit(CATALOGUE[name], [r.metrics[name] for r in records if name in r.metrics])
-        headers.append(unit.header(CATALOGUE[name].label))
+        headers.append(unit.header("Mean" if total_ns and name == "duration_ns" else CATALOGUE[name].label))
         for row, record in zip(rows, records, strict=True):
             row.append(cell := number_cell(record.metrics.get(name), unit))
             cell.text = "~" * (name in record.estimates) + cell.text
@@ -84,7 +107,9 @@ def profile_tables(profile: Profile) -> Iterator["Table"]:
         yield Table("kernels", title, headers, rows, 1, notes=notes)
     for name, title in ACTIVITIES.items():
         if activities := getattr(profile, name):
-            yield _activity_table(name, title, activities)
+            yield _activity_table(
+                name, "Ranges" if (profile.profiler, name) == ("torch", "nvtx_ranges") else title, activities
+            )
 
 
 def _activity_table(name: str, title: str, activities: list[Activity]) -> "Table":

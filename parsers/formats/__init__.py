@@ -20,9 +20,12 @@ from profcollect.parsers.source import Lines, Source, open_source
 from profcollect.parsers.table import Contents
 
 # In the order in which they are asked. nsys's summaries have the least distinctive header.
-_REGISTRY = ("ncu", "nvprof", "rocprof", "nsys", "oclgrind")
-_SUPPORTED = "ncu, nsys, nvprof, rocprof or Oclgrind"
-_CHROME_TRACE = re.compile(r'\s*\{.*"traceEvents"', re.DOTALL)
+_REGISTRY = ("ncu", "nvprof", "rocprof", "nsys", "oclgrind", "torch")
+_SUPPORTED = "ncu, nsys, nvprof, rocprof, Oclgrind or PyTorch's profiler"
+_NOT_READ_YET = {
+    "Triton's Proton": re.compile(r'\A\s*\[\s*\{\s*"children"\s*:|"frame"\s*:\s*\{\s*"name"\s*:\s*"ROOT"'),
+    "Intel's unitrace": re.compile("=== Device Timing Summary ==="),
+}
 # Spares most lines of a program's output the cost of being split as a header.
 _MAYBE_HEADER = re.compile(r"name|kernel|operation|range|timestamp|^\W*id\W", re.IGNORECASE)
 _NOT_READ = {
@@ -91,8 +94,11 @@ def read_file(file: Path | IO[Any], name: str, decimal: str | None = None, summa
         for magic, what in _NOT_READ.items():
             if source.start.startswith(magic):
                 raise UnknownFormatError(f"{name}: {what}")
-        if _CHROME_TRACE.match(source.start_text):
-            raise UnknownFormatError(f"{name}: a Chrome trace, which is not read; use the profiler's CSV")
+        if name.removesuffix(".gz").endswith(".xplane.pb"):
+            raise UnknownFormatError(f"{name}: a trace by JAX or XLA, which is not read yet")
+        for tool, pattern in _NOT_READ_YET.items():
+            if pattern.search(source.start_text):
+                raise UnknownFormatError(f"{name}: a profile by {tool}, which is not read yet")
         return read_text(source)
 
 
@@ -240,7 +246,7 @@ def _explain_nothing(scan: Scan, first: str) -> NoReturn:
         )
     # The file's own text is never quoted: it may be a secret.
     if first.startswith(("{", "[{")) or first == "[":
-        raise UnknownFormatError(f"{name}: JSON, but not that of nsys or rocprofv3")
+        raise UnknownFormatError(f"{name}: JSON, but not that of nsys, rocprofv3 or PyTorch's profiler")
     if first.lower().startswith(("<!doctype html", "<html", "<table")):
         raise UnknownFormatError(f"{name}: HTML, which is not read; have the profiler write CSV")
     if first.startswith("version https://git-lfs"):

@@ -17,9 +17,19 @@ class Format(StrEnum):
     csv = "csv"
 
 
+class By(StrEnum):
+    kernel = "kernel"
+    operator = "operator"
+    range = "range"
+    rank = "rank"
+
+
 def parse(
     path: Annotated[str, typer.Argument(help="A profiler's file, a folder of them, or - for stdin.")],
-    summary: Annotated[bool, typer.Option("--summary", help="One row per kernel, not per launch.")] = False,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="Say where the time goes: a row per kernel, slowest first.")
+    ] = False,
+    by: Annotated[By | None, typer.Option(help="What each row of the summary adds up.")] = None,
     format: Annotated[Format, typer.Option(help="JSON also holds raw counters and sources.")] = Format.table,
     kernel: Annotated[list[str] | None, typer.Option(metavar="REGEX", help="Keep these kernels.")] = None,
     exclude: Annotated[list[str] | None, typer.Option(metavar="REGEX", help="Drop these kernels.")] = None,
@@ -33,46 +43,73 @@ def parse(
         str | None, typer.Option(metavar=".|,", help="The decimal mark, where the file is ambiguous.")
     ] = None,
 ) -> None:
-    """Read the output of ncu, nsys, nvprof, rocprof or Oclgrind into the common metrics.
+    """Read the output of ncu, nsys, nvprof, rocprof, Oclgrind or torch.profiler.
 
     \b
       profcollect parse report.nsys-rep --summary --format csv
+      profcollect parse trace.json.gz --summary --by operator
       profcollect parse ncu.csv --kernel matmul --explain
     """
     from profcollect import parsers
     from profcollect.cli.output import terminal, warn
     from profcollect.parsers import diagnosis
+    from profcollect.reports import time_breakdown
     from profcollect.reports.parsed_profile import explanation, profile_csv, profile_json, profile_tables
 
     if explain and format is Format.csv:
         raise ProfcollectError("--explain does not work with CSV; leave out --format, or use --format json")
     if format is not Format.table and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
-    selected = bool(kernel or exclude or nvtx or skip)
-    profile = parsers.parse(path, summary=summary and not selected, decimal=decimal)
+    selected, summary, key = (
+        bool(kernel or exclude or nvtx or skip),
+        summary or bool(by),
+        (by or By.kernel).value,
+    )
+    # A database can add up its launches itself, if nothing else is asked of them.
+    only_sums = summary and format is Format.csv and key == "kernel" and not selected
+    profile = launches = parsers.parse(path, summary=only_sums, decimal=decimal)
     warnings = list(profile.warnings)
     if selected:
-        found, profile = len(profile), profile.select(kernel or (), exclude or (), nvtx, skip)
-        if found and not len(profile):
+        found, launches = len(profile), profile.select(kernel or (), exclude or (), nvtx, skip)
+        if found and not len(launches):
             warnings.append(f"{path}: none of its {found} records is selected")
-        profile = profile.summary() if summary else profile
     for warning in warnings:
         warn(warning)
+    profile = launches.summary().slowest_first() if summary else launches
+    groups = time_breakdown.groups_by(profile if key == "kernel" else launches, key, path) if summary else []
+    total = sum(group.total_ns for group in groups)
     kernels, process = diagnosis.explain(profile) if explain else ([], [])
     # With some kernels left out, copies and launch overhead would seem a larger share of the time.
     process = [] if selected else process
     if format is Format.json:
-        findings = [*(finding for _, found in kernels for finding in found), *process]
-        sys.stdout.writelines(profile_json(profile, warnings, findings if explain else None))
+        more: dict[str, object] = {}
+        if summary:
+            more = {
+                "groups": groups,
+                "timelines": [] if selected or launches.incomplete else launches.timelines(),
+            }
+        if explain:
+            more["findings"] = [*(finding for _, found in kernels for finding in found), *process]
+        sys.stdout.writelines(profile_json(profile, warnings, more))
     elif explain:
         lines = explanation(kernels, process, max(min(shutil.get_terminal_size().columns, 110), 40))
         typer.echo("\n".join(lines).rstrip())
+    elif format is Format.csv and key != "kernel":
+        sys.stdout.write(time_breakdown.groups_csv(groups, key))
     elif format is Format.csv:
-        sys.stdout.writelines(profile_csv(profile if raw else profile.without_raw()))
+        sys.stdout.writelines(profile_csv(profile if raw else profile.without_raw(), total))
     else:
-        from profcollect.reports.table import print_table
+        from profcollect.reports.table import print_line, print_table
 
+        by_kernel = profile_tables(profile.without_raw(), total)
+        tables = (
+            by_kernel if key == "kernel" else [time_breakdown.groups_table(groups, key, profile.profiler)]
+        )
         with terminal() as console:
-            for table in profile_tables(profile.without_raw()):
+            # With some kernels left out, the device would seem idle while they ran.
+            if summary and not selected and (overview := list(time_breakdown.overview(launches))):
+                for line in (*overview, ""):
+                    print_line(console, line)
+            for table in tables:
                 print_table(console, table)
                 console.print()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, T
 from profcollect import tools
 from profcollect.kernels.protocol import WARM_UP
 from profcollect.model import Device, Role
-from profcollect.parsers.model import AMD_COPY_KERNEL, Busy, Record
+from profcollect.parsers.model import AMD_COPY_KERNEL, COLLECTIVE, Busy, Record
 from profcollect.parsers.names import short_name
 from profcollect.profilers.launcher import LauncherSession, Probing
 from profcollect.spec.profiling import KernelChoice, ProfilerSettings
@@ -23,14 +23,6 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=ProfilerSettings)
 _PROBE_SECONDS = 60
 _NAMES_LISTED = 8
-COLLECTIVE = re.compile(
-    r"nccl|rccl|msccl|nvshmem|rocshmem"
-    r"|_on_stream_kernel|cross_device_reduce|_shot_all_reduce|multimem_all_|ShotAllReduce"
-)
-"""Kernels that wait for another GPU, and so hang when they are replayed or run one at a time.
-
-The second line has NVSHMEM's barriers, and the collectives of vLLM, PyTorch and TensorRT-LLM.
-"""
 
 
 class ProfilerFailure(Exception):

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from profcollect.model import Role
 from profcollect.parsers.counters import ncu as table
-from profcollect.parsers.model import Record
-from profcollect.profilers.base import COLLECTIVE, Invocation, Job, NoKernel, ProfilerFailure, Reading
+from profcollect.parsers.model import COLLECTIVE, Record
+from profcollect.profilers.base import Invocation, Job, NoKernel, ProfilerFailure, Reading
 from profcollect.profilers.counting import (
     CounterSettings,
     check_counts,

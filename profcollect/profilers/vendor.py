@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, ClassVar
 
 from profcollect.model import Device
 from profcollect.parsers.errors import ProfilerError, explain_log
+from profcollect.parsers.model import COLLECTIVE
 from profcollect.parsers.names import short_name
-from profcollect.profilers.base import COLLECTIVE, Job, Profiler, ProfilerFailure, S
+from profcollect.profilers.base import Job, Profiler, ProfilerFailure, S
 from profcollect.tools import find_tool
 
 if TYPE_CHECKING:

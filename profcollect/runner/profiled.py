@@ -13,9 +13,8 @@ from profcollect.errors import ProfcollectError
 from profcollect.kernels.protocol import profiled_iterations
 from profcollect.model import Pass
 from profcollect.parsers.combine import mean_launch
-from profcollect.parsers.model import Record, in_sequence
+from profcollect.parsers.model import COLLECTIVE, Record, in_sequence
 from profcollect.profilers.base import (
-    COLLECTIVE,
     Job,
     NoKernel,
     Profiler,

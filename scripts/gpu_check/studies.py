@@ -45,7 +45,9 @@ def check_studies(checker: Checker, names: list[str] | None) -> None:
             save_cases(checker, run, f"{study}/{target}")
         elif counts["ok"] and (ended.status in (0, None) or lacking):
             where = next((case.device.name for case in cases if case.device), "this machine")
-            checker.note(check, "pass", f"{statuses} on {where}" + ", then out of time" * (ended.status is None))
+            checker.note(
+                check, "pass", f"{statuses} on {where}" + ", then out of time" * (ended.status is None)
+            )
         else:
             is_excused = ended.status is None or (cases and not counts["ok"])
             why = next((case.cause for case in cases if case.cause), ended.complaint)
