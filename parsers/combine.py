@@ -170,6 +170,11 @@ def by_kernel(records: Iterable[Record]) -> list[list[Record]]:
     return list(groups.values())
 
 
+def one_per_kernel(records: Iterable[Record]) -> list[Record]:
+    """A summary of each kernel, where several processes launched the same one."""
+    return [same[0] if len(same) == 1 else mean_launch(same) for same in by_kernel(records)]
+
+
 def mean_launch(records: Sequence[Record]) -> Record:
     """One summary of all the launches behind several records of one kernel."""
     calls = sum(record.calls for record in records)

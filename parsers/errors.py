@@ -18,6 +18,14 @@ class DeviceFileError(UnknownFormatError):
     """A file that describes a GPU for the files beside it, and holds no kernel itself."""
 
 
+class BenchmarkFileError(UnknownFormatError):
+    """The JSON of Google Benchmark or NVBench, which holds cases and no launches."""
+
+
+BENCHMARK_KEY = re.compile(r'"benchmarks"\s*:\s*\[|"(num_cpus|global_memory_bus_width)"\s*:')
+"""Found only in such a file."""
+
+
 class ProfilerError(ParseError):
     """A file holds a profiler's error in place of data. `cause` is a key of `FAILURES`, or `unknown`."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from profcollect.parsers.model import COLLECTIVE, Busy
-from profcollect.parsers.table import Column, Table, rows_by
+from profcollect.parsers.table import Column, Table, encode, rows_by
 
 # Why a busy time is only an estimate.
 _NO_STARTS = "the profiler's file has no start times, so launches that overlap are added up"
@@ -35,21 +35,25 @@ def timelines(table: Table) -> list[Timeline]:
     """The busiest first. Empty unless the launches have start times."""
     if table.start_ns is None or np.isnan(table.start_ns).all():
         return []
-    kernels, names = table.kernels()
-    times, starts = _row_times(table, kernels, len(names))[0], table.start_ns
-    communicates = np.array([bool(COLLECTIVE.search(name)) for name in names])[kernels]
-    clocks = np.nan_to_num(table.or_nan(table.clock))
-    codes, owners = table.group_by("device", "rank")
-    found = []
-    for (device, rank), on_device in zip(owners, rows_by(codes), strict=True):
-        busy = span = communication = compute = 0.0
-        for rows in (on_device[group] for group in rows_by(clocks[on_device])):
-            begins, lengths, chosen = starts[rows], times[rows], communicates[rows]
-            busy += (covered := _covered(begins, lengths))
-            span += np.nanmax(begins - np.nanmin(begins, initial=np.inf) + lengths, initial=covered)
-            communication += _covered(begins[chosen], lengths[chosen])
-            compute += _covered(begins[~chosen], lengths[~chosen]) if chosen.any() else covered
-        found.append(Timeline(device, rank, busy, float(span - busy), communication, max(busy - compute, 0)))
+    times, starts = table.metric("duration_ns"), table.start_ns
+    if table.summarised or np.isnan(times).any():
+        kernels, names = table.kernels()
+        times = _row_times(table, kernels, len(names))[0]
+    communicates = np.array([bool(COLLECTIVE.search(label.kernel)) for label in table.labels])[table.codes]
+    of_label, owners = encode((label.device, label.rank) for label in table.labels)
+    totals: dict[int, Column] = {}
+    clocks = 0 if table.clock is None else np.nan_to_num(table.clock).astype(np.int64)
+    keys = of_label[table.codes] + len(owners) * clocks
+    # A trace of one device, which may have millions of launches, is not copied.
+    for rows in rows_by(keys) if keys.min() < keys.max() else [slice(None)]:
+        begins, lengths, chosen = starts[rows], times[rows], communicates[rows]
+        busy = _covered(begins, lengths)
+        span = np.nanmax(begins - np.nanmin(begins, initial=np.inf) + lengths, initial=busy)
+        compute = _covered(begins[~chosen], lengths[~chosen]) if chosen.any() else busy
+        figures = [busy, span - busy, _covered(begins[chosen], lengths[chosen]), max(busy - compute, 0)]
+        owner = int(keys[rows][0]) % len(owners)
+        totals[owner] = totals.get(owner, 0) + np.array(figures)
+    found = [Timeline(*owners[owner], *figures.tolist()) for owner, figures in totals.items()]
     return sorted(found, key=lambda each: -each.busy_ns)
 
 
@@ -108,11 +112,12 @@ def _row_times(table: Table, kernels: Column, size: int) -> tuple[Column, str]:
 
 def _covered(starts: Column, times: Column) -> float:
     """The length of the union of the launches. One with no start is taken to overlap none."""
-    placed = np.flatnonzero(~np.isnan(starts))
-    if len(placed) < 2:
+    if np.count_nonzero(~np.isnan(starts)) < 2:
         return float(times.sum())
-    placed = placed[np.argsort(starts[placed], kind="stable")]
-    begins, lengths = starts[placed] - starts[placed[0]], times[placed]
+    placed: Column | slice = slice(None)
+    if not (starts[1:] >= starts[:-1]).all():
+        placed = np.argsort(starts, kind="stable")[: np.count_nonzero(~np.isnan(starts))]
+    begins, lengths = starts[placed] - np.nanmin(starts), times[placed]
     overlaps = np.minimum(np.maximum.accumulate(begins + lengths)[:-1] - begins[1:], lengths[1:])
     return float(times.sum() - overlaps[overlaps > _resolution(starts)].sum())
 

@@ -1,19 +1,19 @@
-"""Making a run out of existing profiler files, with parameters taken from the files' names."""
+"""Making a run out of existing files: profiles, benchmark libraries' results, and programs' logs."""
 
 import math
 import os
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from profcollect.analysis.edits import iterations_of, with_iterations
 from profcollect.api import Run
 from profcollect.errors import LineError, ProfcollectError
-from profcollect.model import Case, Pass, Role, Value
-from profcollect.parsers import ParseError, parse
+from profcollect.file_patterns import Params, Pattern, parameters_of
+from profcollect.model import PROFILED, Case, Pass, Role, Value
+from profcollect.parsers import ParseError, Profile, parse
+from profcollect.parsers.errors import BenchmarkFileError, UnknownFormatError
 from profcollect.parsers.model import Record
 from profcollect.profilers.base import chosen_launches, listed
 from profcollect.profilers.counting import TRACED_METRICS
@@ -28,33 +28,32 @@ from profcollect.results.folder import (
     writing,
 )
 from profcollect.results.journal import Begin, Done
+from profcollect.runner.row_kernels import row_choices, row_parts
+from profcollect.runner.saved_output import read_output, read_text
 from profcollect.spec.checks import check_spec
 from profcollect.spec.fields import names_in
 from profcollect.spec.formulas import BuiltIns, Scope, with_dependencies
+from profcollect.spec.keys import Target
 from profcollect.spec.load import Spec, locate, parse_spec, read_spec
 from profcollect.spec.plan import case_id
 from profcollect.spec.profiling import KernelChoice
-from profcollect.spec.values import as_typed, names_as_text, parse_value, show_params
-from profcollect.text import listing, suggest
+from profcollect.text import suggest
 from profcollect.version import __version__
 
 # The built-in names that formulas can use. Of imported files, we know only that a GPU made them.
 _FACTS: dict[str, Value] = {"gpu": True}
-_PROFILERS = {"ncu", "nsys", "nvprof", "rocprof", "rocprofv2", "rocprofv3", "oclgrind"}
 _ROUNDING = 1e-3  # how far a printed summary can be from its own trace
-_WILDCARD = "*"
-_MOST_FIELDS, _MOST_READINGS = 12, 200
-
-Params = dict[str, Value]
 
 
 @dataclass
 class _File:
-    """A profiler's file, read as one pass."""
+    """A file, read as one pass."""
 
     result: Pass
     path: Path
     is_summary: bool = False
+    profile: Profile | None = None
+    """Kept only where each row of a log chooses its own kernels from it."""
 
 
 def import_files(
@@ -72,9 +71,9 @@ def import_files(
     Files with the same parameters are one case, and a file that cannot be read makes its case `failed`.
 
     Args:
-        paths: Profiler files, or folders of them.
+        paths: Profiler files or folders, the JSON of Google Benchmark or NVBench, or a program's logs.
         patterns: How file names give parameters, such as `ncu_{algorithm}_{width}.csv`.
-        spec: A spec whose `work`, `metrics`, `baseline`, `kernels` and `report` apply to the files.
+        spec: A spec whose formulas, `baseline`, `kernels`, `capture` and `report` apply to the files.
         results: The folder in which the run is stored.
         label: A name by which `load` and the commands can find the run.
         decimal: The files' decimal mark, `.` or `,`, where they do not show it.
@@ -92,7 +91,7 @@ def import_files(
     warnings: list[str] = []
     formulas = read_spec(locate(spec)) if spec else parse_spec("name: imported\n", Path("imported.yaml"))
     numbers = {name for target in formulas.targets.values() for name in target.formula_names}
-    params = _parameters(given, [Pattern(text) for text in patterns], numbers, warnings)
+    params = parameters_of(given, [Pattern(text) for text in patterns], numbers, warnings)
     check_storable(formulas.file, *params, *warnings)
     formulas.known_params = list(
         {name: None for found in params.values() for name in found if name != "target"}
@@ -103,19 +102,16 @@ def import_files(
     cases: dict[str, tuple[Case, list[_File]]] = {}
     for path, found in params.items():
         case = _case(formulas, path, found, options)
-        try:
-            choice = formulas.targets[case.target].kernel_choice({**case.params, "target": case.target})
-        except ValueError as error:
-            raise ProfcollectError(f"{path}: kernels: {error}") from None
-        if file := _read(path, case, choice, decimal, warnings):
+        if file := _read(path, case, formulas, decimal, warnings):
             cases.setdefault(case.id, (case, []))[1].append(file)
-    for _, files in cases.values():
+    for case, files in cases.values():
         _check_alike(files)
+        _share_among_rows(files, formulas.targets[case.target], _scope(formulas, case.target, case.params))
     if len(formulas.targets) > 1 and not any("target" in found for found in params.values()):
         first = next(iter(formulas.targets))
         warnings.append(f"the files are taken for the target '{first}'; {{target}} in --pattern would choose")
     every = [file.result for _, files in cases.values() for file in files]
-    if not any(result.status == "ok" for result in every):
+    if all(result.status == "failed" for result in every):
         raise ProfcollectError(
             "\n".join([result.cause for result in every] or warnings or ["no files to import"])
         )
@@ -138,7 +134,7 @@ def _case(spec: Spec, path: Path, params: Params, options: Options) -> Case:
         raise ProfcollectError(
             f"{path}: {spec.file} has formulas over {', '.join(absent)}, which --pattern does not give"
         )
-    scope = Scope(axes, target.let, BuiltIns(name, _FACTS, {}, spec.first_mention))
+    scope = _scope(spec, name, axes)
     for key in target.let:
         with suppress(LineError):  # it may be for a command, and need parameters that the names lack
             scope[key]
@@ -146,13 +142,27 @@ def _case(spec: Spec, path: Path, params: Params, options: Options) -> Case:
     return Case(case_id(name, axes), name, dict(scope))
 
 
-def _read(
-    path: Path, case: Case, choice: KernelChoice, decimal: str | None, warnings: list[str]
-) -> _File | None:
+def _scope(spec: Spec, target: str, params: Params) -> Scope:
+    return Scope(params, spec.targets[target].let, BuiltIns(target, _FACTS, {}, spec.first_mention))
+
+
+def _read(path: Path, case: Case, spec: Spec, decimal: str | None, warnings: list[str]) -> _File | None:
     result = Pass("pass", case.id, "import", "counters", commands=[["profcollect", "import", str(path)]])
+    target, scope = spec.targets[case.target], _scope(spec, case.target, case.params)
+    try:
+        choice = (
+            KernelChoice()
+            if target.rows_choose_kernels
+            else target.kernel_choice(scope.including({"target": case.target}))
+        )
+    except ValueError as error:
+        raise ProfcollectError(f"{path}: kernels: {error}") from None
     try:
         profile = parse(path, decimal=decimal)
     except ParseError as error:
+        is_benchmark = isinstance(error, BenchmarkFileError)
+        if is_benchmark or (isinstance(error, UnknownFormatError) and target.capture and path.is_file()):
+            return _File(_read_output(path, case, target, scope, is_benchmark=is_benchmark), path)
         result.status, result.cause = "failed", str(error)
         return _File(result, path)
     if not len(profile):
@@ -163,7 +173,7 @@ def _read(
     except ProfcollectError as error:
         result.status, result.cause = "failed", f"{path}: {error}"
         return _File(result, path)
-    result.kernels, result.busy = list(chosen.summary()), chosen.busy()
+    _fill(result, chosen)
     result.incomplete = "; ".join(profile.incomplete)
     result.name, result.warnings = profile.profiler, list(profile.warnings)
     result.role = "simulation" if profile.simulated else _role(profile.profiler, result.kernels)
@@ -175,7 +185,42 @@ def _read(
         result.status, result.cause = "failed", f"{path}: {why}"
     elif result.role == "trace" and result.busy is None:
         result.status, result.cause = "failed", f"{path}: no launch has a valid time"
-    return _File(result, path, "calls" in profile.records[0].metrics)
+    is_summary = "calls" in profile.records[0].metrics
+    return _File(result, path, is_summary, profile if target.rows_choose_kernels else None)
+
+
+def _fill(result: Pass, chosen: Profile) -> None:
+    result.kernels, result.busy, result.operators = (
+        list(chosen.summary()),
+        chosen.busy(),
+        chosen.operator_times(),
+    )
+
+
+def _read_output(path: Path, case: Case, target: Target, scope: Scope, *, is_benchmark: bool) -> Pass:
+    try:
+        result = read_output(read_text(path), case, target, scope, is_benchmark=is_benchmark)
+    except (ValueError, ProfcollectError) as error:
+        result = Pass("pass", case.id, "time", "time", 0, "failed", str(error).removeprefix(f"{path}: "))
+    result.cause = result.cause and f"{path}: {result.cause}"
+    result.commands = [["profcollect", "import", str(path)]]
+    return result
+
+
+def _share_among_rows(files: list[_File], target: Target, scope: Scope) -> None:
+    """Give each row of the case's logs its own kernels from the case's profiles."""
+    rows = [row for file in files for row in file.result.rows]
+    for file in files:
+        if profile := file.profile:
+
+            def read(part: Pass, choice: KernelChoice, profile: Profile = profile) -> None:
+                _fill(part, chosen_launches(profile, choice))
+                part.incomplete = "; ".join(profile.incomplete)
+
+            try:
+                file.result.parts = row_parts(file.result, row_choices(rows, target, scope), read)
+            except (ValueError, ProfcollectError) as error:
+                raise ProfcollectError(f"{file.path}: kernels: {error}") from None
 
 
 def _role(profiler: str, kernels: list[Record]) -> Role:
@@ -230,6 +275,8 @@ def _passes(files: list[_File]) -> list[Pass]:
     # Whoever made the files may have capped the counted launches, which a trace then corrects.
     for result in passes:
         result.capped = result.role == "counters" and any(other.role == "trace" for other in passes)
+        for part in result.parts.values():
+            part.name, part.capped = result.name, result.capped
     return passes
 
 
@@ -252,7 +299,11 @@ def _store(
 ) -> Run:
     targets = {case.target: TargetInfo(facts=_FACTS) for case, _ in cases}
     for case, passes in cases:
-        tools = {result.name.partition("-")[0] for result in passes if result.status == "ok"}
+        tools = {
+            result.name.partition("-")[0]
+            for result in passes
+            if result.status == "ok" and result.role in PROFILED
+        }
         targets[case.target].profilers = sorted(tools.union(targets[case.target].profilers))
     with writing(results, spec.name) as (folder, attempt):
         time = now()
@@ -264,138 +315,3 @@ def _store(
                 journal.append(Begin("begin", case.id, {}), *passes, Done("done", case.id))
         folder.save(manifest, [case for case, _ in cases])
     return Run(folder, manifest, spec)
-
-
-class Pattern:
-    """`{name}` is a parameter and `*` is anything. With slashes it covers the last folders of a path too."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        pieces = re.split(r"(\{[^{}]*\}|\*)", text.removeprefix("./").rstrip("/"))
-        self._literals, self._fields = pieces[::2], [piece.strip("{}") for piece in pieces[1::2]]
-        self._depth = "".join(self._literals).count("/") + 1
-        self.names = [name for name in self._fields if name != _WILDCARD]
-        if re.search("[{}]", "".join(self._literals)) or not all(name.isidentifier() for name in self.names):
-            raise ProfcollectError(
-                f"--pattern {text}: write each parameter as one name in braces, like {{width}}"
-            )
-        if "" in self._literals[1:-1]:
-            raise ProfcollectError(
-                f"--pattern {text}: nothing marks where one field ends and the next starts"
-            )
-        if len(self._fields) > _MOST_FIELDS:
-            raise ProfcollectError(f"--pattern {text}: more than {_MOST_FIELDS} fields")
-
-    def readings(self, path: Path) -> list[Params]:
-        """The parameters that the path can give. Of several splits, those with the most numbers are kept."""
-        name = "/".join(path.absolute().parts[-self._depth :])
-        names = (name, name.removesuffix(".gz"))
-        splits = next(
-            (found for text in names if (found := list(islice(self._splits(text, 0), _MOST_READINGS)))), []
-        )
-        readings = []
-        for texts in splits:
-            fields = [(name, parse_value(text)) for name, text in zip(self._fields, texts, strict=True)]
-            params = {name: value for name, value in fields if name != _WILDCARD}
-            if all(params.get(name, value) == value for name, value in fields):
-                # Among equals, a wildcard takes as little as it can.
-                wild = sum(
-                    len(text) for name, text in zip(self._fields, texts, strict=True) if name == _WILDCARD
-                )
-                readings.append(((-sum(map(_is_number, params.values())), wild), params))
-        best = min((rank for rank, _ in readings), default=None)
-        return list({show_params(params): params for rank, params in readings if rank == best}.values())
-
-    def _splits(self, text: str, index: int) -> Iterator[tuple[str, ...]]:
-        literal = self._literals[index]
-        if not text.startswith(literal):
-            return
-        text = text.removeprefix(literal)
-        if index == len(self._fields):
-            yield from [()] * (not text)
-            return
-        if not text.endswith(self._literals[-1]):
-            return
-        for end in range(self._fields[index] != _WILDCARD, len(text.partition("/")[0]) + 1):
-            yield from ((text[:end], *rest) for rest in self._splits(text[end:], index + 1))
-
-
-def _is_number(value: Value) -> bool:
-    return not isinstance(value, str) and "_" not in as_typed(value)
-
-
-def _parameters(
-    paths: list[Path], patterns: list[Pattern], numbers: set[str], warnings: list[str]
-) -> dict[Path, Params]:
-    """Each file's parameters. `numbers` are those that formulas read, which must be numeric."""
-    if not patterns:
-        stems = [path.absolute().name.removesuffix(".gz") for path in paths]
-        stems = [stem if path.is_dir() else Path(stem).stem for path, stem in zip(paths, stems, strict=True)]
-        labels = stems if len(set(stems)) == len(stems) else map(str, paths)
-        return {
-            path: {"file": name} if len(paths) > 1 else {} for path, name in zip(paths, labels, strict=True)
-        }
-    found = match_paths(paths, patterns, warnings, numbers)
-    # A field that only names the profiler must not keep a case's files apart.
-    names = {name for params in found.values() for name in params}
-    tools = {name for name in names if all(params.get(name) in _PROFILERS for params in found.values())}
-    return {
-        path: {name: params[name] for name in params if name not in tools} for path, params in found.items()
-    }
-
-
-def match_paths(
-    paths: Sequence[Path], patterns: Sequence[Pattern], warnings: list[str], in_formulas: Collection[str] = ()
-) -> dict[Path, Params]:
-    """Each file, or folder of one profile, with its parameters. Other folders are searched.
-
-    `in_formulas` are the parameters that must be numbers where they can be.
-    """
-    found: dict[Path, list[Params]] = {}
-    unmatched: list[Path] = []
-
-    def visit(path: Path) -> None:
-        readings = next(filter(None, (pattern.readings(path) for pattern in patterns)), None)
-        if readings:
-            found[path] = readings
-        elif path.is_dir() and (path in paths or not path.is_symlink()):
-            for child in sorted(path.iterdir()):
-                if not child.name.startswith("."):
-                    visit(child)
-        else:
-            unmatched.append(path)
-
-    for path in paths:
-        visit(path)
-    written = " or ".join(pattern.text for pattern in patterns)
-    if named := [str(path) for path in unmatched if path in paths or not found]:
-        raise ProfcollectError(
-            f"{listing(named, 5)}: the name does not match --pattern {written}; * matches anything"
-        )
-    if unmatched:
-        warnings.append(
-            f"left out, since the name does not match {written}: {listing([*map(str, unmatched)], 5)}"
-        )
-    chosen = _chosen(found)
-    for name in {name for params in chosen.values() for name in params}:
-        having = [params for params in chosen.values() if name in params]
-        values = names_as_text([params[name] for params in having], in_formulas=name in in_formulas)
-        for params, value in zip(having, values, strict=True):
-            params[name] = value
-    return chosen
-
-
-def _chosen(found: Mapping[Path, list[Params]]) -> dict[Path, Params]:
-    """Where a name splits in several ways, prefer the values that unambiguous names have."""
-    sure = {pair for readings in found.values() if len(readings) == 1 for pair in readings[0].items()}
-    chosen = {}
-    for path, readings in found.items():
-        scores = [len(sure.intersection(params.items())) for params in readings]
-        best = [params for params, score in zip(readings, scores, strict=True) if score == max(scores)]
-        if len(best) > 1:
-            raise ProfcollectError(
-                f"{path}: the name could mean {show_params(best[0])} or {show_params(best[1])}; "
-                "spell more of it out in --pattern, which may be given several times"
-            )
-        chosen[path] = best[0]
-    return chosen

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from profcollect.parsers.catalogue import CATALOGUE, Metric, Number
-from profcollect.parsers.model import Busy, Record, Uncounted, with_reason
+from profcollect.parsers.model import Busy, KernelTime, Record, Uncounted, with_reason
 
 if TYPE_CHECKING:
     from profcollect.parsers.diagnosis import Finding
@@ -18,8 +18,9 @@ Status = Literal["ok", "failed", "invalid", "timeout", "unsupported", "skipped"]
 Timing = Literal["program", "trace", "counters", "wall"]
 DeviceKind = Literal["gpu", "cpu"]
 WarningKind = Literal[
-    "spread", "outliers", "slow_first", "resolution", "precision", "above_peak", "throttled", "shared"
-]
+    "spread", "outliers", "slow_first", "resolution", "precision", "above_peak", "throttled", "shared",
+    "one_process",
+]  # fmt: skip
 # What a pass is for. `time` and `validate` run unprofiled.
 Role = Literal["prepare", "validate", "time", "trace", "counters", "simulation"]
 PROFILED: tuple[Role, ...] = ("trace", "counters", "simulation")
@@ -101,6 +102,15 @@ class Row:
     params: dict[str, Value]
     metrics: dict[str, Number]
     deviations: dict[str, float] = field(default_factory=dict)
+    repetitions: list[dict[str, float]] = field(default_factory=list)
+    """The metrics of each repetition that a benchmark library made. `metrics` holds their medians."""
+    status: Status = "ok"
+    cause: str = ""
+    """The status and cause that the library gave it."""
+    source: str = ""
+    """What the library's time is."""
+    gpu: str = ""
+    by_host: bool = False
 
 
 @dataclass(slots=True)
@@ -127,6 +137,8 @@ class Pass:
     """Those of `metrics` that are approximate, each with the reason."""
     busy: Busy | None = None
     """How long the launches behind `kernels` kept the device busy."""
+    operators: list[KernelTime] = field(default_factory=list)
+    """Those launches by operator, where the profiler names operators."""
     incomplete: str = ""
     """Why launches are missing from `kernels`, whose totals would then be short."""
     used_gpu: bool | None = None
@@ -140,6 +152,8 @@ class Pass:
     isolated: bool = False
     """A function's `kernels` are those of its measured iterations alone, with none of its set-up."""
     rows: list[Row] = field(default_factory=list)
+    parts: "dict[str, Pass]" = field(default_factory=dict)
+    """For a profiled program that prints rows: each row's own kernels, by the row's parameters."""
     bounds: dict[str, float] = field(default_factory=dict)
     """The limits that `validate.max` sets on columns of `rows`. They are checked when the run is read."""
     warnings: list[str] = field(default_factory=list)
@@ -213,6 +227,8 @@ class Figures:
     """The profilers' own counters, under their own names."""
     shares: dict[str, float] = field(default_factory=dict)
     """Each kernel's part of `summed_duration_ns`, largest first. A template's instances count as one."""
+    breakdown: list[KernelTime] = field(default_factory=list)
+    """`summed_duration_ns` by operator and kernel, under the kernels' short names."""
     warnings: list[str] = field(default_factory=list)
 
     def mark_estimate(self, name: str, *reasons: str) -> None:

@@ -4,10 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 from rich.console import Console
 
+from profcollect.analysis.attribution import Contribution, contributions
 from profcollect.analysis.comparison import (
     VERDICTS,
     Comparison,
@@ -38,7 +40,7 @@ from profcollect.text import counted, joined, listing, one_line, shorten
 
 # Limits that keep the verdict easy to find on a screen or in a pull request. JSON has everything.
 MAX_ROWS, MAX_NAMED, MAX_MOVES = 100, 10, 3
-_CAUSE_LENGTH = 120
+_CAUSE_LENGTH, _NAME_LENGTH = 120, 40
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
@@ -125,6 +127,7 @@ def _pair_json(pair: Pair) -> dict[str, Any]:
         "least_loss": pair.least_loss,
         **sides,
         "moved": [asdict(move) for move in pair.moves],
+        "contributions": [asdict(part) for part in contributions(pair.base, pair.new)],
         "text": describe(pair),
     }
 
@@ -141,7 +144,46 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     groups: dict[Metric, list[Pair]] = {}
     for pair in comparison.pairs:
         groups.setdefault(pair.metric, []).append(pair)
-    return [_metric_table(metric, pairs, comparison.tolerance) for metric, pairs in groups.items()]
+    tables = [_metric_table(metric, pairs, comparison.tolerance) for metric, pairs in groups.items()]
+    # Among many cases, only a change that is not noise is worth explaining.
+    explained = [pair for pair in comparison.pairs if pair.has_changed or len(comparison.pairs) == 1]
+    split = (
+        (pair, parts) for pair in gravest_first(explained) if (parts := contributions(pair.base, pair.new))
+    )
+    return tables + [_contribution_table(*each) for each in islice(split, MAX_MOVES)]
+
+
+def _contribution_table(pair: Pair, parts: list[Contribution]) -> Table:
+    shown, rest = parts[:MAX_NAMED], parts[MAX_NAMED:]
+    unit = choose_unit(CATALOGUE["duration_ns"], [abs(each.change_ns) for each in shown if each.change_ns])
+    by_operator = parts[0].operator is not None
+
+    def figures(group: list[Contribution]) -> list[Cell]:
+        base, new = sum(each.base_ns for each in group), sum(each.new_ns for each in group)
+        change = number_cell(new - base, unit)
+        change.text = "+" * (new > base) + change.text
+        calls = (sum(each.base_calls for each in group), sum(each.new_calls for each in group))
+        launches = " -> ".join(dict.fromkeys(f"{round(count, 1):,g}" for count in calls))
+        return [change, number_cell(base, unit), number_cell(new, unit), Cell(launches, calls[1])]
+
+    rows = []
+    for each in shown:
+        operator = [shorten(each.operator or "(no operator)", _NAME_LENGTH)] * by_operator
+        rows.append([*(Cell(text, text) for text in (*operator, _kernel_change(each))), *figures([each])])
+    for label, group in ((f"{len(rest):,} more", rest), ("Total", parts)):
+        rows += [[Cell(label, label), *[Cell()] * by_operator, *figures(group)]] if group else []
+    headers = [*["Operator"] * by_operator, "Kernels", "Change", "Base", "New", "Launches"]
+    title = unit.header(f"{pair.name}: summed kernel time by {'operator' if by_operator else 'kernel'}")
+    return Table("contributions", one_line(title), headers, rows, 1 + by_operator)
+
+
+def _kernel_change(part: Contribution) -> str:
+    """The kernels that were replaced, if any were; otherwise the longest."""
+    gone = [name for name in part.base_kernels if name not in part.new_kernels]
+    added = [name for name in part.new_kernels if name not in part.base_kernels]
+    sides = [gone, added] if gone or added else [part.new_kernels]
+    names = (listing([shorten(name, _NAME_LENGTH) for name in side], 1) or "none" for side in sides)
+    return one_line(" -> ".join(names))
 
 
 def _metric_table(metric: Metric, pairs: list[Pair], tolerance: float) -> Table:

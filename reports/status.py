@@ -23,13 +23,14 @@ _WARNING_NAMES: dict[WarningKind, str] = {
     "shared": "another process on the GPU",
     "throttled": "throttling",
     "resolution": "a time near the timer's resolution",
+    "one_process": "repetitions from one process",
     "precision": "less precision than asked for",
     "spread": "high spread",
     "slow_first": "a slow first sample",
     "outliers": "outliers",
 }
 # These suggest that a figure is wrong. The others are noise, which the tables show as a wider interval.
-_SERIOUS = ("above_peak", "shared", "throttled", "resolution")
+_SERIOUS = ("above_peak", "shared", "throttled", "resolution", "one_process")
 
 
 def devices(data: RunData) -> list[Device]:

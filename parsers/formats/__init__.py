@@ -12,7 +12,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
-from profcollect.parsers.errors import ParseError, ProfilerError, UnknownFormatError, explain_log
+from profcollect.parsers.errors import (
+    BENCHMARK_KEY,
+    BenchmarkFileError,
+    ParseError,
+    ProfilerError,
+    UnknownFormatError,
+    explain_log,
+)
 from profcollect.parsers.formats.database import MAGIC, Database, open_database
 from profcollect.parsers.numerals import AmbiguousNumberError, Numerals, Style
 from profcollect.parsers.scan import DELIMITERS, Header, Scan
@@ -99,6 +106,8 @@ def read_file(file: Path | IO[Any], name: str, decimal: str | None = None, summa
         for tool, pattern in _NOT_READ_YET.items():
             if pattern.search(source.start_text):
                 raise UnknownFormatError(f"{name}: a profile by {tool}, which is not read yet")
+        if BENCHMARK_KEY.search(source.start_text):
+            raise BenchmarkFileError(f"{name}: a benchmark library's results; use `profcollect import`")
         return read_text(source)
 
 

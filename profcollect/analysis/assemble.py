@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from profcollect.analysis.edits import apply_edits, iterations_of
 from profcollect.analysis.formulas import add_derived, add_spec_metrics, add_speedups, formula_order
-from profcollect.analysis.measured import fill_measured, set_clock, set_device, split_rows
+from profcollect.analysis.measured import fill_measured, set_clock, set_device
 from profcollect.analysis.noise import NO_SENSORS, SENSED, add_device_state, add_intervals, add_noise_warnings
 from profcollect.analysis.roofline import SHARES, add_findings, add_roofline, device_peaks, why_no_shares
+from profcollect.analysis.rows import split_rows
 from profcollect.errors import LineError
 from profcollect.model import RATES, Case, CaseData, RunData
 from profcollect.parsers.catalogue import CATALOGUE, Metric
@@ -22,7 +23,7 @@ from profcollect.spec.load import Spec
 from profcollect.text import counted
 
 _SIMULATED = ("thread_instructions", "global_loads", "global_stores", *FLOPS[:3])
-_TRACERS = ("nsys", "nvprof-trace", "rocprof-trace")
+_TRACERS = ("torch", "nsys", "nvprof-trace", "rocprof-trace")
 _HARDWARE = "an NVIDIA GPU with ncu, or an AMD GPU with rocprof"
 
 
@@ -56,6 +57,8 @@ def assemble(
         else:
             pending += 1
     axes = _axes(plan, manifest, targets)
+    own_metrics = _custom_metrics(targets)
+    _add_benchmarks_names(axes, own_metrics, plan, state)
     warnings = [
         *edits.warnings,
         *manifest.warnings,
@@ -90,7 +93,7 @@ def assemble(
         machine=manifest.machine,
         tools=manifest.tools | {note.subject: note.text for note in state.notes if note.kind == "tool"},
         git_commit=manifest.git_commit,
-        custom_metrics=_custom_metrics(targets),
+        custom_metrics=own_metrics,
         unavailable=_unavailable(cases, targets, manifest, state),
         pending=pending,
         cpu_only=all(targets[case.target].device == "cpu" for case in cases if case.status == "ok"),
@@ -140,6 +143,19 @@ def _axes(plan: Sequence[Case], manifest: Manifest, targets: Mapping[str, Target
     return [name for name in dict.fromkeys([*listed, *others]) if name in used]
 
 
+def _add_benchmarks_names(
+    axes: list[str], metrics: dict[str, Metric], plan: Sequence[Case], state: RunState
+) -> None:
+    """Add the arguments and counters of a benchmark library, which the spec does not list."""
+    stored = (state.cases[case.id] for case in plan if case.id in state.cases)
+    for row in (row for each in stored for result in each.passes.get("time", ())[:1] for row in result.rows):
+        if row.source:
+            axes += [name for name in row.params if name not in axes]
+            for name in (name for name in row.metrics if name not in CATALOGUE):
+                is_time = name.endswith("_ns")
+                metrics.setdefault(name, Metric(name, name, "ns" * is_time, "lower" if is_time else "none"))
+
+
 def _with_lets(planned: Case, edited: set[str], target: Target, facts: BuiltIns) -> Case:
     """The case with its `edited` let values evaluated again."""
     params = {name: value for name, value in planned.params.items() if name not in edited}
@@ -170,7 +186,9 @@ def _cases(
         case.warnings.append("not all of its passes have run")
     samples = stored.passes.get("time", [])
     cases = (
-        split_rows(case, samples, target) if case.status == "ok" and samples and samples[0].rows else [case]
+        split_rows(case, stored, target, scope)
+        if case.status == "ok" and samples and samples[0].rows
+        else [case]
     )
     measured = next(
         (result.peaks for result in stored.results() if result.peaks and result.peaks.rates), None
@@ -278,6 +296,8 @@ class _MissingMetrics:
                 "nothing timed the work itself; add `capture.duration` or a tracing profiler, "
                 "or set `timing: wall`"
             )
+        if name == "imbalance":
+            return "no trace has several ranks"
         if name == "host_duration_ns":
             return "it comes from a `kernel` target, or from `capture.host_duration`"
         return "no process was timed" if name == "wall_ns" else self._no_counter(name)
@@ -313,12 +333,12 @@ class _MissingMetrics:
             return "the trace holds none"
         if self._skipped and not is_traced:
             return self._skipped
-        if hardware := sorted(profilers - {"oclgrind", "nsys"}):
+        if hardware := sorted(profilers - {"oclgrind", "nsys", "torch"}):
             return (
                 f"{' and '.join(hardware)} gave no such counter here; it is counted only if the report, a "
                 "formula or the profiler's `metrics` names it, and docs/metrics.md says which chips have it"
             )
-        if "nsys" in profilers:
+        if profilers & {"nsys", "torch"}:
             return "nsys gives times only; add ncu to `profilers`"
         if any(device.runtime in ("cuda", "hip") for device in self._devices):
             return "no profiler ran; use `profilers: auto`, or name ncu or rocprof"

@@ -1,9 +1,8 @@
 """What was measured of a case: its status, its passes' metrics merged, its device, clock and rows."""
 
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from dataclasses import replace
 from functools import cache
 
 from profcollect.analysis.totals import (
@@ -16,15 +15,13 @@ from profcollect.analysis.totals import (
     without_set_up,
 )
 from profcollect.errors import LineError
-from profcollect.model import PROFILED, CaseData, Device, DeviceKind, Pass, Row, Status, Timing
+from profcollect.model import PROFILED, CaseData, Device, DeviceKind, Pass, Timing
 from profcollect.parsers.catalogue import Number
 from profcollect.parsers.combine import by_kernel, mean_launch
 from profcollect.parsers.model import Record, most_uncounted
 from profcollect.parsers.names import model_of
 from profcollect.results.journal import CaseState
-from profcollect.spec.keys import Target, metric_name
-from profcollect.spec.plan import digest
-from profcollect.spec.values import show_params
+from profcollect.spec.keys import Target
 
 _WORST_FIRST = ("invalid", "unsupported", "timeout", "failed")
 _UNKNOWN_DEVICE = (
@@ -181,6 +178,8 @@ def _add_profiled(
     case.estimates += sorted((first.raw.keys() & first.estimates) - case.raw.keys())
     case.raw = first.raw | case.raw
     case.shares = case.shares or first.shares
+    middle = sorted(every, key=lambda found: found.metrics.get("summed_duration_ns", 0))[len(every) // 2]
+    case.breakdown = case.breakdown or middle.breakdown
     for found in every:
         case.warnings += found.warnings
         withheld = {key: why for key, why in found.withheld.items() if gives_time or key not in TIMES}
@@ -234,7 +233,7 @@ def set_clock(case: CaseData, target: Target) -> None:
     on_cpu = case.device is not None and not case.device.runtime and case.device.kind == "cpu"
     # The harness falls back on the host's clock where the device's timer is broken, and says so.
     fell_back = target.kernel is not None and "duration_ns" in case.estimates
-    case.by_host = bool(target.function) or on_cpu or fell_back
+    case.by_host |= bool(target.function) or on_cpu or fell_back
     if target.function:
         add_host_time(case)
 
@@ -245,72 +244,3 @@ def add_host_time(case: CaseData) -> None:
         add_samples(case, "host_duration_ns", case.samples["duration_ns"], "")
         case.sources["host_duration_ns"] = case.sources["duration_ns"]
         inherit_labels(case, "host_duration_ns", ["duration_ns"])
-
-
-def split_rows(whole: CaseData, samples: list[Pass], target: Target) -> list[CaseData]:
-    """A case for each row of a program that sweeps by itself. The whole process's times are left out."""
-    by_params: dict[str, list[tuple[Row, str]]] = {}
-    for result in samples:
-        for row in result.rows:
-            by_params.setdefault(show_params(row.params), []).append((row, result.output))
-    columns = target.capture.quantities if target.capture else {}
-    shared = [name for name in whole.metrics if name not in ("wall_ns", "duration_ns")]
-    bounds = samples[0].bounds
-    cases = []
-    for key, found in by_params.items():
-        rows = [row for row, _ in found]
-        case = replace(
-            whole,
-            id=digest(whole.id, key)[:12],
-            params=whole.params | rows[0].params,
-            metrics={name: whole.metrics[name] for name in shared},
-            sources={name: whole.sources[name] for name in shared},
-            samples={},
-            intervals={},
-            deviations={},
-            estimates=[],
-            withheld={},
-            simulated=[],
-            warnings=list(whole.warnings),
-            measurement_warnings=[],
-            findings=[],
-            timing=None,
-        )
-        for name in {name: None for row in rows for name in row.metrics}:
-            header = getattr(columns.get(name), "column", name)
-            values = [row.metrics[name] for row in rows if name in row.metrics]
-            add_samples(case, name, values, f"the column '{header}' of the program's CSV")
-        if len(rows) == 1:
-            case.deviations = rows[0].deviations
-        for name, value in rows[0].params.items():
-            if whole.params.get(name, value) != value:
-                case.warnings.append(
-                    f"the program was given {name}={whole.params[name]}, and its row says {value}"
-                )
-        if len(rows) < len(samples):
-            case.warnings.append("some of its processes did not write this row")
-        # As for any case, a fault in one process discards the figures of all.
-        if faults := [(fault, output) for row, output in found if (fault := row_fault(row, bounds))]:
-            (case.status, case.cause), case.output = min(faults, key=lambda one: one[0][0] != "invalid")
-            case.metrics, case.sources, case.samples, case.deviations = {}, {}, {}, {}
-        elif "duration_ns" in case.metrics:
-            case.timing = "program"
-        elif "duration_ns" in columns:
-            case.warnings.append("its row has no time")
-        cases.append(case)
-    return cases
-
-
-def row_fault(row: Row, bounds: Mapping[str, float]) -> tuple[Status, str] | None:
-    """The status and cause of a row that is not ok. `bounds` are those of `validate.max` on its columns."""
-    if not row.metrics:
-        return "failed", "its row holds no number"
-    for name, bound in bounds.items():
-        value = row.metrics.get(metric_name(name))
-        if value is None:
-            return "invalid", f"its row has no finite {name}, which `validate.max` bounds"
-        if abs(value) > bound:
-            return "invalid", f"{name} is {value:g}, and may be at most {bound:g}"
-    if row.metrics.get("duration_ns", 1) <= 0:
-        return "failed", "its row has a time of zero or less"
-    return None

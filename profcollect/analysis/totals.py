@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from statistics import fmean
 from typing import Literal
 
 from profcollect.model import Figures, Pass
 from profcollect.parsers.catalogue import CATALOGUE, kind_of
 from profcollect.parsers.combine import combine
 from profcollect.parsers.derived import with_derived
-from profcollect.parsers.model import Record, most_uncounted
+from profcollect.parsers.model import KernelTime, Record, most_uncounted
 from profcollect.parsers.names import short_name
 from profcollect.text import listing
 
@@ -274,6 +275,10 @@ def _add_times(
     for record, mean, count in zip(kernels, means, counts, strict=True):
         shares.update({record.name: mean * count / summed})
     found.shares = dict(shares.most_common())
+    found.breakdown = _breakdown(result, counts)
+    if busy and busy.ranks_ns and result.role == "trace":
+        found.metrics["imbalance"] = max(busy.ranks_ns) / fmean(busy.ranks_ns)
+        found.sources["imbalance"] = f"the slowest of {len(busy.ranks_ns)} ranks over their mean"
 
     could_overlap = len(kernels) > 1 if iterations == "launches" else sum(launches) > 1
     reason = busy.estimate if busy else "" if serial else _NO_STARTS
@@ -296,6 +301,18 @@ def _add_times(
         found.time_warnings.append(f"its time is an estimate: {reason}")
 
 
+def _breakdown(result: Pass, counts: Sequence[float]) -> list[KernelTime]:
+    scales = {
+        record.kernel: count / record.calls for record, count in zip(result.kernels, counts, strict=True)
+    }
+    parts = result.operators or [KernelTime("", k.kernel, k.calls, k.total_ns or 0) for k in result.kernels]
+    return [
+        KernelTime(operator, short_name(kernel), calls * scales[kernel], time * scales[kernel])
+        for operator, kernel, calls, time in parts
+        if kernel in scales
+    ]
+
+
 def _why_launches_are_unseen(result: Pass, matches: Sequence[Record | None]) -> str:
     """Why a pass may not have seen every launch, where no trace makes up for that."""
     if None not in matches:
@@ -311,6 +328,6 @@ def _why_launches_are_unseen(result: Pass, matches: Sequence[Record | None]) -> 
 def _allow_for_unseen_launches(found: Totals, reason: str, iterations: Iterations) -> None:
     """Withhold the totals, which would be too low. Means and ratios become estimates."""
     if iterations != "launches":
-        found.withhold([*found.sums, *TIMES], reason)
-        found.shares = {}
+        found.withhold([*found.sums, *TIMES, "imbalance"], reason)
+        found.shares, found.breakdown = {}, []
     found.mark_estimates(found.measured, reason)

@@ -25,7 +25,7 @@ class Format(StrEnum):
 
 def compare(
     base: Annotated[
-        str, typer.Argument(metavar="BASE", help="A run's folder or label, or a profiler's file.")
+        str, typer.Argument(metavar="BASE", help="A run's folder or label, or a file that `import` reads.")
     ],
     new: Annotated[
         str | None, typer.Argument(metavar="NEW", help="Like BASE. Leave it out to compare parts of BASE.")
@@ -68,6 +68,7 @@ def compare(
       profcollect compare main branch --metric global_loads --fail-on-slowdown 0
       profcollect compare both --base target=old --new target=new
       profcollect compare before.ncu-rep after.ncu-rep
+      profcollect compare eager.json compiled.json --iterations 10
     """
     limit = None if fail_on_slowdown is None else _fraction(fail_on_slowdown, "--fail-on-slowdown")
     same_within = _fraction(tolerance, "--tolerance")
@@ -125,8 +126,15 @@ def _read(
     from profcollect.api import load
     from profcollect.results.folder import list_runs
 
-    # A label such as `main` may also be the name of a file here. The label wins.
-    if not Path(name).is_file() or any(run.label == name for run in list_runs(results)):
+    # A label such as `main` may also be the name of a file or a folder here. The label wins.
+    path = Path(name)
+    holds_runs = path.is_dir() and any(any(path.glob(f"{'*/' * depth}manifest.json")) for depth in range(3))
+    names = (
+        known
+        for run in list_runs(results)
+        for known in (run.label, run.folder.path.parent.name * path.is_dir())
+    )
+    if not path.exists() or holds_runs or (path / "attempts").exists() or name in names:
         run = load(name, results=results, spec=spec, iterations=iterations)
         return run.data, run.folder.resolve()
     from tempfile import TemporaryDirectory

@@ -9,9 +9,7 @@ from profcollect.cli.options import RESULTS, Iterations, Label, Results
 
 
 def import_files(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Profiler files, or folders of them.")
-    ],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, or folders of them.")],
     pattern: Annotated[
         list[str] | None,
         typer.Option(metavar="TEXT", help="A file name with {parameter} and * in it. May be repeated."),
@@ -19,7 +17,9 @@ def import_files(
     spec: Annotated[
         str | None,
         typer.Option(
-            "--spec", metavar="SPEC", help="A spec whose formulas and `report` key to use. It is not run."
+            "--spec",
+            metavar="SPEC",
+            help="A spec whose formulas, `capture` and `report` to use. It is not run.",
         ),
     ] = None,
     results: Results = RESULTS,
@@ -29,7 +29,7 @@ def import_files(
     ] = None,
     iterations: Iterations = None,
 ) -> None:
-    """Turn profiler files that you already have into a run. Files with the same parameters are merged.
+    """Make a run from profiles, benchmark JSON or logs. Files with the same parameters are merged.
 
     \b
       profcollect import out/*.csv --pattern '*_{algorithm}_{width}.csv' --spec matmul.yaml

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from profcollect.kernels.protocol import CALLS_FILE, WARM_UP, print_result, profiled_iterations
+from profcollect.kernels.protocol import CALLS_FILE, TORCH_TRACE, WARM_UP, print_result, profiled_iterations
 from profcollect.kernels.runtime import SIMULATOR, KernelError, Unsupported, WrongAnswer
 from profcollect.kernels.timing import time_function, time_kernels
 
@@ -55,6 +55,8 @@ def _run_function(
     if mode == "time":
         return time_function(workload.iterate, harness_input["iterations"])
     _, measured = profiled_iterations(mode, harness_input["iterations"])
+    if flags and flags[-1].startswith(TORCH_TRACE):
+        return workload.trace_with_torch(measured, flags[-1].removeprefix(TORCH_TRACE))
     workload.profile(measured, flags).append_to(calls_file)
     return {}
 

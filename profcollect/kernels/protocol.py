@@ -18,6 +18,9 @@ BY_CLOCK, UNMARKED = "--by-clock", "--unmarked"
 """Flags for a function, in place of the NVTX range: record the measured calls' times, or leave no mark."""
 STOP_AFTER_WARM_UP, STOP_AFTER_RESET = "--stop-after-warm-up", "--stop-after-reset"
 """Flags for a function: exit before the first measured call, to show which launches must be left out."""
+TORCH_TRACE = "--torch-trace="
+"""Flag for a function, followed by a path: trace it with torch.profiler, with each call marked as a STEP."""
+STEP = "ProfilerStep#"
 PAUSE_NS = 2_000_000
 """The pause around calls marked BY_CLOCK. GPU and host timestamps agree to well within half of it."""
 
@@ -56,7 +59,10 @@ def python_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
-def harness_command(input_file: str, mode: str) -> list[str]:
+def harness_command(input_file: str, mode: str, python: str | None = None) -> list[str]:
+    """`python` is the user's own interpreter, if the spec names one."""
+    if python:
+        return [python, str(Path(__file__).with_name("standalone.py")), input_file, mode]
     return python_command("profcollect.kernels.harness", input_file, mode)
 
 

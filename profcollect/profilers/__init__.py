@@ -12,6 +12,7 @@ _ENTRY_POINT = "profcollect.profilers"
 # In the order that `auto` runs them: a trace comes before the counters that are scaled by it.
 BUILT_IN = {
     "nsys": "profcollect.profilers.nsys:Nsys",
+    "torch": "profcollect.profilers.torch:Torch",
     "ncu": "profcollect.profilers.ncu:Ncu",
     "nvprof": "profcollect.profilers.nvprof:Nvprof",
     "rocprof": "profcollect.profilers.rocprof:Rocprof",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, T
 from profcollect import tools
 from profcollect.kernels.protocol import WARM_UP
 from profcollect.model import Device, Role
-from profcollect.parsers.model import AMD_COPY_KERNEL, COLLECTIVE, Busy, Record
+from profcollect.parsers.model import AMD_COPY_KERNEL, COLLECTIVE, Busy, KernelTime, Record
 from profcollect.parsers.names import short_name
 from profcollect.profilers.launcher import LauncherSession, Probing
 from profcollect.spec.profiling import KernelChoice, ProfilerSettings
@@ -44,6 +44,10 @@ class NoKernel(ProfilerFailure):
         self.seen, self.detail = list(seen), detail
 
 
+class NoGpuWork(ProfilerFailure):
+    """The program is known not to have used a GPU, so there is nothing to profile, and no failure."""
+
+
 def listed(names: Sequence[str]) -> str:
     """The first few names, for a message."""
     first = ", ".join(name[:80] for name in names[:_NAMES_LISTED])
@@ -67,10 +71,25 @@ class Context:
     """`auto` picked this profiler, so it may skip the passes that another profiler does better."""
     times_by_counters: bool = False
     """The spec says `timing: counters`."""
+    has_own_python: bool = False
+    """A function that runs in the interpreter that the spec's `python` names."""
     folder: Path = Path()
     """The spec's folder, from which relative paths start."""
     timeout: float = _PROBE_SECONDS
     """The spec's `timeout`, which also limits a probe behind a launcher."""
+
+
+class RankGroup(NamedTuple):
+    """The ranks that run one program."""
+
+    launcher: list[str]
+    """The words of the command before the program, such as `mpirun -n 4`."""
+    program: list[str]
+    rank: str
+    size: str
+    """Shell expressions for a process's rank, and for the number of all ranks."""
+    processes: int
+    """How many ranks, where the options say; else 0."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +115,8 @@ class Job:
     """For a `function` target: the NVTX range around its measured calls."""
     measured: "Callable[[Profile], Profile | None] | None" = None
     """For a `function` target: keeps the launches of its measured calls, or gives None if it cannot tell."""
+    ranks: Sequence[RankGroup] = ()
+    """If the command starts several ranks. Each then gets a job with its own `argv` and `folder`."""
 
     def with_warm_up(self) -> "Job":
         """A `kernel` target's counter pass, with an iteration before the one that counts."""
@@ -170,6 +191,7 @@ class Reading:
     """`Job.measured` has picked the launches."""
     processes: int = 1
     """For a `function` target: how many processes used the GPU."""
+    operators: list[KernelTime] = field(default_factory=list)
 
     @classmethod
     def of(cls, profile: "Profile", job: Job) -> "Reading":
@@ -192,6 +214,7 @@ class Reading:
             busy=chosen.busy(),
             incomplete="; ".join(profile.incomplete).replace(folder, ""),
             isolated=measured is not None,
+            operators=chosen.operator_times(),
         )
 
     def mark_estimates(
@@ -232,7 +255,7 @@ def chosen_launches(profile: "Profile", choice: KernelChoice) -> "Profile":
     include, exclude = ([regex.pattern for regex in regexes] for regexes in (choice.include, choice.exclude))
     if profile.profiler == "rocprof" and not any("rocclr" in pattern for pattern in include):
         exclude.append(AMD_COPY_KERNEL.pattern)
-    return profile.select(include, exclude, choice.nvtx, choice.skip)
+    return profile.select(include, exclude, choice.nvtx, choice.skip, choice.blocks)
 
 
 class Profiler(ABC, Generic[S]):
@@ -246,8 +269,10 @@ class Profiler(ABC, Generic[S]):
     """Seconds that it may take over a whole run when `auto` picked it."""
     noise: ClassVar[re.Pattern[str] | None] = None
     """Matches output of its own, such as progress bars, to drop from the last lines that a pass stores."""
-    marks_calls_by: ClassVar[Literal["range", "clock"] | None] = None
-    """How a function's measured calls are marked for it: by an NVTX range, or by CLOCK_BOOTTIME times."""
+    marks_calls_by: ClassVar[Literal["range", "clock", "step"] | None] = None
+    """How a function's measured calls are marked: by an NVTX range, CLOCK_BOOTTIME times, or steps."""
+    is_fallback: ClassVar[bool] = False
+    """`auto` uses it only if no other tracer works."""
 
     def __init__(self, settings: S, context: Context) -> None:
         self.settings, self.context = settings, context
@@ -303,6 +328,10 @@ class Profiler(ABC, Generic[S]):
 
     def can_leave_out_kernels(self) -> bool:
         """Whether its counter passes let the kernels in `Job.left_out` run undisturbed."""
+        return False
+
+    def needs_own_temp_in_ranks(self, job: Job) -> bool:
+        """Whether each rank's profiler must have a TMPDIR of its own."""
         return False
 
     def kernels_begun(self, output: str) -> list[str]:

@@ -153,6 +153,10 @@ class Ncu(VendorTool[NcuSettings]):
     def can_leave_out_kernels(self) -> bool:
         return self._may_filter and not self.is_given("--communicator")  # that replays the ranks in step
 
+    def needs_own_temp_in_ranks(self, job: Job) -> bool:
+        """Its lock is there, and a rank that held it while waiting for a collective would block its peers."""
+        return job.traced is None or bool(job.left_out)
+
     def kernels_begun(self, output: str) -> list[str]:
         return re.findall(r'==PROF== Profiling "([^"\n]*)', output)
 
@@ -176,7 +180,9 @@ class Ncu(VendorTool[NcuSettings]):
 
     def commands(self, job: Job) -> list[Invocation]:
         defaults = [*self._no_config_files(), "--target-processes all", "--clock-control none"]
-        if self.settings.cache == "warm":
+        if self.settings.cache == "warm" and job.ranks:  # one rank cannot be run again without the others
+            defaults.append("--cache-control none")
+        elif self.settings.cache == "warm":
             defaults += ["--replay-mode application", "--cache-control none"]
         if job.kernels.nvtx is not None or job.own_range:
             defaults.append("--nvtx")
@@ -229,6 +235,9 @@ class Ncu(VendorTool[NcuSettings]):
             _note_cap(reading, profile, job.kernels.skip + cap)
         if job.kernels.nvtx is not None and job.traced is None and not self.knows("--nvtx-push-pop-scope"):
             reason = "before 2024.4, ncu leaves other threads' launches out of a pushed range"
+            reading.mark_estimates([record.kernel for record in reading.kernels], reason)
+        if self.settings.cache == "warm" and job.ranks:
+            reason = "ranks cannot be rerun, so kernels were replayed, with their own data in the caches"
             reading.mark_estimates([record.kernel for record in reading.kernels], reason)
         is_in_range = bool(cap) and job.kernels.nvtx is not None
         reading.capped |= is_in_range or self.is_given(*_OWN_FILTERS, *_OTHER_LIMITS)

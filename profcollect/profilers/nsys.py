@@ -52,6 +52,9 @@ class Nsys(VendorTool[ProfilerSettings]):
         export = [*tool, "export", "--type=sqlite", _FORCE, f"--output={report}.sqlite", f"{report}.nsys-rep"]
         return [Invocation([*tool, "profile", *options, *job.argv]), Invocation(export)]
 
+    def needs_own_temp_in_ranks(self, job: Job) -> bool:
+        return True  # it streams the environment into a file there, which all can read
+
     def fatal(self, job: Job) -> re.Pattern[str]:
         return re.compile(r"FATAL ERROR: .*QuadD")
 

@@ -89,9 +89,14 @@ def _writer(kind: type) -> Callable[..., bytes]:
 
 def _line(entry: Entry) -> bytes:
     if isinstance(entry, Pass) and entry.kernels:
-        entry = replace(entry, kernels=[without_derived(record) for record in entry.kernels])
+        entry = _as_measured(entry)
     kind: type = type(entry)
     return _writer(kind)(entry, exclude_defaults=True) + b"\n"
+
+
+def _as_measured(result: Pass) -> Pass:
+    parts = {key: _as_measured(part) for key, part in result.parts.items()}
+    return replace(result, kernels=[without_derived(record) for record in result.kernels], parts=parts)
 
 
 class Journal:

@@ -16,6 +16,7 @@ from profcollect.profilers.base import Job, Profiler, name_pattern
 from profcollect.runner.execution import Execution, Folders
 from profcollect.runner.gpus import CHOOSING_VARIABLES
 from profcollect.runner.plan import PlannedCase
+from profcollect.runner.ranks import rank_groups
 from profcollect.spec.formulas import OUT_DIR
 from profcollect.spec.plan import Argv
 from profcollect.spec.scripts import is_source, words_in
@@ -31,8 +32,8 @@ _ISOLATING = frozenset({"docker", "podman", "ssh"})
 
 def program_steps(planned: PlannedCase, role: Role) -> list[Argv]:
     return (
-        [harness_command(f"{OUT_DIR}/{_HARNESS_INPUT_FILE}", role)]
-        if planned.recipe.harness_input
+        [harness_command(f"{OUT_DIR}/{_HARNESS_INPUT_FILE}", role, harness_input.get("python"))]
+        if (harness_input := planned.recipe.harness_input)
         else planned.recipe.command
     )
 
@@ -117,6 +118,8 @@ def profiler_jobs(
             choice = choice.model_copy(update={"include": list(map(re.compile, patterns))})
         warm_up = {name: count * profiled_iterations(role, None)[0] for name, count in counts.items()}
     may_cap = not recipe.harness_input and (recipe.iterations is None or traced is not None)
+    # A kernel's first launches may all have another grid than the one that is wanted.
+    may_cap &= not (planned.target.keys.kernels and planned.target.keys.kernels.grid)
     steps = program_steps(planned, role)
     settings = _env_arguments(profiler, folders.env(case_env(planned, dict(device_env or {}))))
     return [
@@ -129,6 +132,10 @@ def profiler_jobs(
             launches,
             warm_up,
             traced,
+            ranks=[
+                group._replace(program=_with_env(settings, group.program))
+                for group in rank_groups(folders.argv(argv))
+            ],
         )
         for number, argv in enumerate(steps, 1)
     ]

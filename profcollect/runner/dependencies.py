@@ -79,7 +79,9 @@ def of_cases(work: Iterable[PlannedCase], folder: Path) -> set[str]:
         if harness_input:
             code = (harness_input.get(key) for key in ("function", "reference", "source"))
             files = (os.path.join(SPEC_DIR, text) for text in code if isinstance(text, str))
-            texts.update([sys.executable], harness_input.get("options", ()), files)
+            texts.update(
+                [harness_input.get("python", sys.executable)], harness_input.get("options", ()), files
+            )
     return _used(groups, folder, _SEARCHED, marks=True)
 
 

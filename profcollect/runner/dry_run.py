@@ -9,6 +9,7 @@ from profcollect.runner.execution import Folders
 from profcollect.runner.function_passes import marked_job
 from profcollect.runner.passes import RequiredPass, required_passes
 from profcollect.runner.plan import Plan, PlannedCase
+from profcollect.runner.ranks import invocations_of
 from profcollect.spec.values import show_case, show_params
 from profcollect.text import counted
 
@@ -58,7 +59,9 @@ def _commands(
         if planned.target.keys.function:
             jobs = [marked_job(job, need.profiler) for job in jobs]
         return [
-            (invocation.argv, invocation.env) for job in jobs for invocation in need.profiler.commands(job)
+            (invocation.argv, invocation.env)
+            for job in jobs
+            for invocation in invocations_of(job, need.profiler)
         ]
     own, checks = (
         validation_steps(planned) if need.role == "validate" else (program_steps(planned, "time"), [])

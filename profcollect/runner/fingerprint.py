@@ -45,6 +45,9 @@ class Fingerprints:
         judging = (self._validation, recipe.validate, recipe.bounds and (recipe.bounds, self._outputs))
         verdict = digest(program, judging, [values[name] for name in self._in_outputs], recipe.rows_file)
         kernels = self._kernels + "".join([digest(values[name]) for name in self._in_kernels])
+        kernels += "".join([f" {size}" for size in recipe.patterns.kernels.blocks])
+        if planned.target.keys.rows:  # each row's kernels are chosen by its parameters
+            kernels += digest(self._outputs, planned.case.params)
         profiled = f"{program}{kernels}{'' if recipe.iterations is None else 'n'}"
         return {
             "time": f"{verdict} {self._outputs}",

@@ -33,6 +33,8 @@ def marked_job(job: Job, profiler: Profiler[Any]) -> Job:
 
 def read_function(job: Job, profiler: Profiler[Any], iterations: int | None, read: Read) -> Reading:
     """`iterations` is the spec's."""
+    if profiler.marks_calls_by == "step":
+        return read(job)
     if profiler.marks_calls_by:
         try:
             reading = read(marked_job(job, profiler))

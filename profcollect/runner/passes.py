@@ -83,6 +83,8 @@ def _profiled_passes(planned: PlannedCase, given_up: set[str], batch: Batch) -> 
         for tool in planned.profilers
         if role in tool.roles and (name := pass_name(tool, role)) not in given_up
     ]
+    if planned.target.auto and sum(need.role == "trace" for need in needs) > 1:
+        needs = [need for need in needs if not (need.profiler and need.profiler.is_fallback)]
     has_timer = keys.in_harness or bool(keys.capture and "duration_ns" in keys.capture.quantities)
     clocks = (() if has_timer else ("trace", "counters")) if keys.timing == "auto" else (keys.timing,)
     if clock := next((need for need in needs if need.role in clocks), None):

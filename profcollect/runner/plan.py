@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
@@ -18,6 +19,7 @@ from profcollect.parsers.diagnosis.signals import DIAGNOSIS_COUNTERS, DIAGNOSIS_
 from profcollect.profilers import BUILT_IN, PROFILERS
 from profcollect.profilers.base import Context, Profiler
 from profcollect.results.folder import Options, TargetInfo
+from profcollect.runner.ranks import rank_groups
 from profcollect.spec.checks import (
     TargetChecks,
     check_baselines,
@@ -32,8 +34,12 @@ from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
 from profcollect.spec.plan import CaseResolver, ResolvedCase, SetupOrBuild, case_id, expand
 from profcollect.spec.profiling import Profilers, ProfilerSettings, ProfilerUse
+from profcollect.spec.scripts import find_interpreter
 from profcollect.spec.selection import apply_settings, known_values, parse_filter
 from profcollect.text import suggest
+from profcollect.tools import NoAnswer, ask
+
+_PYTHON_SECONDS = 60
 
 
 class Machine:
@@ -42,9 +48,9 @@ class Machine:
     def __init__(self, devices: Devices | None = None) -> None:
         self.devices = devices or Devices()
 
-    def device_of(self, name: str, target: Target, folder: Path) -> Device:
-        """Raises NoDevice."""
-        if target.requires and (reasons := self._unmet(target.requires, folder)):
+    def device_of(self, name: str, target: Target, folder: Path, given: Mapping[str, Value]) -> Device:
+        """`given` are the values from --set. Raises NoDevice."""
+        if target.requires and (reasons := self._unmet(target, target.requires, folder, given)):
             raise NoDevice("; ".join(filter(None, [*reasons, target.requires.hint])))
         if not target.kernel:
             return self.devices.named(target.device)
@@ -62,12 +68,16 @@ class Machine:
         reasons = self.devices.passed_over() if any(device.runtime == "opencl" for device in devices) else []
         return [f"using OpenCL, whose kernels the GPU's profilers cannot see: {reason}" for reason in reasons]
 
-    def _unmet(self, needs: Requirements, folder: Path) -> list[str]:
+    def _unmet(
+        self, target: Target, needs: Requirements, folder: Path, given: Mapping[str, Value]
+    ) -> list[str]:
         programs = [
             name for name in needs.programs if not shutil.which(folder / name if "/" in name else name)
         ]
         missing = [f"the program {name}" for name in programs]
-        missing += [f"the Python module {name}" for name in needs.modules if not _is_installed(name)]
+        missing += [
+            f"the Python module {name}" for name in _missing_modules(target, needs.modules, folder, given)
+        ]
         reasons = [f"it needs {' and '.join(missing)}"] if missing else []
         for name in needs.devices:
             try:
@@ -86,7 +96,7 @@ class AssumedMachine(Machine):
     def __init__(self, found: Mapping[str, TargetInfo], *, has_gpu: bool, skips: bool) -> None:
         self._found, self._has_gpu, self._skips = found, has_gpu, skips
 
-    def device_of(self, name: str, target: Target, folder: Path) -> Device:
+    def device_of(self, name: str, target: Target, folder: Path, given: Mapping[str, Value]) -> Device:
         info = self._found.get(name, TargetInfo())
         if info.skipped or (self._skips and not info.device and (target.requires or target.kernel)):
             raise NoDevice(info.skipped or "assumed")
@@ -103,6 +113,24 @@ class AssumedMachine(Machine):
 def _device_facts(device: Device | None) -> dict[str, Value]:
     is_gpu = device is not None and device.kind == "gpu"
     return {"python": sys.executable, "gpu": is_gpu, "vendor": device.vendor if device else "none"}
+
+
+def _missing_modules(
+    target: Target, modules: list[str], folder: Path, given: Mapping[str, Value]
+) -> list[str]:
+    """Those that the target's interpreter lacks. One that varies or is not made yet cannot be asked."""
+    python = None
+    if target.function and target.python:
+        values = {"python": sys.executable, "spec_dir": str(folder), **given}
+        if not target.python.names <= values.keys():
+            return []
+        python = find_interpreter(target.python(values), folder)
+    if python is None:
+        return [name for name in modules if not _is_installed(name)]
+    lacks = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
+    with suppress(NoAnswer):
+        return [name for name in modules if not ask([python, "-c", lacks, name], _PYTHON_SECONDS).ok]
+    return []
 
 
 def _is_installed(module: str) -> bool:
@@ -153,7 +181,9 @@ def choose_profilers(
     target = spec.targets[name]
     auto = target.chosen_profilers.auto
     # Nothing profiles a plain CPU program unasked, and loading the profilers would only slow its start.
-    candidates = BUILT_IN if auto and device.runtime and not target.row_params else {}
+    candidates = (
+        BUILT_IN if auto and device.runtime and (not target.rows or target.rows_choose_kernels) else {}
+    )
     if not (candidates or settings):
         return []
     context = Context(
@@ -163,6 +193,7 @@ def choose_profilers(
         *wanted(spec, name),
         auto=auto,
         times_by_counters=target.timing == "counters",
+        has_own_python=target.python is not None,
         folder=spec.folder,
         timeout=(target.command and target.command.timeout) or target.timeout,
     )
@@ -172,9 +203,15 @@ def choose_profilers(
     ]
     profilers = [profiler for profiler in profilers if not auto or (candidates and profiler.suits())]
     for profiler in profilers:
-        if objection := profiler.objection():
+        if objection := profiler.objection() or _ranks_objection(profiler.launcher):
             spec.report(spec.line(name, "profilers"), f"profilers: {profiler.name}: {objection}")
     return profilers
+
+
+def _ranks_objection(launcher: list[str]) -> str | None:
+    if any(group.processes > 1 for group in rank_groups([*launcher, "program"])):
+        return f"its ranks would share one file; start the `command` with {launcher[0]}, and drop `launcher`"
+    return None
 
 
 def wanted(spec: Spec, name: str) -> tuple[frozenset[str], frozenset[str]]:
@@ -341,7 +378,7 @@ def _place_targets(plan: Plan, machine: Machine, given: dict[str, Value]) -> Non
             return None
         device, skipped = None, None
         try:
-            device = machine.device_of(name, keys, plan.spec.folder)
+            device = machine.device_of(name, keys, plan.spec.folder, given)
         except NoDevice as error:
             skipped = str(error)
             plan.warnings.append(f"{name} is skipped: {skipped}")

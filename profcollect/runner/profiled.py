@@ -4,7 +4,8 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,10 +13,11 @@ from typing import Any
 from profcollect.errors import ProfcollectError
 from profcollect.kernels.protocol import profiled_iterations
 from profcollect.model import Pass
-from profcollect.parsers.combine import mean_launch
+from profcollect.parsers.combine import one_per_kernel
 from profcollect.parsers.model import COLLECTIVE, Record, in_sequence
 from profcollect.profilers.base import (
     Job,
+    NoGpuWork,
     NoKernel,
     Profiler,
     ProfilerFailure,
@@ -29,6 +31,10 @@ from profcollect.runner.context import RunContext
 from profcollect.runner.execution import KEPT_BYTES, Execution, PassError
 from profcollect.runner.function_passes import read_function
 from profcollect.runner.plan import PlannedCase
+from profcollect.runner.ranks import invocations_of, rank_jobs, read_ranks
+from profcollect.runner.row_kernels import row_choices, row_parts
+from profcollect.spec.formulas import Scope
+from profcollect.spec.profiling import KernelChoice
 
 # nsys needs two or three seconds to end its agent and write its report, and ncu to release the GPU.
 PROFILER_GRACE_SECONDS = 10.0
@@ -58,6 +64,12 @@ def profile(
                 )
             raise ProfilerFailure(reason, lasting=True)
         _measure(context, planned, profiler, execution, left, traced)
+    except NoGpuWork as idle:
+        if auto:
+            profilers.drop([name], target.name, str(idle), context.note)
+        else:
+            execution.result.warnings.append(f"{profiler.name}: {idle}")
+        raise PassError("skipped", f"{profiler.name}: {idle}") from None
     except ProfilerFailure as failure:
         ending = PassError("failed", f"{profiler.name}: {failure}")
         is_empty = isinstance(failure, NoKernel) and not failure.seen
@@ -108,6 +120,9 @@ def _measure(
         planned, profiler, result.role, execution.folders, traced=trace, device_env=context.env
     )
     jobs = [_without_traced_collectives(job, profiler, is_function=bool(keys.function)) for job in jobs]
+    collectives = [record.kernel for record in trace or () if COLLECTIVE.search(record.kernel)]
+    if collectives and jobs[0].ranks and not profiler.can_leave_out_kernels():
+        raise _skipped(result, f"it cannot leave out collectives, which would hang: {listed(collectives)}")
     if trace and len(jobs[0].left_out) == len(trace):
         raise _only_collectives(result, jobs[0].left_out)
     iterations = planned.recipe.iterations
@@ -118,7 +133,7 @@ def _measure(
             readings.append(read_function(job, profiler, iterations, read) if keys.function else read(job))
         except NoKernel as empty:
             nothing.append(empty)  # one step of several may well launch none
-    kernels = _merged([record for reading in readings for record in reading.kernels])
+    kernels = one_per_kernel([record for reading in readings for record in reading.kernels])
     if keys.kernel and keys.kernels:  # for a profiler that makes its readings without `Reading.of`
         own = re.compile("|".join({name_pattern(launch["name"]) for launch in jobs[0].launches}))
         kernels = [record for record in kernels if own.search(record.kernel)]
@@ -133,15 +148,46 @@ def _measure(
             raise ProfilerFailure("every kernel has a time of zero")
     elif result.role == "trace":
         raise ProfilerFailure("the trace holds no times")
-    result.kernels, result.capped = kernels, any(reading.capped for reading in readings)
-    result.busy = in_sequence([reading.busy for reading in readings])
-    result.incomplete = "; ".join(reading.incomplete for reading in readings if reading.incomplete)
+    _fill(result, kernels, readings)
+    if keys.rows:
+        _add_rows(context, planned, profiler, execution, jobs)
     for reading in readings:
         result.warnings += [f"{profiler.name}: {warning}" for warning in reading.warnings]
         for name, value in reading.metrics.items():
             result.metrics[name] = result.metrics.get(name, 0) + value
     if planned.recipe.harness_input:
         result.iterations, result.isolated = profiled_iterations(result.role, iterations)[1], True
+
+
+def _fill(result: Pass, kernels: list[Record], readings: list[Reading]) -> None:
+    result.kernels, result.capped = kernels, any(reading.capped for reading in readings)
+    result.busy = in_sequence([reading.busy for reading in readings])
+    result.operators = [each for reading in readings for each in reading.operators]
+    result.incomplete = "; ".join(reading.incomplete for reading in readings if reading.incomplete)
+
+
+def _add_rows(
+    context: RunContext, planned: PlannedCase, profiler: Profiler[Any], execution: Execution, jobs: list[Job]
+) -> None:
+    """Read the same files again for each row that the program printed, with that row's kernels."""
+    result, target, output = execution.result, planned.target, execution.output.text()
+
+    def read(part: Pass, choice: KernelChoice) -> None:
+        readings = []
+        for job in jobs:
+            # The counter pass left out the collectives, and so must the choice.
+            own = choice.model_copy(update={"exclude": [*choice.exclude, *job.kernels.exclude]})
+            with suppress(NoKernel):
+                readings.append(read_ranks(replace(job, kernels=own), profiler, output))
+        readings = [reading for reading in readings if reading.kernels]
+        _fill(part, one_per_kernel([record for reading in readings for record in reading.kernels]), readings)
+
+    rows = [row for each in context.state.case(planned.case.id).passes.get("time", ()) for row in each.rows]
+    try:
+        choices = row_choices(rows, target.keys, Scope(planned.case.params, target.keys.let, target.facts))
+        result.parts = row_parts(result, choices, read)
+    except (ProfcollectError, ValueError) as error:
+        raise ProfilerFailure(f"kernels: {error}") from None
 
 
 def _whole_trace(context: RunContext, planned: PlannedCase) -> list[Record] | None:
@@ -152,15 +198,18 @@ def _whole_trace(context: RunContext, planned: PlannedCase) -> list[Record] | No
 
 
 def _without_traced_collectives(job: Job, profiler: Profiler[Any], *, is_function: bool) -> Job:
-    if not (job.traced and job.may_drop_collectives and profiler.can_leave_out_kernels()):
+    if not ((job.traced or job.ranks) and job.may_drop_collectives and profiler.can_leave_out_kernels()):
         return job
-    spared = job.without_collectives([record.kernel for record in job.traced])
-    # A function's set-up may hold collectives that its trace leaves out.
-    return spared if spared.left_out or is_function else job
+    spared = job.without_collectives([record.kernel for record in job.traced or ()])
+    # A function's set-up may hold collectives that its trace leaves out, and so may ranks with no trace.
+    return spared if spared.left_out or is_function or not job.traced else job
 
 
 def _only_collectives(result: Pass, kernels: Sequence[str]) -> PassError:
-    cause = f"only collectives ran, which hang when they are counted: {listed(kernels)}"
+    return _skipped(result, f"only collectives ran, which hang when they are counted: {listed(kernels)}")
+
+
+def _skipped(result: Pass, cause: str) -> PassError:
     result.warnings.append(f"{result.name}: {cause}")
     return PassError("skipped", cause)
 
@@ -180,9 +229,12 @@ def _read(job: Job, profiler: Profiler[Any], execution: Execution, timeout: floa
         begun = list(dict.fromkeys(profiler.kernels_begun(output())))
         return job.without_collectives(begun) if any(map(COLLECTIVE.search, begun)) else None
 
+    def explained() -> ProfilerFailure | None:
+        return next(filter(None, (profiler.explain(each, output()) for each in rank_jobs(job))), None)
+
     execution.result.left_out = list(dict.fromkeys([*execution.result.left_out, *job.left_out]))
     make_private_folder(job.folder)
-    invocations = profiler.commands(job)
+    invocations = invocations_of(job, profiler)
     for invocation in invocations:
         invocation.write_files()
         try:
@@ -205,22 +257,22 @@ def _read(job: Job, profiler: Profiler[Any], execution: Execution, timeout: floa
             if again := retry():
                 return _read(again, profiler, execution, timeout)
             profiler.adapt(output())
-            if invocation is invocations[0] and profiler.commands(job) != invocations:
+            if invocation is invocations[0] and invocations_of(job, profiler) != invocations:
                 return _read(job, profiler, execution, timeout)
-            raise profiler.explain(job, output()) or ProfilerFailure(ended.describe())
+            raise explained() or ProfilerFailure(ended.describe())
     try:
-        reading = profiler.read(job, output())
+        reading = read_ranks(job, profiler, output())
     except ProfcollectError as error:
-        raise profiler.explain(job, output()) or ProfilerFailure(" ".join(str(error).split())) from None
+        raise explained() or ProfilerFailure(" ".join(str(error).split())) from None
     if not reading.kernels:
-        raise (None if reading.seen else profiler.explain(job, output())) or NoKernel(reading.seen)
+        raise (None if reading.seen else explained()) or NoKernel(reading.seen)
     return reading
 
 
 @contextmanager
 def _private_temp(job: Job, profiler: Profiler[Any], execution: Execution) -> Iterator[dict[str, str]]:
     """Variables that give the profiler, if it needs one, a temporary folder that others cannot read."""
-    if not needs_private_temp(profiler):
+    if job.ranks or not needs_private_temp(profiler):
         yield {}
         return
     # A local disk disturbs a trace least, but a launcher may lead where only the results folder is seen.
@@ -228,11 +280,3 @@ def _private_temp(job: Job, profiler: Profiler[Any], execution: Execution) -> It
     parent = wanted if wanted.startswith("/") and os.access(wanted, os.W_OK) else None
     with TemporaryDirectory(prefix="profcollect-", dir=parent, ignore_cleanup_errors=True) as folder:
         yield {"TMPDIR": folder}
-
-
-def _merged(records: list[Record]) -> list[Record]:
-    """One summary per kernel, where several steps of a command launched the same one."""
-    by_kernel: dict[str, list[Record]] = {}
-    for record in records:
-        by_kernel.setdefault(record.kernel, []).append(record)
-    return [same[0] if len(same) == 1 else mean_launch(same) for same in by_kernel.values()]

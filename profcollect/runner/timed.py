@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from profcollect.analysis.measured import row_fault
+from profcollect.analysis.rows import row_fault
 from profcollect.kernels.protocol import RESULT_MARK
 from profcollect.model import Row
 from profcollect.parsers.model import Record
@@ -16,7 +16,8 @@ from profcollect.runner.commands import program_steps, validation_steps, write_h
 from profcollect.runner.execution import Execution, PassError, Watch
 from profcollect.runner.plan import PlannedCase
 from profcollect.runner.process import Exit
-from profcollect.runner.rows import MAX_BYTES, RowsFile
+from profcollect.runner.ranks import rank_groups
+from profcollect.runner.rows import MAX_BYTES, RowReader, RowsFile
 from profcollect.spec.keys import Capture, metric_name
 from profcollect.spec.plan import Argv
 from profcollect.spec.values import show_params
@@ -38,11 +39,9 @@ class UnprofiledPass:
         self._keys = keys = planned.target.keys
         self._captures: dict[str, Capture] = planned.recipe.patterns.captures
         self._captured = Captured(self._captures)
-        columns = keys.capture.rows.metrics if keys.capture and keys.capture.rows else {}
+        columns = keys.rows.columns if keys.rows else {}
         self._column_bounds = {
-            name: bound
-            for name, bound in planned.recipe.bounds.items()
-            if metric_name(name) in map(metric_name, columns)
+            name: bound for name, bound in planned.recipe.bounds.items() if metric_name(name) in columns
         }
         self._seen: dict[str, str] = {}
         self._watches = list(self._captured.watches)
@@ -123,13 +122,14 @@ class UnprofiledPass:
 
     def _run_and_read_rows(self, steps: list[Argv]) -> int:
         """Returns the wall time."""
-        rows, result = self._keys.capture.rows if self._keys.capture else None, self._result
+        rows, result = self._planned.recipe.patterns.rows, self._result
         if rows is None:
             return self._run_program(steps)
         table, in_output = self._rows_file(), self._planned.recipe.rows_file is None
         wall_ns = self._run_program(steps, table.path if in_output else None)
         try:
-            result.rows = table.read(rows, self._planned, among_output=in_output, warnings=result.warnings)
+            reader = RowReader(rows, self._planned.case.params, self._keys.formula_names, result.warnings)
+            result.rows = table.read(reader, among_output=in_output)
         except ValueError as error:
             self._check_bounds()
             raise PassError("failed", f"capture.rows: {error}") from None
@@ -226,10 +226,12 @@ class UnprofiledPass:
 
     def _read_captures(self, names: list[str], *, required: bool) -> None:
         result, bounded = self._result, {*map(metric_name, self._planned.recipe.bounds)}
+        steps = self._planned.recipe.command if names else ()
+        ranks = max((sum(group.processes for group in rank_groups(argv)) for argv in steps), default=0)
         for name in names:
             capture = self._captures[name]
             try:
-                found = self._captured.read(name, is_bounded=name in bounded)
+                found = self._captured.read(name, is_bounded=name in bounded, ranks=ranks)
             except ValueError as error:
                 raise PassError("failed", f"the capture of {name}: {error}") from None
             if found:

@@ -205,9 +205,11 @@ class TargetChecks:
         self._templates("inputs", target.inputs, [*self.known, *built])
         self.names("build", target.build, [*self.known, *built])
         self.names("setup", target.setup, self.known)
-        for key in ("function", "repeats", "warmup"):
+        for key in ("function", "python", "repeats", "warmup"):
             self.names(key, getattr(target, key), self.known)
-        self.names("iterations", target.iterations, [*self.known, *[LAUNCHES] * target.is_per_launch()])
+        per_row = [*self.known, *target.row_params]
+        self.names("iterations", target.iterations, [*per_row, *[LAUNCHES] * target.is_per_launch()])
+        self.names("kernels", target.kernels and target.kernels.grid, per_row)
         if target.kernel:
             self.names(
                 "kernel",
@@ -237,8 +239,10 @@ class TargetChecks:
         for key, parts in self.target.patterns.items():
             for name in set().union(*map(pattern_placeholders, parts)).difference(usable):
                 if name in self.target.row_params:
-                    self.report(key, f"{{{name}}} is read from the rows, so a pattern cannot use it")
-                elif near := nearest(name, self.params):
+                    kernels = self.target.kernels
+                    if key != "kernels" or (kernels and f"{{{name}}}" in (kernels.nvtx or "")):
+                        self.report(key, f"{{{name}}} is read from the rows, so this pattern cannot use it")
+                elif near := nearest(name, [*self.params, *self.target.row_params]):
                     hint = f"did you mean '{near}'? Write \\{{ for a literal brace"
                     self.report(key, f"unknown placeholder {{{name}}}; {hint}")
 
@@ -257,13 +261,16 @@ class TargetChecks:
             self.report("timing", "`program` needs the program's own timer under `capture.duration`")
         if target.timing in ("trace", "counters") and not chosen.auto and not chosen.uses:
             self.report("timing", f"`{target.timing}` needs a profiler")
-        needs_other_timer = target.timing not in ("auto", "program") or (chosen.uses and not chosen.auto)
-        if target.row_params and needs_other_timer:
-            self.report(
-                "capture", "profilers and the wall clock cannot tell one row's work from another's", "rows"
-            )
-        if target.row_params and target.in_harness:
+        if target.rows and target.timing == "wall":
+            self.report("capture", "the wall clock cannot tell one row's work from another's", "rows")
+        is_profiled = target.timing in ("trace", "counters") or (chosen.uses and not chosen.auto)
+        if target.rows and is_profiled and not target.rows_choose_kernels:
+            remedy = f"name each row's kernels, as in kernels: '{{{target.row_params[0]}}}'"
+            self.report("capture", f"profilers cannot tell one row's work from another's; {remedy}", "rows")
+        if target.rows and target.in_harness:
             self.report("capture", "`rows` needs a `command`", "rows")
+        if target.python and not any(t.function for t in self.spec.targets.values()):
+            self.report("python", "it names the interpreter of a `function`; in a command, write the path")
         if target.in_harness and target.capture and "duration_ns" in target.capture.values:
             self.report("capture", "the harness times a `kernel` or a `function` itself", "duration")
         if target.kernel and target.device != "auto":
@@ -295,10 +302,12 @@ def _check_report(spec: Spec, checks: list[TargetChecks]) -> None:
         "parameter": [name for check in checks for name in (*check.params, *check.target.row_params)],
         "metric": [name for check in checks for name in check.metrics],
     }
-    # A function may return metrics of its own, and a spec that only imports files has no grid.
+    # A function or a benchmark library has metrics of its own, and a spec that only imports has no grid.
+    from_json = any(check.target.rows and not check.target.rows.metrics for check in checks)
     open_ended = {
-        "parameter": not all(check.knows_every_name for check in checks) or not known["parameter"],
-        "metric": any(check.target.function for check in checks),
+        "parameter": from_json
+        or not (all(check.knows_every_name for check in checks) and known["parameter"]),
+        "metric": from_json or any(check.target.function for check in checks),
     }
     reports: dict[KeyPath, ReportSettings | None] = {("report",): spec.top.report}
     reports |= {("targets", name, "report"): target.report for name, target in spec.targets.items()}

@@ -14,6 +14,7 @@ from pydantic import (
 )
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaWarningKind, models_json_schema
 
+from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.units import NANOSECONDS
 from profcollect.spec.fields import (
     SCALAR_SCHEMA,
@@ -38,7 +39,7 @@ from profcollect.spec.fields import (
     shorthand,
     walk,
 )
-from profcollect.spec.formulas import DEVICE_NAMES, Constant, Expression
+from profcollect.spec.formulas import DEVICE_NAMES, Constant, Expression, with_dependencies
 from profcollect.spec.grid import Grid, Grids, axis_with_names_as_text, parameters
 from profcollect.spec.kernel import Kernel
 from profcollect.spec.limits import refuse_if_new
@@ -106,18 +107,49 @@ class Capture(Quantity):
 
 
 class Column(Quantity):
-    column: Text = doc("The column's header.", ...)
-    deviation: Text | None = doc("The header of the column with its standard deviation.")
+    column: Text = doc("The column's header, or a named group of `regex`.", ...)
+    deviation: Text | None = doc("The column with its standard deviation.")
+    unit_column: Text | None = doc("The column that gives each row's unit.")
 
 
 class Rows(Model):
-    """The CSV of a program that sweeps by itself: each row becomes a case."""
+    """A program's own table, or a benchmark library's JSON: each row becomes a case."""
 
     file: TemplateText | None = doc("The file, best put in {out_dir}. By default, the standard output.")
-    params: Annotated[dict[Name, Text], Field(min_length=1)] = doc("Parameter names to column headers.", ...)
-    metrics: Annotated[
-        dict[Name, Annotated[Column, shorthand("column", Text | Column)]], Field(min_length=1)
-    ] = doc("Metric names to columns.", ...)
+    regex: Regex | None = doc("Matches one row, with a named group for each column.")
+    params: dict[Name, Text] = doc("Parameter names to columns.", {})
+    metrics: dict[Name, Annotated[Column, shorthand("column", Text | Column)]] = doc(
+        "Metric names to columns. Leave it out for the JSON of Google Benchmark or NVBench.", {}
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.metrics or self.regex) and not (self.params and self.metrics):
+            refuse_if_new("a table needs both `params` and `metrics`")
+        groups = [name.casefold() for name in self.regex.groupindex] if self.regex else None
+        for name in self.headers if groups is not None else ():
+            if name.casefold() not in (groups or ()):
+                refuse_if_new(f"the regex has no group (?P<{name}>...)")
+        for name, column in self.columns.items():
+            if column.unit_column and not (column.unit or name in CATALOGUE):
+                refuse_if_new(f"{name} needs a `unit`, to which each row's own is converted")
+        return self
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """By the metrics' stored names. A time with a `unit_column` needs no `unit`."""
+        given = self.metrics or {"duration": Column(column="real_time", unit_column="time_unit")}
+        return {
+            metric_name(name): column.model_copy(update={"unit": "ns"})
+            if metric_name(name).endswith("_ns") and column.unit_column and not column.unit
+            else column
+            for name, column in given.items()
+        }
+
+    @property
+    def headers(self) -> list[str]:
+        own = ((each.column, each.deviation, each.unit_column) for each in self.metrics.values())
+        return [*self.params.values(), *(name for names in own for name in names if name)]
 
 
 class Captures(Model):
@@ -126,7 +158,7 @@ class Captures(Model):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[Name, Annotated[Capture, shorthand("regex", Text | Capture)]]
 
-    rows: Rows | None = doc("A CSV with a case per row.")
+    rows: Rows | None = doc("A table or a benchmark library's JSON, with a case per row.")
 
     @property
     def values(self) -> dict[str, Capture]:
@@ -134,8 +166,7 @@ class Captures(Model):
 
     @property
     def quantities(self) -> dict[str, Quantity]:
-        columns = self.rows.metrics if self.rows else {}
-        return {**self.values, **{metric_name(name): column for name, column in columns.items()}}
+        return {**self.values, **(self.rows.columns if self.rows else {})}
 
 
 class Validation(Model):
@@ -290,6 +321,9 @@ class Target(Model):
     function: TemplateText | None = doc(
         "file.py:name, which returns the callable to time, in place of `command`."
     )
+    python: TemplateText | None = doc(
+        "The interpreter or virtual environment that runs `function`. It does not need profcollect."
+    )
     build: Steps | None = doc("Runs once for each distinct command, with a {build_dir} of its own.")
     setup: Steps | None = doc("Runs once, before any build.")
     grid: Grids = doc("The parameters to sweep, or a list of grids whose cases are combined.", [{}])
@@ -350,8 +384,24 @@ class Target(Model):
         return list(dict.fromkeys(name for grid in self.grid for name in parameters(grid)))
 
     @property
+    def rows(self) -> Rows | None:
+        return self.capture.rows if self.capture else None
+
+    @property
     def row_params(self) -> list[str]:
-        return list(self.capture.rows.params) if self.capture and self.capture.rows else []
+        """The parameters that rows give. A benchmark library's JSON may have others too."""
+        if self.rows is None:
+            return []
+        is_named = self.rows.metrics or "benchmark" in self.rows.params.values()
+        return [*self.rows.params] if is_named else list(dict.fromkeys(["benchmark", *self.rows.params]))
+
+    @property
+    def rows_choose_kernels(self) -> bool:
+        """Whether `kernels` names a parameter of the rows, so that each row has its own."""
+        named = self.kernels and pattern_placeholders(self.kernels) | with_dependencies(
+            names_in(self.kernels.grid), self.let
+        )
+        return bool(named and not named.isdisjoint(self.row_params))
 
     @property
     def in_harness(self) -> bool:
@@ -377,6 +427,7 @@ class Target(Model):
     def program_names(self) -> frozenset[str]:
         """The names read by the keys that say what to run and how to read it."""
         parts: list[object] = [self.command, self.build, self.env, self.cwd, self.inputs, self.validation]
+        parts += [self.python, self.kernels and self.kernels.grid]
         parts += [self.iterations, self.capture, self.kernel, self.kernel and self.kernel.formulas]
         return names_in(parts) | self.pattern_names(*self.patterns)
 
@@ -384,7 +435,7 @@ class Target(Model):
     def patterns(self) -> dict[str, list[Model]]:
         """For each key that searches for text, its models whose patterns may name parameters."""
         parts: dict[str, list[Model | None]] = {
-            "capture": [*self.capture.values.values()] if self.capture else [],
+            "capture": [*self.capture.values.values(), self.rows] if self.capture else [],
             "validate": [self.validation],
             "unsupported": [self.unsupported],
             "kernels": [self.kernels],
@@ -399,7 +450,11 @@ class Target(Model):
     def kernel_choice(self, scope: Mapping[str, Any]) -> KernelChoice:
         """`kernels` for one case. Raises ValueError."""
         names = {*self.pattern_names("kernels"), *scope}  # an imported case has parameters that no grid lists
-        return fill_patterns(self.kernels, names, scope) if self.kernels else KernelChoice()
+        if self.kernels is None:
+            return KernelChoice()
+        choice = fill_patterns(self.kernels, names, scope)
+        sizes = [Expression(str(size.count(scope))) for size in choice.grid]
+        return choice.model_copy(update={"grid": sizes}) if sizes else choice
 
     @property
     def formula_names(self) -> frozenset[str]:

@@ -1,6 +1,7 @@
 """Expanding a target into its cases, and filling each case's parameters into its commands and settings."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,11 +17,11 @@ from profcollect.spec import grid
 from profcollect.spec.fields import StepList, fill_patterns, names_in
 from profcollect.spec.formulas import BUILD_DIR, SPEC_DIR, Lookup, Scope, with_dependencies
 from profcollect.spec.kernel import python_arguments, python_function
-from profcollect.spec.keys import DEFAULT_REPEATS, Capture, Target
+from profcollect.spec.keys import DEFAULT_REPEATS, Capture, Rows, Target
 from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
 from profcollect.spec.profiling import KernelChoice
-from profcollect.spec.scripts import ReferencedFiles
+from profcollect.spec.scripts import ReferencedFiles, find_interpreter
 from profcollect.spec.values import as_typed
 
 COMPILER_VARIABLE = re.compile(
@@ -94,6 +95,7 @@ def _program_digest(target: Target) -> str:
     texts = [part and part.text for part in (target.function, target.cwd)]
     models = [target.kernel, target.capture, target.validation, target.unsupported, target.kernels]
     env = sorted((name, value.text) for name, value in target.env.items())
+    texts += [target.python.text] if target.python else []
     return digest(steps, texts, env, [written_keys(model) for model in models])
 
 
@@ -147,7 +149,9 @@ class Patterns:
     right: re.Pattern[str] | None
     """`validate.regex`."""
     unsupported: re.Pattern[str] | None
+    rows: Rows | None
     kernels: KernelChoice
+    """Everything, where each row chooses its own."""
     values: dict[str, str]
     """The parameters that were filled in."""
 
@@ -185,6 +189,8 @@ class CaseResolver:
         target = spec.targets[name]
         self._target, self._folder = target, spec.folder
         self._pattern_names = sorted(target.pattern_names(*target.patterns))
+        self._counts_by_row = not names_in(target.iterations).isdisjoint(target.row_params)
+        self._grid = [] if target.rows_choose_kernels or not target.kernels else target.kernels.grid
         self._pattern_line = min(
             (spec.line(name, key) for key in target.patterns if target.pattern_names(key)), default=1
         )
@@ -195,7 +201,7 @@ class CaseResolver:
 
     def __call__(self, scope: Scope) -> ResolvedCase:
         target, validation = self._target, self._target.validation
-        rows = target.capture.rows if target.capture else None
+        rows = target.rows
         repeats = DEFAULT_REPEATS
         if target.repeats:
             repeats = target.repeats.count.count(scope) if target.repeats.count else target.repeats.min
@@ -215,7 +221,7 @@ class CaseResolver:
             patterns=self._patterns(scope),
             rows_file=rows.file(scope) if rows and rows.file else None,
             bounds={name: bound.number(scope) for name, bound in bounds.items()},
-            iterations=target.iteration_count(scope),
+            iterations=None if self._counts_by_row else target.iteration_count(scope),
             repeats=repeats,
             warmup=target.warmup.count(scope, least=0) if target.warmup else 0,
         )
@@ -224,14 +230,16 @@ class CaseResolver:
         target, names = self._target, self._pattern_names
         try:
             texts = tuple([as_typed(scope[name]) for name in names])
+            texts += tuple([str(size.count(scope)) for size in self._grid])
             if texts not in self._shared_patterns:
-                values = dict(zip(names, texts, strict=True))
+                values = dict(zip(names, texts, strict=False))
                 captures = target.capture.values if target.capture else {}
                 self._shared_patterns[texts] = Patterns(
                     {name: fill_patterns(capture, names, values) for name, capture in captures.items()},
                     fill_patterns(target.validation, names, values).regex if target.validation else None,
                     fill_patterns(target.unsupported, names, values).regex if target.unsupported else None,
-                    target.kernel_choice(values),
+                    fill_patterns(target.rows, names, values) if target.rows else None,
+                    KernelChoice() if target.rows_choose_kernels else target.kernel_choice(scope),
                     values,
                 )
         except KeyError as error:
@@ -248,6 +256,10 @@ class CaseResolver:
         harness_input: dict[str, Any] = {"iterations": target.iteration_count(scope)}
         if target.function:
             function = python_function(target.function(scope), self._folder, target.function.line)
+            if target.python and (python := find_interpreter(target.python(scope), self._folder)):
+                if not (target.setup or os.access(python, os.X_OK)):
+                    raise LineError(target.python.line, f"python: there is no interpreter {python}")
+                harness_input["python"] = python
             return harness_input | {"function": function, "params": params}
         assert target.kernel
         harness_input |= target.kernel.harness_input(scope, self._folder)

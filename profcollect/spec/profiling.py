@@ -70,4 +70,12 @@ class KernelChoice(Model):
     include: Regexes = doc("Regular expressions, one of which must occur in a kernel's name.", [])
     exclude: Regexes = doc("Regular expressions of kernels to leave out.", [])
     nvtx: Text | None = doc("Only launches inside this NVTX range.")
+    grid: Annotated[Formulas, Field(max_length=3)] = doc(
+        "Only launches with this many blocks, in all or along each axis.", []
+    )
     skip: Annotated[int, Field(ge=0)] = doc("Leave out the first launches of each kernel.", 0)
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        """`grid`, once a case's parameters have been filled in."""
+        return tuple(int(size.text) for size in self.grid)

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import stat
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -137,3 +139,16 @@ class ReferencedFiles:
             with suppress(OSError, ValueError):
                 self._listings[folder].update(os.listdir(folder))
         return self._listings[folder]
+
+
+def find_interpreter(text: str, folder: Path) -> str | None:
+    """The program that a spec's `python` means; None if that is our own. It need not exist yet.
+
+    Links are kept, since a virtual environment's `python` is a link to the system's.
+    """
+    path = os.path.abspath(folder / os.path.expanduser(text.replace(SPEC_DIR, ".")))
+    if os.sep not in text and not os.path.exists(path):
+        path = os.path.abspath(shutil.which(text) or path)
+    if os.path.isdir(path) or not (os.path.exists(path) or os.path.basename(path).startswith("python")):
+        path = f"{path}/bin/python"
+    return None if path == sys.executable else path
