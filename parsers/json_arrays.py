@@ -103,7 +103,7 @@ class LargeArray(Generic[Item]):
         if not place:
             return None, None
         at = int(place[2]) - 1
-        if "trailing" in place[1]:
+        if place[1] == "trailing characters":
             return None, self._text.rindex(b"]", 0, min(at, end))
         if at >= end:
             return None, None

@@ -3,7 +3,7 @@
 import pytest
 
 import profcollect
-from profcollect.importing import Pattern, match_paths
+from profcollect.file_patterns import Pattern, match_paths
 
 NSYS = """\
 Time (%),Total Time (ns),Instances,Avg (ns),Med (ns),Min (ns),Max (ns),StdDev (ns),Name

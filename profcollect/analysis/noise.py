@@ -140,7 +140,7 @@ def _common_step(samples: Sequence[float]) -> int:
     """The step in which a program's timer seems to count, in ns; 0 where its figures show none."""
     whole = [round(sample) for sample in samples]
     # One round figure, or two with a large common factor, can be chance.
-    if len(whole) < 3 or min(whole) < 1:
+    if len(whole) < 3 or min(whole) < 1 or not all(map(math.isclose, whole, samples)):
         return 0
     if len(set(whole)) > 1:
         return math.gcd(*whole)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from profcollect.runner.execution import Watch
 from profcollect.runner.printed_units import STATISTICS, Converter, expected_unit, line_around
 from profcollect.spec.keys import Capture
 
@@ -146,6 +145,11 @@ class _Found:
 
         for value in found if isinstance(found, list) else [found]:
             self._add(str(value), unit_nearby)
+
+
+class Watch(NamedTuple):
+    regex: re.Pattern[str]
+    on_match: Callable[[re.Match[str]], None]
 
 
 class Figure(NamedTuple):

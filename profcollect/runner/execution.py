@@ -10,10 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, BinaryIO, NamedTuple
+from typing import IO, BinaryIO
 
 from profcollect.model import Pass, Status
 from profcollect.results.privacy import protect_pass
+from profcollect.runner.capture import Watch
 from profcollect.runner.process import GRACE_SECONDS, STDOUT, Exit, Launcher
 from profcollect.spec.formulas import BUILD_DIR, OUT_DIR, SPEC_DIR
 from profcollect.spec.plan import Argv, SetupOrBuild
@@ -89,11 +90,6 @@ _WINDOW = 2**22
 _LONGEST_FATAL = 2**12
 _CONTEXT = 100  # characters kept ahead of a match, for anchors, the rest of a number, and its label
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-class Watch(NamedTuple):
-    regex: re.Pattern[str]
-    on_match: Callable[[re.Match[str]], None]
 
 
 def _plain(text: str) -> str:

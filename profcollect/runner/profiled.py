@@ -198,11 +198,11 @@ def _whole_trace(context: RunContext, planned: PlannedCase) -> list[Record] | No
 
 
 def _without_traced_collectives(job: Job, profiler: Profiler[Any], *, is_function: bool) -> Job:
-    if not ((job.traced or job.ranks) and job.may_drop_collectives and profiler.can_leave_out_kernels()):
+    if not (job.traced and job.may_drop_collectives and profiler.can_leave_out_kernels()):
         return job
-    spared = job.without_collectives([record.kernel for record in job.traced or ()])
-    # A function's set-up may hold collectives that its trace leaves out, and so may ranks with no trace.
-    return spared if spared.left_out or is_function or not job.traced else job
+    spared = job.without_collectives([record.kernel for record in job.traced])
+    # A function's set-up may hold collectives that its trace leaves out.
+    return spared if spared.left_out or is_function else job
 
 
 def _only_collectives(result: Pass, kernels: Sequence[str]) -> PassError:

@@ -11,9 +11,9 @@ from profcollect.analysis.rows import row_fault
 from profcollect.kernels.protocol import RESULT_MARK
 from profcollect.model import Row
 from profcollect.parsers.model import Record
-from profcollect.runner.capture import Captured, describe
+from profcollect.runner.capture import Captured, Watch, describe
 from profcollect.runner.commands import program_steps, validation_steps, write_harness_input
-from profcollect.runner.execution import Execution, PassError, Watch
+from profcollect.runner.execution import Execution, PassError
 from profcollect.runner.plan import PlannedCase
 from profcollect.runner.process import Exit
 from profcollect.runner.ranks import rank_groups

@@ -254,7 +254,7 @@ def test_json_that_is_cut_within_a_record_is_refused_or_incomplete(text):
         (SAMPLES["nsys export"].partition("\n")[2], "lacks its first line"),
         ('{"token": "secret"}', "JSON, but not"),
         ('{"data": ["secret"]}', "JSON, but with none"),
-        ('{"token": "secret", "traceEvents": []}', "Chrome trace"),
+        ('{"token": "secret", "traceEvents": []}', "not one by PyTorch"),
         ("TOKEN=secret\n", "found no output"),
     ],
     ids=lambda value: value[-20:],

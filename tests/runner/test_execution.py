@@ -7,7 +7,8 @@ import pytest
 from profcollect.model import Pass
 from profcollect.runner import execution as module
 from profcollect.runner import process
-from profcollect.runner.execution import Execution, Folders, PassError, Watch
+from profcollect.runner.capture import Watch
+from profcollect.runner.execution import Execution, Folders, PassError
 
 FATAL = re.compile(r"error code \d+")
 

@@ -1,5 +1,8 @@
 import pytest
 
+from profcollect.runner.rows import RowReader
+from profcollect.spec.keys import Rows
+
 
 @pytest.fixture
 def table(project, measure):
@@ -83,3 +86,40 @@ def test_a_unit_in_a_cell_a_header_or_a_column_wins(table, lines, column):
 def test_a_name_in_a_row_is_not_a_number(table, texts, values):
     cases = table(" / ".join(["op,t", *(f"{text},1" for text in texts.split())]))
     assert [case.params["op"] for case in cases] == values
+
+
+def rows_of(text, **keys):
+    reader = RowReader(Rows.model_validate(keys), {}, ())
+    return [(*row.params.values(), *row.metrics.values()) for row in reader.read(text)], reader.warnings
+
+
+TIME = {"params": {"op": "Op"}, "metrics": {"duration": {"column": "Time", "unit": "us"}}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Results\nOP      TIME   Note\ncopy    1      fast\nfma 2   3 ms   slow\nAll tests passed\n",
+        "op time\ncopy 1\nfma 2   3000\n",
+        "| Op | Time |\n|---|---|\n| copy | 1 |\n| fma 2 | 3000 |\n",
+        "Op      Note   Time\ncopy           1\nfma 2   slow   3000\nTotal          3001\n",
+        "\x1b[1mOp      Time\x1b[0m\r\ncopy    1\r\n\r\nfma 2   3000\r\n",
+    ],
+)
+def test_aligned_and_drawn_tables_read_alike(text):
+    assert rows_of(text, **TIME) == ([("copy", 1000), ("fma 2", 3e6)], [])
+
+
+def test_a_pattern_takes_the_whole_number_in_the_unit_that_was_printed():
+    text = "copy took 1.5e+03 us\nnoise\nadd took 2 ms\n"
+    assert rows_of(text, regex=r"(?P<op>\w+) took (?P<time>[\d.]+)", **TIME)[0] == [
+        ("copy", 1.5e6),
+        ("add", 2e6),
+    ]
+
+
+def test_a_unit_column_converts_each_row_and_must_hold_a_unit():
+    keys = {"params": {"n": "n"}, "metrics": {"duration": {"column": "t", "unit_column": "in"}}}
+    assert rows_of('n,t,in\n8,2,ms\n"1,024",3,ns\n', **keys)[0] == [(8, 2e6), (1024, 3)]
+    with pytest.raises(ValueError, match="line 2: 'cycles' under in is no unit"):
+        rows_of("n,t,in\n8,2,cycles\n", **keys)

@@ -1,6 +1,6 @@
 import pytest
 
-from profcollect.importing import Pattern, match_paths
+from profcollect.file_patterns import Pattern, match_paths
 from profcollect.spec.report import report_settings
 from profcollect.spec.selection import Baselines, Point
 

@@ -3,3 +3,4 @@ command: echo {n}
 grid: {n: [1, 2]}
 order: fixed
 ignore: [plots, $SITE_TICKET]
+python: .venv
