@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from profcollect import reports
 from profcollect.analysis.assemble import assemble
+from profcollect.analysis.edits import manifest_spec
 from profcollect.errors import ProfcollectError
-from profcollect.model import CaseData, RunData
+from profcollect.model import CaseData, RunData, Value
 from profcollect.results.folder import Manifest, Options, RunFolder, check_label, check_storable, find_run
 from profcollect.results.journal import RunState
 from profcollect.runner.attempt import (
@@ -23,8 +24,9 @@ from profcollect.runner.attempt import (
 )
 from profcollect.runner.batches import SWEEP, Source, sweep
 from profcollect.spec.checks import check_spec
-from profcollect.spec.limits import STORED, using_limits
-from profcollect.spec.load import Spec, locate, read_spec, stored_spec
+from profcollect.spec.formulas import BuiltIns, Scope
+from profcollect.spec.limits import MAX_CASES, STORED, using_limits
+from profcollect.spec.load import Spec, locate, read_spec
 from profcollect.spec.report import ReportSettings, report_settings
 from profcollect.spec.values import plain, show
 
@@ -80,6 +82,16 @@ class Run:
         """A pandas DataFrame with a row per case: its target, parameters, status and metrics."""
         return reports.to_frame(self.data)
 
+    def defines(self, case: CaseData, tuned: Iterable[str]) -> dict[str, Value]:
+        """A case's compile-time constants: its kernel's `defines`, or else its values of these parameters."""
+        target = self._spec.targets.get(case.target)
+        if not (target and target.kernel and target.kernel.defines):
+            return {name: case.params[name] for name in tuned if name in case.params}
+        facts = BuiltIns(case.target, self.manifest.targets[case.target].facts, {}, self._spec.first_mention)
+        scope = Scope(case.params, target.let, facts)
+        with using_limits(STORED):
+            return {name: formula.value(scope) for name, formula in target.kernel.defines.items()}
+
     def tables(self) -> "dict[str, pd.DataFrame]":
         """The report's tables as pandas DataFrames, unrounded, by name."""
         return reports.tables(self.data, self.settings)
@@ -111,7 +123,7 @@ def load(
     manifest = folder.manifest()
     count = None if iterations is None else str(iterations)
     if spec is None:
-        return Run(folder, manifest, stored_spec(manifest.spec, Path(manifest.spec_file)), iterations=count)
+        return Run(folder, manifest, manifest_spec(manifest), iterations=count)
     edited = read_spec(locate(spec))
     edited.known_params = list({name: None for case in folder.plan(manifest) for name in case.params})
     check_spec(edited, to_run=False)
@@ -135,6 +147,7 @@ def run(
     validate_only: bool = False,
     devices: str | int | Iterable[int] | None = None,
     slurm: bool | Mapping[str, object] = False,
+    search: int | None = None,
 ) -> Run:
     """Measure a spec, as `profcollect run` does, and print nothing.
 
@@ -152,6 +165,7 @@ def run(
         validate_only: Check each case's result, and time nothing.
         devices: The GPUs to spread the cases over: an index, several, or `"all"`.
         slurm: True to measure in Slurm jobs, or keys that replace those of the spec's `slurm`.
+        search: Search the grid with this budget of trials, in place of the spec's `search.budget`.
 
     Raises:
         ProfcollectError: The spec or an argument has a mistake, or the run cannot be stored.
@@ -159,9 +173,11 @@ def run(
     names = (
         [] if profilers is None else [profilers] if isinstance(profilers, str) else [*profilers] or ["none"]
     )
-    if repeats is not None and not (isinstance(repeats, Integral) and repeats >= 1):
-        raise ProfcollectError(f"repeats: expected a whole number of 1 or more, not {repeats!r}")
+    for name, count in (("repeats", repeats), ("search", search)):
+        if count is not None and not (isinstance(count, Integral) and count >= 1):
+            raise ProfcollectError(f"{name}: expected a whole number of 1 or more, not {count!r}")
     options = Options(_pairs(only), _pairs(set), names, repeats and int(repeats), validate_only)
+    options.search = search and int(search)
     executor = choose_executor(devices, {} if slurm is True else slurm or None)
     planned = PlannedRun(locate(spec), options, Path(results), label, executor, resume=resume)
     return planned.measure(ProgressListener())[0]
@@ -205,7 +221,9 @@ class PlannedRun:
         *,
         resume: bool,
         source: Source = sweep,
+        most: int = MAX_CASES,
     ) -> None:
+        """A plan with more than `most` cases is only good for describing."""
         check_label(label)
         check_storable(file, results.absolute(), *options.set, *options.only)
         self._results, self._label, self._executor, self._source = results, label, executor, source
@@ -213,9 +231,17 @@ class PlannedRun:
         self.resumed = run_to_resume(results, spec, label) if resume else None
         earlier = self.resumed.manifest() if self.resumed else None
         self.plan = executor.plan(
-            spec, resumed_options(options, earlier.options, spec) if earlier else options, earlier
+            spec, resumed_options(options, earlier.options, spec) if earlier else options, earlier, most
         )
-        if self.resumed and earlier and source is sweep:
+        if earlier and bool(earlier.search) != bool(self.plan.spec.top.search):
+            was = "a search" if earlier.search else "a sweep of the whole grid"
+            raise ProfcollectError(f"the run to resume is {was}, and this is not; leave out --resume")
+        if self.plan.spec.top.search:
+            from profcollect.runner.search import Search
+
+            tried = self.resumed.plan(earlier) if self.resumed and earlier else []
+            self._source = Search(self.plan, tried, executor.width(self.plan))
+        elif self.resumed and earlier and source is sweep and not self.plan.is_partial:
             self.plan.warnings += cases_left_out(self.plan, self.resumed, earlier)
 
     def describe_reuse(self, *, with_environment: bool) -> str:

@@ -308,6 +308,7 @@ def _store(
     with writing(results, spec.name) as (folder, attempt):
         time = now()
         manifest = Manifest(FORMAT_VERSION, spec.name, str(spec.file), spec.text, time, time, attempt, label)
+        manifest.csv_files = spec.csv_files
         manifest.imported, manifest.targets, manifest.warnings = True, targets, warnings
         manifest.tools, manifest.options = {"profcollect": __version__}, options
         with closing(folder.journal(attempt, "import")) as journal:

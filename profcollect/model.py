@@ -80,6 +80,16 @@ class Peaks:
     """Why the rates are only approximate, if they are."""
 
 
+@dataclass(frozen=True, slots=True)
+class SearchInfo:
+    """What a run searched, as stored with it."""
+
+    points: int
+    """The valid points of the grid."""
+    metric: str | None = None
+    per: tuple[str, ...] = ()
+
+
 @dataclass(slots=True)
 class DeviceState:
     """The GPU's sensor readings during one process."""
@@ -269,6 +279,8 @@ class CaseData(Figures):
     """The 95% confidence interval of a metric, where there are enough samples."""
     deviations: dict[str, float] = field(default_factory=dict)
     """The standard deviation of a metric, where a program reports one in place of samples."""
+    trial: dict[str, Number] = field(default_factory=dict)
+    """For a search's finalist: the metrics of the trial that chose it, which `samples` leaves out."""
     timing: Timing | None = None
     """Where `duration_ns` came from."""
     by_host: bool = False
@@ -310,6 +322,7 @@ class RunData:
     warnings: list[str] = field(default_factory=list)
     cpu_only: bool = False
     """Every target says `device: cpu`, so nobody expects a GPU's counters."""
+    search: SearchInfo | None = None
     run_axis: str | None = None
     """In an overlay of runs, the axis that names each case's run."""
     parts: dict[str, "RunData"] = field(default_factory=dict)

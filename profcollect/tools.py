@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -113,3 +114,16 @@ def _inside_nsight_compute() -> Iterator[str]:
 
 def _version(folder: Path) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", str(folder))]
+
+
+@contextmanager
+def resting_threads() -> Iterator[None]:
+    """Load NumPy or SciPy in here, or their idle threads spin and slow the program being timed."""
+    name = "OPENBLAS_THREAD_TIMEOUT"
+    was_set = name in os.environ
+    os.environ.setdefault(name, "4")
+    try:
+        yield
+    finally:
+        if not was_set:
+            del os.environ[name]

@@ -271,7 +271,7 @@ def describe(pair: Pair) -> str:
         text = f"{_change_text(pair.loss)} {pair.verdict}"
     elif pair.change is not None and pair.verdict != "same":
         text = f"{_label(pair.metric)} {format_change(pair.change)} ({pair.verdict})"
-    moved = [_move_text(move, pair.new) for move in _other_moves(pair)[:MAX_MOVES]]
+    moved = [move_text(move, pair.new) for move in _other_moves(pair)[:MAX_MOVES]]
     return joined("; ", text, ", ".join(moved))
 
 
@@ -291,7 +291,7 @@ def _label(metric: Metric) -> str:
     return label[0].lower() + label[1:] if label[1:2].islower() else label
 
 
-def _move_text(move: Move, case: CaseData) -> str:
+def move_text(move: Move, case: CaseData) -> str:
     metric = CATALOGUE[move.metric]
     if metric.kind == "count" and move.base > 0 and move.new > 0:
         factor = move.new / move.base

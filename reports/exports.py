@@ -5,20 +5,22 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from profcollect.errors import ReportError
 from profcollect.model import CaseData, Device, RunData
 from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.reports.report import Report
 from profcollect.reports.status import all_warnings, devices, measurement_warning_lines, status_counts
 from profcollect.text import csv_text, format_value
+
+if TYPE_CHECKING:
+    from profcollect.reports.report import Report
 
 # `weights` is internal, and the others describe one launch, so a kernel's summary never has them.
 _NOT_EXPORTED = {"weights", "process", "rank", "operator"}
 
 
-def json_text(report: Report, cases: Sequence[CaseData]) -> str:
+def json_text(report: "Report", cases: Sequence[CaseData]) -> str:
     """The run and its summary as JSON, with these cases."""
     data = report.data
     rest = {

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from profcollect.analysis import axes
 from profcollect.analysis.axes import CASE_ID, TARGET
 from profcollect.analysis.figures import any_has, figure
+from profcollect.analysis.leaderboard import is_tuning_parameter
 from profcollect.errors import ReportError
 from profcollect.model import RATES, CaseData, RunData, Value
 from profcollect.parsers.catalogue import CATALOGUE, Direction, Number
@@ -171,10 +172,13 @@ def _further_axes(cases: Sequence[CaseData], shown: Sequence[str], all_axes: Seq
 
 
 def _suggest_x(cases: Sequence[CaseData], candidates: Sequence[str]) -> str | None:
-    """The numeric axis with the most values. A tie goes to the last, as grids often end with the size."""
+    """The numeric axis with the most values. A tie goes to the last, as grids often end with the size.
+
+    A flag or a tile size is taken only if there is nothing else.
+    """
     found = {axis: axes.values(cases, axis) for axis in reversed(candidates)}
     sizes = [axis for axis, values in found.items() if len(values) > 1 and axes.numeric(values)]
-    return max(sizes, key=lambda axis: len(found[axis]), default=None)
+    return max(sizes, key=lambda axis: (not is_tuning_parameter(cases, axis), len(found[axis])), default=None)
 
 
 def _targets_differ(cases: Sequence[CaseData], grid: Sequence[str]) -> bool:

@@ -7,8 +7,10 @@ from functools import cached_property
 
 from profcollect.analysis import axes
 from profcollect.analysis.figures import SAY_ITERATIONS, any_has
+from profcollect.analysis.leaderboard import Leaderboard, leaderboards
 from profcollect.errors import ReportError
 from profcollect.model import RATES, CaseData, RunData
+from profcollect.reports import leaderboard
 from profcollect.reports.case_tables import diagnosis_table, kernel_tables, pivot, side_by_side, status_table
 from profcollect.reports.chart_plans import ChartPlan, declared_charts, panel_chart, summary_bars
 from profcollect.reports.layout import MetricChoice, choose_layout, panels
@@ -66,7 +68,21 @@ class Report:
 
     @cached_property
     def summary(self) -> Summary:
+        if self.leaderboards:
+            return leaderboard.summarise(self.leaderboards, self.data, self.choice)
         return summarise(self.cases, self.layout, self.choice, self.settings)
+
+    @cached_property
+    def leaderboards(self) -> list[Leaderboard]:
+        """They replace the default tables, unless a sweep's spec lays those out itself."""
+        is_laid_out = (
+            self.settings.series is not None or self.settings.group is not None or self.settings.summary
+        )
+        return [] if is_laid_out and not self.data.search else self.find_leaderboards()
+
+    def find_leaderboards(self, *, always: bool = False) -> list[Leaderboard]:
+        jobs = [*self.settings.rank_within, *filter(None, [self.settings.x])]
+        return leaderboards(self.data, self.cases, jobs, always=always)
 
     @cached_property
     def problems(self) -> list[str]:
@@ -90,15 +106,21 @@ class Report:
         data = self.data
         summary = [Item(self.summary.table)] if self.summary.table else []
         status = [Item(status_table(data, self._slugs("status")))] if data.cases else []
-        diagnosis = diagnosis_table(self.cases, self.layout.axes, self._slugs)
+        diagnosis = diagnosis_table(
+            self.summary.cases if self.leaderboards else self.cases, self.layout.axes, self._slugs
+        )
+        is_tuning = bool(self.leaderboards)
         sections = [
-            Section("Summary", [*summary, *self._bars()]),
+            Section(
+                "Summary", [*summary, *(() if is_tuning and self.settings.bars is None else self._bars())]
+            ),
+            Section("Leaderboard", list(self._leaderboard_items())),
             Section("Diagnosis", [Item(diagnosis)] if diagnosis else []),
             Section("Roofline", list(self._rooflines())),
             Section("Tables", list(self._declared_tables())),
             Section("Charts", list(self._declared_charts())),
-            *self._groups(),
-            Section(KERNELS, [Item(table) for table in self._kernel_tables()]),
+            *(() if is_tuning else self._groups()),
+            Section(KERNELS, [] if is_tuning else [Item(table) for table in self._kernel_tables()]),
             Section(STATUS, status),
         ]
         return [section for section in sections if section.items]
@@ -108,6 +130,17 @@ class Report:
 
     def charts(self) -> list[ChartPlan | RooflinePlan]:
         return [item.chart for section in self.sections for item in section.items if item.chart]
+
+    def _leaderboard_items(self) -> Iterator[Item]:
+        for board in self.leaderboards:
+            place = list(map(format_value, board.place.values()))
+            if board is not self.leaderboards[-1]:  # the summary has that one
+                yield Item(leaderboard.top_table(board, self.choice, self._slugs(*place, "best")))
+            if table := leaderboard.effects_table(board, self._slugs(*place, "effects")):
+                yield Item(table)
+            name = self._slugs(*place, "best-so-far")
+            if self.data.search and (chart := leaderboard.progress_chart(board, self.choice, name)):
+                yield Item(chart=chart)
 
     def _groups(self) -> Iterator[Section]:
         wanted = self.choice.per_group()
@@ -126,7 +159,9 @@ class Report:
         return kernel_tables(self.cases, self.data.run_axis, self._slugs, next(times, None))
 
     def _rooflines(self) -> Iterator[Item]:
-        for table, plan in rooflines(self.cases, self.layout, self.choice, self._slugs):
+        for table, plan in rooflines(
+            self.summary.cases if self.leaderboards else self.cases, self.layout, self.choice, self._slugs
+        ):
             # Separate items, since the table is too long to stand beside the chart.
             if plan:
                 yield Item(chart=plan)

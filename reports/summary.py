@@ -17,6 +17,7 @@ from profcollect.analysis.figures import (
     origin,
     spread,
 )
+from profcollect.analysis.leaderboard import is_tuning_parameter
 from profcollect.analysis.ranking import Ranking, rank, same_work, same_work_within
 from profcollect.model import RATES, CaseData
 from profcollect.quantities import format_interval, format_number
@@ -117,9 +118,8 @@ def _compared(
     is_equal = same_work_within(cases, settings.rank_within)
     # If the work is unknown, assume the same where each `rank_within` job has nothing else to compare.
     has_one_series = len(axes.split(cases, [*settings.rank_within, x or axes.TARGET])) == len(cases)
-    is_tuning = settings.x is None and (
-        is_equal or (is_equal is None and has_one_series and settings.rank_within)
-    )
+    seems_tuned = (has_one_series and settings.rank_within) or (x and is_tuning_parameter(cases, x))
+    is_tuning = settings.x is None and (is_equal or (is_equal is None and seems_tuned))
     if x is None or is_tuning or not compared_axes(cases, layout, x):
         return list(cases), list(settings.rank_within)
     compared = []

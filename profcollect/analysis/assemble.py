@@ -53,7 +53,8 @@ def assemble(
             cases.append(CaseData(planned.id, planned.target, planned.params, "skipped", reason))
         elif stored and (stored.done or any(result.role != "validate" for result in stored.results())):
             unfinished += not stored.done
-            cases += _cases(planned, stored, state, targets[planned.target], facts[planned.target])
+            figures_of = _searched_cases if manifest.search else _cases
+            cases += figures_of(planned, stored, state, targets[planned.target], facts[planned.target])
         else:
             pending += 1
     axes = _axes(plan, manifest, targets)
@@ -96,6 +97,7 @@ def assemble(
         custom_metrics=own_metrics,
         unavailable=_unavailable(cases, targets, manifest, state),
         pending=pending,
+        search=manifest.search,
         cpu_only=all(targets[case.target].device == "cpu" for case in cases if case.status == "ok"),
         warnings=list(dict.fromkeys(warnings)),
     )
@@ -206,6 +208,22 @@ def _cases(
         if each.kernels or each.roofline:
             add_findings(each, target, peaks)
     return cases
+
+
+def _searched_cases(
+    planned: Case, stored: CaseState, state: RunState, target: Target, facts: BuiltIns
+) -> list[CaseData]:
+    """A finalist was chosen because its first sample was low, so its figures come from the later ones."""
+    first = {name: results[:1] for name, results in stored.passes.items()}
+    (trial,) = _cases(planned, replace(stored, passes=first), state, target, facts)
+    if trial.status != "ok" or all(len(results) < 2 for results in stored.passes.values()):
+        return [trial]
+    later = {name: results[1:] or results for name, results in stored.passes.items()}
+    (case,) = _cases(planned, replace(stored, passes=later), state, target, facts)
+    add_spec_metrics(trial, target, formula_order(target), Scope(trial.params, target.let, facts))
+    case.trial = trial.metrics
+    case.passes = [*{id(result): result for result in (*trial.passes, *case.passes)}.values()]
+    return [case]
 
 
 def _custom_metrics(targets: Mapping[str, Target]) -> dict[str, Metric]:

@@ -179,7 +179,7 @@ def compare_runs(
         old, now = before.get(key), after.get(key)
         name = _name([case for case in (old, now) if case], naming)
         if old and now and old.status == now.status == "ok":
-            pairs.append(Pair(name, old, now, wanted or _time(old, now), moves=_moves(old, now)))
+            pairs.append(Pair(name, old, now, wanted or _time(old, now), moves=moved_counters(old, now)))
         else:
             unpaired.append(Unpaired(name, old, now))
     _judge(pairs, tolerance)
@@ -414,7 +414,7 @@ _CAUSES = [
 ] + ["gpu_clock_mhz", "memory_clock_mhz"]
 
 
-def _moves(base: CaseData, new: CaseData) -> list[Move]:
+def moved_counters(base: CaseData, new: CaseData) -> list[Move]:
     """The counters that changed: counts first, by the largest factor, then fractions such as hit rates."""
     counts = [move for name in _CAUSES if (move := _move(base, new, name))]
     counts.sort(key=lambda move: -round(_distance(move.base, move.new), 3))

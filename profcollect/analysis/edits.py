@@ -32,9 +32,14 @@ class Edits:
     warnings: list[str] = field(default_factory=list)
 
 
+def manifest_spec(manifest: Manifest) -> Spec:
+    """The spec as it was run."""
+    return stored_spec(manifest.spec, Path(manifest.spec_file), manifest.csv_files)
+
+
 def apply_edits(manifest: Manifest, spec: Spec, iterations: str | None = None) -> Edits:
     """Apply the edits in `spec` that need no new measurement. `iterations` is from --iterations, and wins."""
-    stored = spec if spec.text == manifest.spec else stored_spec(manifest.spec, Path(manifest.spec_file))
+    stored = spec if spec.text == manifest.spec else manifest_spec(manifest)
     if spec is not stored:
         with suppress(ProfcollectError):
             apply_settings(stored, manifest.options.set)  # a `let` may have been set to a formula

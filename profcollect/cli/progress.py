@@ -195,4 +195,5 @@ def conclusion(data: RunData, results: Path | None) -> list[str]:
 
 def exit_status(data: RunData) -> int:
     statuses = {case.status for case in data.cases}
-    return int("ok" not in statuses or not statuses.isdisjoint(FAULTS) or data.pending > 0)
+    faults = ("invalid",) if data.search else FAULTS  # a search expects some configurations not to work
+    return int("ok" not in statuses or not statuses.isdisjoint(faults) or data.pending > 0)

@@ -10,6 +10,7 @@ from profcollect.cli.options import CHART_KINDS, RESULTS, Iterations, Results
 from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
+    from profcollect.api import Run
     from profcollect.reports.report import Report
 
 
@@ -25,6 +26,11 @@ class Format(StrEnum):
 
 # The file that each format adds to the report folder, which always has the page and the CSV.
 _FILES = {Format.json: "report.json", Format.md: "report.md", Format.latex: "report.tex"}
+
+
+class Best(StrEnum):
+    json = "json"
+    flags = "flags"
 
 
 def report(
@@ -57,6 +63,9 @@ def report(
         typer.Option(metavar="FILE", help="Use this spec's formulas and `report` key, not the saved ones."),
     ] = None,
     iterations: Iterations = None,
+    best: Annotated[
+        Best | None, typer.Option(help="Print only the best configuration, as JSON or as -D flags.")
+    ] = None,
 ) -> None:
     """Print a run's tables, and write them with its charts and an HTML page.
 
@@ -65,6 +74,7 @@ def report(
       profcollect report --format md > report.md
       profcollect report h100 mi300x --out both --charts svg,png
       profcollect report --spec edited.yaml
+      profcollect report --best flags
     """
     kinds = _chart_kinds(charts)
 
@@ -77,6 +87,9 @@ def report(
     wanted: list[str | None] = [*runs] if runs else [None]
     loaded = [load(run, results=results, spec=spec, iterations=iterations) for run in wanted]
     content = Report(overlay([run.data for run in loaded]), loaded[0].settings)
+    if best:
+        _print_best(content, loaded, best)
+        return
     extra = _print(content, output_format, summary)
     writes_files = out or output_format is Format.parquet or (output_format is Format.table and not summary)
     unreliable = measurement_warning_lines(content.data, condensed=summary)
@@ -88,6 +101,21 @@ def report(
         # An overlay must not replace the first run's own report.
         default = loaded[0].folder / ("report" if len(loaded) == 1 else f"report-{slug(content.data.id)}")
         _write(content, out, default, kinds, extra)
+
+
+def _print_best(content: "Report", runs: "list[Run]", form: Best) -> None:
+    from profcollect.cli.output import print_document, warn
+    from profcollect.reports.leaderboard import winners_flags, winners_json
+
+    if len(runs) > 1:
+        raise ProfcollectError("--best takes one run")
+    boards = [board for board in content.find_leaderboards(always=True) if board.ranking.is_fair]
+    if not boards:
+        raise ProfcollectError("--best: no case is ok and has a figure that can be ranked")
+    for line in content.warnings:
+        warn(line)
+    defines = [runs[0].defines(board.winner, board.tuned) for board in boards]
+    print_document((winners_json if form is Best.json else winners_flags)(boards, defines))
 
 
 def _chart_kinds(option: str) -> list[str]:

@@ -47,6 +47,9 @@ def run(
         ),
     ] = None,
     repeats: Annotated[int | None, typer.Option(metavar="N", min=1, help="Timed processes per case.")] = None,
+    search: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Search for the best case, trying at most N.")
+    ] = None,
     label: Label = None,
     resume: Annotated[
         bool,
@@ -79,11 +82,13 @@ def run(
       profcollect run matmul.yaml
       profcollect run matmul.yaml --only algorithm=tiled --set width=128,512
       profcollect run matmul.yaml --resume
+      profcollect run tuning.yaml --search 100 --resume
       profcollect run matmul.yaml --slurm --gres gpu:1 --time 30
     """
     from profcollect.api import PlannedRun, choose_executor
     from profcollect.cli.progress import conclusion, exit_status, progress
     from profcollect.results.folder import Options
+    from profcollect.spec.limits import MAX_CASES, MOST_LISTED
     from profcollect.spec.load import locate
 
     flags = {"partition": partition, "account": account, "gres": gres, "time": time, "preamble": preamble}
@@ -95,13 +100,13 @@ def run(
     from profcollect.runner.process import interrupt_on_termination
 
     file = locate(spec)
-    options = Options(only or [], settings or [], profiler or [], repeats, validate_only)
-    display = progress()
+    options = Options(only or [], settings or [], profiler or [], repeats, validate_only, search=search)
+    display, most = progress(), MOST_LISTED if dry_run and not resume else MAX_CASES
     try:
         # Closing the terminal must not cancel Slurm jobs.
         with interrupt_on_termination(hangup=not slurm), closing(display):
             display.say(f"Spec: {file}")
-            planned = PlannedRun(file, options, results, label, executor, resume=resume)
+            planned = PlannedRun(file, options, results, label, executor, resume=resume, most=most)
             if not slurm:
                 _print_devices_and_warnings(planned.plan, display)
             if dry_run:
@@ -125,7 +130,7 @@ def run(
 
 
 def _print_devices_and_warnings(plan: "Plan", display: "Lines") -> None:
-    used = {case.target for case in plan.selected}
+    used = {name for name, target in plan.targets.items() if target.points}
     is_assumed: dict[str, bool] = {}
     for name, target in plan.targets.items():
         if name in used and (device := target.device):

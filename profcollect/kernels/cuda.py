@@ -104,6 +104,9 @@ class Cuda(StreamRuntime):
     def _allocate(self, size: int) -> int:
         return int(_call(runtime.malloc, size))
 
+    def _free(self, address: int) -> None:
+        _call(runtime.free, address)
+
     def _copy(self, to: int, origin: int, size: int, *, to_device: bool) -> None:
         kind = runtime.memcpyHostToDevice if to_device else runtime.memcpyDeviceToHost
         _call(runtime.memcpy, to, origin, size, kind)

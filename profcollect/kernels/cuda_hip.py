@@ -10,6 +10,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -99,7 +100,8 @@ class StreamRuntime(ABC):
         self.cache_bytes = limits.flush_bytes // 2
         self._buffers: dict[str, int] = {}
         # The hold's output. Allocating it also creates the context, which loading a module needs.
-        self._sink = self._allocate(4)
+        self._allocated: list[int] = []
+        self._sink = self._own(4)
         self._steps = _MIN_STEPS
 
     @abstractmethod
@@ -144,6 +146,18 @@ class StreamRuntime(ABC):
     def features(self) -> set[str]:
         return self._features
 
+    @abstractmethod
+    def _free(self, address: int) -> None: ...
+
+    def _own(self, size: int) -> int:
+        self._allocated.append(self._allocate(size))
+        return self._allocated[-1]
+
+    def release(self) -> None:
+        with suppress(KernelError):  # after a failed launch, every call fails
+            while self._allocated:
+                self._free(self._allocated.pop())
+
     def compile(self, program: Program) -> None:
         self._launches, self._functions = program.launches, self._load(program)
         allowed = {name: self._max_threads(function) for name, function in self._functions.items()}
@@ -161,7 +175,7 @@ class StreamRuntime(ABC):
 
     def write(self, name: str, array: NDArray[Any]) -> None:
         if name not in self._buffers:
-            self._buffers[name] = self._allocate(array.nbytes)
+            self._buffers[name] = self._own(array.nbytes)
         self._copy(self._buffers[name], array.ctypes.data, array.nbytes, to_device=True)
         self._wait()  # a copy from pageable memory may return before it has reached the device
 
@@ -219,7 +233,7 @@ class StreamRuntime(ABC):
 
     @cached_property
     def _scratch(self) -> int:
-        return self._allocate(self._limits.flush_bytes)
+        return self._own(self._limits.flush_bytes)
 
     @cached_property
     def _events(self) -> list[Any]:

@@ -4,8 +4,10 @@
 
 INPUT.json describes the case, and `protocol` lists the flags. The harness prints its result as JSON, on one
 line that starts with RESULT_MARK. A wrong answer or an unsupported case still exits 0.
+With SERVE, one process takes many such requests for kernels.
 """
 
+import ctypes
 import gc
 import json
 import os
@@ -13,7 +15,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from profcollect.kernels.protocol import CALLS_FILE, TORCH_TRACE, WARM_UP, print_result, profiled_iterations
+from profcollect.kernels.protocol import (
+    CALLS_FILE,
+    MUST_END,
+    SERVE,
+    TORCH_TRACE,
+    WARM_UP,
+    print_result,
+    profiled_iterations,
+)
 from profcollect.kernels.runtime import SIMULATOR, KernelError, Unsupported, WrongAnswer
 from profcollect.kernels.timing import time_function, time_kernels
 
@@ -21,24 +31,22 @@ from profcollect.kernels.timing import time_function, time_kernels
 def _run_kernel(harness_input: dict[str, Any], mode: str, flags: tuple[str, ...]) -> dict[str, Any]:
     # Most of a short process is imports: the garbage collector would only slow them, and interrupt timing.
     gc.disable()
-    if mode != "validate":
-        # OpenBLAS's idle threads spin on the cores that a CPU device needs. Set before NumPy is loaded.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # OpenBLAS's idle threads would spin on the cores that a CPU device needs. Set before NumPy is loaded.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     from profcollect.kernels.kernel_target import KernelWorkload
 
     selector = SIMULATOR if mode == "simulation" else harness_input["selector"]
-    workload = KernelWorkload(
-        harness_input, Path(harness_input["folder"]), harness_input["runtime"], selector
-    )
-    if mode == "validate":
-        workload.iterate()
-        workload.check()
-        return {"metrics": {}, "timed": True}
-    if mode == "time":
-        return time_kernels(workload, harness_input["launches"], harness_input["iterations"])
-    warm_up, measured = profiled_iterations(mode, harness_input["iterations"])
-    for _ in range((WARM_UP in flags) + warm_up + measured):
-        workload.iterate()
+    folder = Path(harness_input["folder"])
+    with KernelWorkload(harness_input, folder, harness_input["runtime"], selector) as workload:
+        if mode == "validate":
+            workload.iterate()
+            workload.check()
+            return {"metrics": {}, "timed": True}
+        if mode == "time":
+            return time_kernels(workload, harness_input["launches"], harness_input["iterations"])
+        warm_up, measured = profiled_iterations(mode, harness_input["iterations"])
+        for _ in range((WARM_UP in flags) + warm_up + measured):
+            workload.iterate()
     return {}
 
 
@@ -61,7 +69,7 @@ def _run_function(
     return {}
 
 
-def main(input_file: str, mode: str, *flags: str) -> int:
+def _answer(input_file: str, mode: str, *flags: str) -> dict[str, Any]:
     harness_input = json.loads(Path(input_file).read_bytes())
     try:
         if "function" in harness_input:
@@ -78,10 +86,28 @@ def main(input_file: str, mode: str, *flags: str) -> int:
         detail = next((line for line in lines[1:] if "error" in line.lower()), " ".join(lines[1:4]))
         result = {"status": "failed", "cause": " ".join(f"{lines[0]} {detail}".split())[:500]}
     print_result(result)
-    status = int(result.get("status") == "failed")
-    if "function" not in harness_input and mode in ("validate", "time"):
-        os._exit(status)  # Python's normal shutdown is slow, and only a profiler or a user's code needs it
-    return status
+    return result
+
+
+def _serve(answers: int) -> None:
+    for line in sys.stdin:
+        result = _answer(*json.loads(line))
+        status = result.get("status")
+        # A wrong answer may come from a stray write, and a failed launch spoils a CUDA context.
+        is_sound = status in (None, "unsupported") or "does not compile" in result["cause"]
+        sys.stderr.flush()
+        ctypes.CDLL(None).fflush(None)  # a simulator prints its counts through the C library
+        os.write(answers, b"%d" % (status == "failed") + MUST_END * (not is_sound))
+        if not is_sound:
+            break
+        gc.collect(0)
+    os._exit(0)  # Python's normal shutdown is slow, and only a profiler or a user's code needs it
+
+
+def main(first: str, *arguments: str) -> int:
+    if first == SERVE:
+        _serve(int(arguments[0]))
+    return int(_answer(first, *arguments).get("status") == "failed")
 
 
 if __name__ == "__main__":

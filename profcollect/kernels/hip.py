@@ -116,6 +116,9 @@ class Hip(StreamRuntime):
     def _allocate(self, size: int) -> int:
         return int(_call(hip.hipMalloc, size))
 
+    def _free(self, address: int) -> None:
+        _call(hip.hipFree, address)
+
     def _copy(self, to: int, origin: int, size: int, *, to_device: bool) -> None:
         kinds = hip.hipMemcpyKind
         kind = kinds.hipMemcpyHostToDevice if to_device else kinds.hipMemcpyDeviceToHost

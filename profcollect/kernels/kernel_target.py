@@ -1,10 +1,11 @@
 """A `kernel` target: making its buffers, launching it, and checking its results against the reference."""
 
+import json
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +19,42 @@ Array = NDArray[Any]
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 
 
+_MOST_CACHED_BYTES = 2**30
+_cached: dict[str, Mapping[str, Array]] = {}
+
+
+def _once(key: object, make: Callable[[], Mapping[str, Array]]) -> Mapping[str, Array]:
+    """Inputs and references are kept for the next cases of this process, which mostly have the same."""
+    text = json.dumps(key)
+    if text not in _cached:
+        while (
+            sum(array.nbytes for arrays in _cached.values() for array in arrays.values()) > _MOST_CACHED_BYTES
+        ):
+            del _cached[next(iter(_cached))]
+        _cached[text] = make()
+    return _cached[text]
+
+
 class KernelWorkload:
     """A compiled kernel, with its buffers on the device."""
 
     def __init__(self, harness_input: Mapping[str, Any], folder: Path, runtime: str, selector: str) -> None:
         self._harness_input, self._folder = harness_input, folder
         self._runtime = load_runtime(runtime)(selector)
+        try:
+            self._load(runtime)
+        except BaseException:
+            self._runtime.release()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runtime.release()
+
+    def _load(self, runtime: str) -> None:
+        harness_input, folder = self._harness_input, self._folder
         buffers, features = harness_input["buffers"], harness_input["features"]
         if missing := set(features) - self._runtime.features():
             raise Unsupported(f"the device lacks {', '.join(sorted(missing))}")
@@ -38,7 +69,9 @@ class KernelWorkload:
         self.needs_holding = self._runtime.times_include_latency
         self.timers_slow_the_host = self._runtime.timers_slow_the_host
         try:
-            self._inputs = {name: make_buffer(name, buffer) for name, buffer in buffers.items()}
+            self._inputs = _once(
+                buffers, lambda: {name: make_buffer(name, each) for name, each in buffers.items()}
+            )
         except MemoryError:
             raise Unsupported("the host has too little memory for the buffers") from None
         for name, array in self._inputs.items():
@@ -75,13 +108,14 @@ class KernelWorkload:
     def check(self) -> None:
         """Compare the last iteration's results with the reference. Raises WrongAnswer."""
         tolerance = self._harness_input["tolerance"]
-        for name, expected in self._expected().items():
+        key = [self._harness_input[part] for part in ("reference", "params", "buffers")]
+        for name, expected in _once(key, self._expected).items():
             if name not in self._inputs:
                 raise KernelError(f"the reference gives '{name}', which is no buffer")
-            if wrong := mismatch(name, self._read(name), np.asarray(expected), tolerance):
+            if wrong := mismatch(name, self._read(name), expected, tolerance):
                 raise WrongAnswer(wrong)
 
-    def _expected(self) -> Mapping[str, Any]:
+    def _expected(self) -> Mapping[str, Array]:
         reference, params = self._harness_input["reference"] or {}, self._harness_input["params"]
         if not isinstance(reference, str):
             return {name: self._evaluate_formula(text, name) for name, text in reference.items()}
@@ -89,7 +123,7 @@ class KernelWorkload:
         expected = call_python(reference, self._folder, params | inputs)
         if not (isinstance(expected, Mapping) and expected):
             raise KernelError(f"{reference} must return a dict of buffer names to their right contents")
-        return expected
+        return {name: np.asarray(values) for name, values in expected.items()}
 
     def _evaluate_formula(self, text: str, buffer: str) -> Array:
         from profcollect.spec import array_formulas  # only a validation needs it

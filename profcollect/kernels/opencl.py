@@ -5,7 +5,7 @@ import re
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ _BUILT_IN = re.compile(rf"(?:u|unsigned )?({'|'.join(_NUMBERS)})(2|3|4|8|16)?")
 _EXTENSIONS = {"half": "cl_khr_fp16", "double": "cl_khr_fp64"}
 
 
+@cache
 def _all_devices() -> dict[str, Any]:
     """Every device, by a selector that includes its platform's version: two installs can share a name."""
     try:
@@ -68,6 +69,20 @@ def _parameters(kernel: Any) -> list[tuple[bool, str]]:
     return found
 
 
+@cache
+def _opened(device: Any) -> tuple[cl.Context, cl.CommandQueue]:
+    context = cl.Context([device])
+    return context, cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+
+@lru_cache(maxsize=256)
+def _built(context: cl.Context, source: str, *options: str) -> Any:
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        # Drivers cache builds themselves, and pyopencl's cache has a lock that outlives kill -9.
+        no_cache: Any = False
+        return cl.Program(context, source).build([*options], cache_dir=no_cache)
+
+
 class OpenCL:
     PROBE = "__kernel void probe(__global int *out) { out[get_global_id(0)] = get_global_id(0) + 1; }"
     times_include_latency = timers_slow_the_host = False
@@ -80,8 +95,7 @@ class OpenCL:
             raise KernelError(f"the OpenCL device {selector} is gone; found: {', '.join(devices) or 'none'}")
         self._device = devices[selector]
         self.cache_bytes: int = self._device.global_mem_cache_size
-        self._context = cl.Context([self._device])
-        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._context, self._queue = _opened(self._device)
         self._buffers: dict[str, cl.Buffer] = {}
         self._kernels: dict[str, Any] = {}
         self._scratch: cl.Buffer | None = None
@@ -120,11 +134,11 @@ class OpenCL:
 
     def _build(self, program: Program, more: str = "") -> Any:
         source = prelude(program.defines, C_TYPES | _TYPES) + program.source + more
-        options = ["-cl-kernel-arg-info", *program.options]
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            # Drivers cache builds themselves, and pyopencl's cache has a lock that outlives kill -9.
-            no_cache: Any = False
-            return cl.Program(self._context, source).build(options, cache_dir=no_cache)
+        return _built(self._context, source, "-cl-kernel-arg-info", *program.options)
+
+    def release(self) -> None:
+        for buffer in filter(None, [*self._buffers.values(), self._scratch]):
+            buffer.release()
 
     def _check(self, launch: Launch) -> None:
         name, arguments = launch["name"], launch["args"]

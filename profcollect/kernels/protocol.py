@@ -6,6 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 RESULT_MARK = "profcollect-result: "
+HARNESS = "profcollect.kernels.harness"
+SERVE = "--serve"
+"""With a file descriptor: read requests from stdin, and write each one's exit status to that descriptor."""
+MUST_END = b"x"
+"""Follows that status if the process is ending, since the kernel may have damaged it."""
 TRACED_ITERATIONS = 10
 NVTX_RANGE = "profcollect"
 """Surrounds each measured call of a function under a profiler."""
@@ -63,7 +68,7 @@ def harness_command(input_file: str, mode: str, python: str | None = None) -> li
     """`python` is the user's own interpreter, if the spec names one."""
     if python:
         return [python, str(Path(__file__).with_name("standalone.py")), input_file, mode]
-    return python_command("profcollect.kernels.harness", input_file, mode)
+    return python_command(HARNESS, input_file, mode)
 
 
 def profiled_iterations(mode: str, iterations: int | None) -> tuple[int, int]:

@@ -162,6 +162,9 @@ class Runtime(Protocol):
 
     def flush_cache(self) -> None: ...
 
+    def release(self) -> None:
+        """Free its device memory, since the process may go on to other kernels."""
+
 
 def dynamic_shared_bytes(launch: Launch) -> int:
     return int(launch.get("dynamic_shared_bytes", 0))

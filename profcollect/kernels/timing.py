@@ -3,6 +3,7 @@
 The check is needed: Apple's OpenCL, for one, counts in ticks of 125/3 ns and calls them nanoseconds.
 """
 
+import math
 import statistics
 import time
 from collections import defaultdict
@@ -19,8 +20,13 @@ T = TypeVar("T")
 
 # An idle GPU needs some milliseconds of work to raise its clocks.
 _WARM_UP_SECONDS = 0.02
+# One that has just timed another case is warm already, and only its caches need filling.
+_STILL_WARM_SECONDS, _SHORT_WARM_UP_SECONDS = 0.05, 0.005
+_last_timed = -math.inf
 # Without `iterations`, time enough for a steady median. The longer limit holds until the minimum is reached.
 _TIMING_SECONDS, _SLOW_TIMING_SECONDS = 0.05, 1.0
+# A short kernel's median is steady sooner.
+_SHORT_TIMING_SECONDS, _AMPLE_ITERATIONS = 0.015, 15
 _MIN_ITERATIONS, _MAX_ITERATIONS = 3, 1000
 # Queueing a launch or its timers from Python takes 10 to 100 µs, at most 1% of a launch this long.
 _LATENCY_MATTERS_NS = 10_000_000
@@ -42,7 +48,7 @@ def _warm_up(iterate: Callable[[], T], done_ns: float = 0) -> list[T]:
     return iterations
 
 
-def _series(iterate: Callable[[], T], count: int | None) -> list[T]:
+def _series(iterate: Callable[[], T], count: int | None, ample: float = math.inf) -> list[T]:
     if count:
         return [iterate() for _ in range(count)]
     iterations: list[T] = []
@@ -50,7 +56,7 @@ def _series(iterate: Callable[[], T], count: int | None) -> list[T]:
     while len(iterations) < _MAX_ITERATIONS:
         iterations.append(iterate())
         allowed = _TIMING_SECONDS if len(iterations) >= _MIN_ITERATIONS else _SLOW_TIMING_SECONDS
-        if time.monotonic() - start > allowed:
+        if time.monotonic() - start > (_SHORT_TIMING_SECONDS if len(iterations) >= ample else allowed):
             break
     return iterations
 
@@ -65,22 +71,27 @@ def time_function(iterate: Callable[[], int], count: int | None) -> dict[str, An
 
 def time_kernels(workload: "KernelWorkload", launches: list[Launch], count: int | None) -> dict[str, Any]:
     """The harness's result for a kernel: its time by the device's clock and by the host's."""
+    global _last_timed
     first = workload.iterate()
     # Only device time counts as warm-up: the rest of a first iteration may be compilation.
-    warm_up = [first, *_warm_up(workload.iterate, min(sum(first.launches_ns), first.host_ns))]
+    done_ns: float = min(sum(first.launches_ns), first.host_ns)
+    if time.monotonic() - done_ns / 1e9 - _last_timed < _STILL_WARM_SECONDS:
+        done_ns += (_WARM_UP_SECONDS - _SHORT_WARM_UP_SECONDS) * 1e9
+    warm_up = [first, *_warm_up(workload.iterate, done_ns)]
 
     def is_short(seen: list[Stamps]) -> bool:
         return min(sum(stamps.launches_ns) for stamps in seen) < _LATENCY_MATTERS_NS * len(launches)
 
     will_be_held = workload.needs_holding and is_short(warm_up)
-    on_host = on_device = [] if will_be_held else _series(workload.iterate, count)
+    on_host = on_device = [] if will_be_held else _series(workload.iterate, count, _AMPLE_ITERATIONS)
     seen = warm_up + on_device
     fault = timer_fault(seen, workload.iterate)
     if workload.timers_slow_the_host and is_short(seen):
-        on_host = _series(lambda: workload.iterate(bare=True), count)
+        on_host = _series(lambda: workload.iterate(bare=True), count, _AMPLE_ITERATIONS)
     if workload.needs_holding and is_short(seen) and not fault:
         workload.iterate(held=True)  # finds how long to hold
-        on_device = _series(lambda: workload.iterate(held=True), count)
+        on_device = _series(lambda: workload.iterate(held=True), count, _AMPLE_ITERATIONS)
+    _last_timed = time.monotonic()
     host_ns = statistics.median(stamps.host_ns for stamps in on_host)
     if fault:
         return {

@@ -132,6 +132,10 @@ class WebGPU:
         own = set(self._adapter.features)
         return own | {"subgroups"} if "subgroup" in own else own
 
+    def release(self) -> None:
+        for buffer in self._buffers.values():
+            buffer.destroy()
+
     def compile(self, program: Program) -> None:
         if program.options:
             raise KernelError("WebGPU's compiler takes no `options`")

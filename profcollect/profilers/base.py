@@ -271,6 +271,8 @@ class Profiler(ABC, Generic[S]):
     """Matches output of its own, such as progress bars, to drop from the last lines that a pass stores."""
     marks_calls_by: ClassVar[Literal["range", "clock", "step"] | None] = None
     """How a function's measured calls are marked: by an NVTX range, CLOCK_BOOTTIME times, or steps."""
+    can_share_a_process = False
+    """Its output for a `kernel` case is whole once that case's launches end, so one process can do many."""
     is_fallback: ClassVar[bool] = False
     """`auto` uses it only if no other tracer works."""
 

@@ -44,7 +44,7 @@ class Oclgrind(Profiler[OclgrindSettings]):
 
     def __init__(self, settings: OclgrindSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.budget = settings.budget
+        self.budget, self.can_share_a_process = settings.budget, not settings.launcher
         self._program = self.path or shutil.which("oclgrind")
         self._library = None if self._program or settings.launcher else _wheel_library()
 

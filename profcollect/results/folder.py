@@ -28,7 +28,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from profcollect.atomic import replace_files
 from profcollect.errors import ProfcollectError
-from profcollect.model import Case, Device, Value
+from profcollect.model import Case, Device, SearchInfo, Value
 from profcollect.results.journal import Journal, RunState, Watched, read_journals
 from profcollect.results.privacy import protect_earlier_passes
 from profcollect.spec.values import UNUSABLE_CHARACTER
@@ -52,6 +52,7 @@ class Options:
     repeats: int | None = None
     validate_only: bool = False
     iterations: str | None = None
+    search: int | None = None
 
     @property
     def settings(self) -> dict[str, str]:
@@ -91,6 +92,9 @@ class Manifest:
     tools: dict[str, str] = field(default_factory=dict)
     git_commit: str | None = None
     warnings: list[str] = field(default_factory=list)
+    csv_files: dict[str, str] = field(default_factory=dict)
+    """The text of each CSV axis's file, by its name in the spec."""
+    search: SearchInfo | None = None
 
 
 def check_label(label: str | None) -> None:

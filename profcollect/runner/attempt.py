@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from profcollect.errors import ProfcollectError
-from profcollect.model import Case, Pass
+from profcollect.model import Case, Pass, SearchInfo
 from profcollect.results.folder import (
     FORMAT_VERSION,
     Manifest,
@@ -77,6 +77,10 @@ class Attempt:
             FORMAT_VERSION, spec.name, str(spec.file), spec.text, time, time, self.number, self.label
         )
         manifest.options, manifest.tools = plan.options, {"profcollect": __version__}
+        manifest.csv_files = spec.csv_files
+        if search := spec.top.search:
+            points = sum(len(target.points) for target in plan.targets.values() if not target.skipped)
+            manifest.search = SearchInfo(points, search.metric, tuple(search.per))
         manifest.targets = {
             name: TargetInfo() if provisional else t.info() for name, t in plan.targets.items()
         }
@@ -125,7 +129,7 @@ def cases_left_out(plan: Plan, folder: RunFolder, earlier: Manifest) -> list[str
 
 
 def resumed_options(options: Options, earlier: Options, spec: Spec) -> Options:
-    """A resume keeps the earlier --set, --profiler and --repeats unless given new ones, but not --only."""
+    """A resume keeps the earlier options unless given new ones, except for --only."""
     usable = {*DEVICE_NAMES}.union(*({*t.axes, *t.let, *names_in(t)} for t in spec.targets.values()))
     kept = usable - options.settings.keys()
     return replace(
@@ -133,6 +137,8 @@ def resumed_options(options: Options, earlier: Options, spec: Spec) -> Options:
         set=[pair for name, pair in earlier.settings.items() if name in kept] + options.set,
         profilers=options.profilers or earlier.profilers,
         repeats=options.repeats or earlier.repeats,
+        search=options.search
+        or (None if spec.top.search and spec.top.search.budget > (earlier.search or 0) else earlier.search),
     )
 
 

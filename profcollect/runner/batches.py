@@ -7,9 +7,8 @@ A source is a generator function. Each batch is built and measured before the so
         finalists = fastest(results.read(candidates).cases)
         yield Batch(finalists, samples=10)
 
-A sweep is the source with one batch. A resume runs the source again from its start. Stored passes are
-reused, and the source sees only the samples that it has asked for so far. So if it depends on nothing but
-the plan and the results, it makes the same choices again, and measuring goes on where it stopped.
+A sweep is the source with one batch, and `search.py` has one with many. A resume runs the source again from
+its start. Stored passes are reused, and the source sees only the samples that it has asked for so far.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -31,6 +30,8 @@ class Batch:
     """How many timed samples each case should have in all, earlier ones included. None for `repeats`."""
     profiled: bool = True
     """Whether to run the profilers. One that is the case's clock runs in any event."""
+    drops_extra: bool = False
+    """Whether stored samples beyond `samples` are void."""
 
     def work(self, plan: Plan) -> list[PlannedCase]:
         """The cases to run: not the skipped ones, and only one of those with equal settings."""

@@ -98,6 +98,14 @@ class BuildTools:
         flags = re.sub(r"^(?=[A-Za-z]+( |$))", "-", self._env.get("MAKEFLAGS", ""))
         return {"MAKEFLAGS": f"-B {flags}".strip(), "PATH": f"{scratch}:{self._env.get('PATH', os.defpath)}"}
 
+    def names_a_shared_folder(self) -> bool:
+        """Whether it names a temporary folder, where two variants could use one file name."""
+        return any(
+            re.search(r"/tmp\b|/dev/shm|^TMPDIR$", word)
+            for word in self._references().words
+            if not word.startswith(str(self._spec))
+        )
+
     def advice_on_failure(self) -> str:
         if self.forces_make and "make" in self._words:
             return "; make ran with -B, so give it `-o TARGET` for a rule that cannot run twice"

@@ -15,38 +15,37 @@ from profcollect.model import Pass
 from profcollect.results.journal import Begin
 from profcollect.runner.build_tools import BuildTools
 from profcollect.runner.context import RunContext
-from profcollect.runner.dependencies import libraries
+from profcollect.runner.dependencies import libraries, usable_cores
 from profcollect.runner.execution import Execution, PassError
 from profcollect.runner.plan import PlannedCase
-from profcollect.runner.process import Launcher, end_tree
-from profcollect.runner.snapshots import content, is_code
+from profcollect.runner.process import Launcher, end_tree, in_threads
+from profcollect.runner.snapshots import content, file_stamp, is_code
 from profcollect.spec.formulas import BUILD_DIR, with_placeholders
 from profcollect.spec.plan import COMPILER_VARIABLE, SetupOrBuild, digest
 from profcollect.text import listing
 
 # Where compilers that are given -MD list their headers, and CMake the libraries that it links.
 _DEPENDENCY_FILES = (".d", "/link.txt", "/build.ninja")
+_MOST_AT_ONCE = 8  # since one nvcc can take gigabytes
+_BUILDS_PER_CORE = 4  # between two recordings of results, which bounds what a kill can lose
 
 
 def prepare_all(context: RunContext, work: Iterable[PlannedCase]) -> None:
     """Run every setup and then every build that cannot be reused, before anything is timed."""
-    # A setup may start a server for the cases, and a build a compiler's cache.
-    token = f"{context.token}.builds"
-    context = replace(context, launcher=Launcher(token, context.stop, keeps_daemons=True))
     prepared = [planned for planned in work if planned.recipe.setup or planned.recipe.build]
     setups = {setup.id: setup for planned in prepared if (setup := planned.recipe.setup)}
     for advice in (", so they run again", "; if a build writes it, list it under `ignore`"):
-        _stop_outdated_servers(context, setups.values(), token)
+        _stop_outdated_servers(context, setups.values())
         for setup in setups.values():
             if not is_reusable(context, setup):
-                _run(context, setup)
+                _Preparing(context, setup).run().finish()
         failed = {result.case for result in outcomes(context, setups.values()) if result.status != "ok"}
         builds = {
             build.id: (build, recipe.setup)
             for recipe in (planned.recipe for planned in prepared)
             if (build := recipe.build) and not (recipe.setup and recipe.setup.id in failed)
         }
-        edits = [_run(context, *pair) for pair in builds.values() if not is_reusable(context, *pair)]
+        edits = _run_builds(context, builds.values())
         if not any(edits):
             break
         context.warn(f"{listing(sorted(set().union(*edits)), 3)} changed during the builds{advice}")
@@ -58,12 +57,16 @@ def prepare_all(context: RunContext, work: Iterable[PlannedCase]) -> None:
         context.warn(warning)
 
 
-def _stop_outdated_servers(context: RunContext, setups: Iterable[SetupOrBuild], token: str) -> None:
+def _token(context: RunContext) -> str:
+    return f"{context.token}.builds"
+
+
+def _stop_outdated_servers(context: RunContext, setups: Iterable[SetupOrBuild]) -> None:
     """A server has read its files once, and would go on serving them after an edit."""
     started = [setup for setup in setups if setup.id in context.prepared]
     servers = [setup for setup in started if any(each.left_daemons for each in outcomes(context, [setup]))]
     if not all(is_reusable(context, server) for server in servers):
-        end_tree(token)
+        end_tree(_token(context))
         context.prepared.difference_update(server.id for server in servers)
 
 
@@ -101,45 +104,114 @@ def _altered(folder: Path, digests: dict[str, str]) -> Iterator[str]:
             yield name
 
 
-def _run(context: RunContext, preparation: SetupOrBuild, setup: SetupOrBuild | None = None) -> list[str]:
-    """Returns the sources that were edited while it ran."""
-    state, inputs = context.state.case(preparation.id), context.inputs
-    # Forget the earlier build first, or one killed half-way could pass for it.
-    begin = Begin("begin", preparation.id, _keys(context, preparation, setup), inputs=inputs.snapshots.id)
-    context.record(state, begin)
-    context.prepared.add(preparation.id)
-    folders = context.folders.of_build(preparation).of_pass(
-        preparation.id, f"{context.attempt.number}-{preparation.kind}"
-    )
-    context.progress.preparing(preparation.kind, folders.argv(preparation.steps[0]))
-    folder, cwd = Path(folders.build), Path(folders.cwd(preparation.cwd))
-    if folder.is_symlink():
-        folder.unlink()
-    elif folder.exists():
-        shutil.rmtree(folder)
-    if preparation.has_folder:
-        (cwd if BUILD_DIR in preparation.cwd else folder).mkdir(parents=True, exist_ok=True)
-    result = Pass("pass", preparation.id, preparation.kind, "prepare")
-    execution = Execution(context.launcher, result, folders, preparation.env, preparation.cwd)
-    tools = BuildTools(preparation, folders, inputs, context.attempt.plan.spec.folder)
-    failure, headers = _run_steps(preparation, execution, tools)
+def _run_builds(
+    context: RunContext, builds: Iterable[tuple[SetupOrBuild, SetupOrBuild | None]]
+) -> list[list[str]]:
+    """Returns, for each build, the sources that were edited meanwhile.
 
-    made = {str(path.relative_to(folder)): path for path in sorted(folder.rglob("*")) if path.is_file()}
-    lists = [path for path in made.values() if str(path).endswith(_DEPENDENCY_FILES)]
-    listed = _files_listed_in([*lists, *inputs.rewritten_files(_DEPENDENCY_FILES)], tools.folders)
-    if not failure and (cause := tools.stale_cmake_setting()):
-        failure = PassError("failed", cause)
-    execution.finish(failure and PassError(failure.status, f"{preparation.kind}: {failure.cause}"))
-    loaded = libraries(map(str, made.values()), cwd, os.environ | folders.env(preparation.env))
-    written, edited = inputs.after_preparing(headers | listed, loaded)
-    if preparation.kind == "setup":
-        # A forced make that stopped early has left some of the old objects.
-        tools.remember_setup(written, headers, is_sound=not (edited or (failure and tools.forces_make)))
-    _describe_products(context, result, made, written)
-    if not edited:  # the snapshot now includes the headers and libraries
-        context.record(state, replace(begin, inputs=inputs.snapshots.id))
-    context.record(state, result)
-    return edited
+    A build's variants run side by side once one of them is seen to write only into its {build_dir}.
+    """
+    edits, isolated = [], set[str]()
+    together: list[tuple[SetupOrBuild, SetupOrBuild | None]] = []
+    for build, setup in builds:
+        if is_reusable(context, build, setup):
+            continue
+        if build.family in isolated:
+            together.append((build, setup))
+            continue
+        preparing = _Preparing(context, build, setup)
+        before = preparing.folder_stamps()
+        edits.append(preparing.run().finish())
+        if preparing.is_isolated and before == preparing.folder_stamps():
+            isolated.add(build.family)
+    width = min(usable_cores(), _MOST_AT_ONCE)
+    for start in range(0, len(together), _BUILDS_PER_CORE * width):
+        some = [_Preparing(context, *pair) for pair in together[start : start + _BUILDS_PER_CORE * width]]
+        in_threads([each.run for each in some], context.stop, width)
+        found = [each.finish() for each in some]
+        if any(found):  # an edit shows only once, and may have reached any of them
+            for each in some:
+                each.forget()
+        edits += found
+    return edits
+
+
+class _Preparing:
+    """One setup or build, from forgetting its last result to recording the new one."""
+
+    def __init__(
+        self, context: RunContext, preparation: SetupOrBuild, setup: SetupOrBuild | None = None
+    ) -> None:
+        self._context, self._preparation = context, preparation
+        self._state, inputs = context.state.case(preparation.id), context.inputs
+        # Forget the earlier build first, or one killed half-way could pass for it.
+        self._begin = Begin(
+            "begin", preparation.id, _keys(context, preparation, setup), inputs=inputs.snapshots.id
+        )
+        context.record(self._state, self._begin)
+        context.prepared.add(preparation.id)
+        folders = context.folders.of_build(preparation).of_pass(
+            preparation.id, f"{preparation.kind}-{os.urandom(3).hex()}"
+        )
+        context.progress.preparing(
+            preparation.kind, [with_placeholders(word) for word in preparation.steps[0]]
+        )
+        self._folder, self._cwd = Path(folders.build), Path(folders.cwd(preparation.cwd))
+        if self._folder.is_symlink():
+            self._folder.unlink()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        if preparation.has_folder:
+            (self._cwd if BUILD_DIR in preparation.cwd else self._folder).mkdir(parents=True, exist_ok=True)
+        # A setup may start a server for the cases, and a build a compiler's cache.
+        launcher = Launcher(f"{_token(context)}.{preparation.id}", context.stop, keeps_daemons=True)
+        result = Pass("pass", preparation.id, preparation.kind, "prepare")
+        self._execution = Execution(launcher, result, folders, preparation.env, preparation.cwd)
+        self._tools = BuildTools(preparation, folders, inputs, context.attempt.plan.spec.folder)
+        self._failure: PassError | None = None
+        self._headers: set[str] = set()
+        self.is_isolated = False
+        """After `finish`: it worked, and is not known to have written outside its {build_dir}."""
+
+    def forget(self) -> None:
+        self._context.record(self._state, self._begin)
+
+    def folder_stamps(self) -> dict[str, str]:
+        """These change if it writes a scratch file among the sources, even one that it removes again."""
+        files = self._context.inputs.snapshots
+        folders = {os.path.dirname(name) for name in files.stamps if not os.path.isabs(name)}
+        paths = {*(str(files.project / name) for name in folders), *map(str, self._tools.folders)}
+        return {path: file_stamp(path) for path in paths if not path.startswith(self._execution.folders.run)}
+
+    def run(self) -> "_Preparing":
+        """Only this may be called from several threads."""
+        self._failure, self._headers = _run_steps(self._preparation, self._execution, self._tools)
+        return self
+
+    def finish(self) -> list[str]:
+        """Returns the sources that were edited meanwhile, after which it does not count as current."""
+        context, preparation, tools, failure = self._context, self._preparation, self._tools, self._failure
+        inputs, folder, execution = context.inputs, self._folder, self._execution
+        made = {str(path.relative_to(folder)): path for path in sorted(folder.rglob("*")) if path.is_file()}
+        lists = [path for path in made.values() if str(path).endswith(_DEPENDENCY_FILES)]
+        listed = _files_listed_in([*lists, *inputs.rewritten_files(_DEPENDENCY_FILES)], tools.folders)
+        if not failure and (cause := tools.stale_cmake_setting()):
+            failure = PassError("failed", cause)
+        execution.finish(failure and PassError(failure.status, f"{preparation.kind}: {failure.cause}"))
+        loaded = libraries(
+            map(str, made.values()), self._cwd, os.environ | execution.folders.env(preparation.env)
+        )
+        written, edited = inputs.after_preparing(self._headers | listed, loaded)
+        if preparation.kind == "setup":
+            # A forced make that stopped early has left some of the old objects.
+            tools.remember_setup(
+                written, self._headers, is_sound=not (edited or (failure and tools.forces_make))
+            )
+        _describe_products(context, execution.result, made, written)
+        if not edited:  # the snapshot now includes the headers and libraries
+            context.record(self._state, replace(self._begin, inputs=inputs.snapshots.id))
+        context.record(self._state, execution.result)
+        self.is_isolated = bool(made) and not (failure or written or edited or tools.names_a_shared_folder())
+        return edited
 
 
 def _run_steps(

@@ -14,6 +14,7 @@ from profcollect.results.journal import Begin, CaseState, Done, Journal, Note, R
 from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.execution import Folders
 from profcollect.runner.gpus import SensorWatcher, Slot
+from profcollect.runner.harness_server import HarnessServer
 from profcollect.runner.inputs import Inputs
 from profcollect.runner.process import Guardian, Launcher, Stop, interrupt_on_termination
 
@@ -82,13 +83,14 @@ class ProfilerStatus:
 
 @dataclass
 class RunContext:
-    """What the passes on one device need. Copies share all but the journal, launcher and device."""
+    """What the passes on one device need. Copies share all but the journal, launchers and device."""
 
     attempt: Attempt
     state: RunState
     folders: Folders
     journal: Journal
     launcher: Launcher
+    harness: HarnessServer
     inputs: Inputs
     progress: ProgressListener
     profilers: ProfilerStatus
@@ -123,12 +125,16 @@ class RunContext:
     @contextmanager
     def on_gpu(self, writer: str, slot: Slot) -> Iterator["RunContext"]:
         """A copy for the thread that measures on one of several GPUs."""
-        with closing(self.attempt.folder.journal(self.attempt.number, writer)) as journal:
+        with (
+            closing(self.attempt.folder.journal(self.attempt.number, writer)) as journal,
+            closing(HarnessServer(f"{self.token}.kernels.{writer}", self.stop)) as harness,
+        ):
             launcher = Launcher(f"{self.token}.{writer}", self.stop)
             yield replace(
                 self,
                 journal=journal,
                 launcher=launcher,
+                harness=harness,
                 device_id=slot.id,
                 env=slot.env,
                 sensors=SensorWatcher(),
@@ -144,6 +150,7 @@ def open_context(
     journal = folder.journal(attempt.number, writer, rank) if writer else Journal.discarding()
     with interrupt_on_termination(), closing(journal), closing(Stop()) as stop:
         guardian, may_have_children = Guardian(folder.attempt(attempt.number)), True
+        harness = HarnessServer(f"{guardian.token}.kernels.{writer}", stop)
         try:
             context = RunContext(
                 attempt,
@@ -151,6 +158,7 @@ def open_context(
                 Folders(str(folder.path), str(attempt.plan.spec.folder)),
                 journal,
                 Launcher(f"{guardian.token}.{writer}", stop),
+                harness,
                 inputs,
                 progress,
                 ProfilerStatus(Probing(progress.warn, stop.wait)),
@@ -160,4 +168,5 @@ def open_context(
             yield context
             may_have_children = bool(context.prepared)  # only setups and builds may leave daemons
         finally:
+            harness.close()
             guardian.dismiss(search=may_have_children)

@@ -63,11 +63,14 @@ def project_of(folder: Path) -> Path:
     return folder if top == folder or is_shared_place(str(top)) or folder == studies_folder() else top
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def described_environment(overridden: set[str]) -> dict[str, str]:
     """By the names that a message gives them."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     variables = {f"${name}": value for name, value in environment().items() if name not in overridden}
-    return variables | {"the number of usable cores": str(cores)}
+    return variables | {"the number of usable cores": str(usable_cores())}
 
 
 def of_cases(work: Iterable[PlannedCase], folder: Path) -> set[str]:

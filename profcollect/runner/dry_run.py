@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from profcollect.runner.commands import case_env, profiler_jobs, program_steps, validation_steps
@@ -10,8 +11,11 @@ from profcollect.runner.function_passes import marked_job
 from profcollect.runner.passes import RequiredPass, required_passes
 from profcollect.runner.plan import Plan, PlannedCase
 from profcollect.runner.ranks import invocations_of
+from profcollect.spec.limits import MOST_LISTED
 from profcollect.spec.values import show_case, show_params
 from profcollect.text import counted
+
+_FIRST_CASES = 5
 
 
 def shell_line(argv: list[str], env: Mapping[str, str]) -> str:
@@ -21,12 +25,20 @@ def shell_line(argv: list[str], env: Mapping[str, str]) -> str:
 def describe(plan: Plan, results: Path) -> Iterator[str]:
     """RUN and PASS stand for folder names that only a real run gives."""
     folders = Folders(str(results.absolute() / plan.spec.name / "RUN"), str(plan.spec.folder))
-    for preparation in plan.preparations():
+    shown, count = plan.selected, sum(len(target.points) for target in plan.targets.values())
+    if plan.is_partial or count > MOST_LISTED:
+        shown = [
+            case
+            for name, target in plan.targets.items()
+            for case in plan.add_points(name, target.points[:_FIRST_CASES])
+        ]
+    work = {planned.case.id: planned for planned in plan.work}
+    listed = [work[key] for case in shown if (key := case.same_as or case.id) in work]
+    for preparation in replace(plan, work=listed).preparations():
         at = folders.of_build(preparation)
         for argv in preparation.steps:
             yield f"{preparation.kind}: {shell_line(at.argv(argv), at.env(preparation.env))}"
-    work = {planned.case.id: planned for planned in plan.work}
-    for case in plan.selected:
+    for case in shown:
         yield show_case(case.target, case.params)
         if reason := plan.targets[case.target].skipped:
             yield f"  skipped: {reason}"
@@ -36,7 +48,10 @@ def describe(plan: Plan, results: Path) -> Iterator[str]:
                 yield from _passes(work[case.same_as], folders, plan)
         else:
             yield from _passes(work[case.id], folders, plan)
-    yield counted(len(plan.selected), "case")
+    if len(shown) < count:
+        yield f"... and {count - len(shown):,} more; choose some with --only to see their commands"
+    search = plan.spec.top.search
+    yield counted(count, "case") + (f", of which each search tries {search.budget:,}" if search else "")
 
 
 def _passes(planned: PlannedCase, folders: Folders, plan: Plan) -> Iterator[str]:

@@ -270,8 +270,10 @@ class SensorWatcher:
         """Those whose last process left the GPU alone; asking the driver would cost more than they do."""
 
     @contextmanager
-    def watching(self, target: PlannedTarget, env: Mapping[str, str], result: Pass) -> Iterator[None]:
-        """Sets `result.device_state`, where the vendor's library is installed.
+    def watching(
+        self, target: PlannedTarget, env: Mapping[str, str], result: Pass, own: int | None = None
+    ) -> Iterator[None]:
+        """Sets `result.device_state`, where the vendor's library is installed. `own` is our waiting harness.
 
         Where nothing else could tell, a GPU that was free and then busy sets `result.used_gpu`.
         """
@@ -282,7 +284,7 @@ class SensorWatcher:
 
             self._sensors[key] = open_sensors(target.device, {**os.environ, **env})
         if (sensors := self._sensors[key]) and target.name not in self._idle_targets:
-            with _polling(sensors, result):
+            with _polling(sensors, result, own):
                 yield
         else:
             yield
@@ -293,7 +295,7 @@ class SensorWatcher:
 
 
 @contextmanager
-def _polling(sensors: "Sensors", result: Pass) -> Iterator[None]:
+def _polling(sensors: "Sensors", result: Pass, own: int | None) -> Iterator[None]:
     readings: list[Reading] = []
     ended = threading.Event()
 
@@ -301,8 +303,10 @@ def _polling(sensors: "Sensors", result: Pass) -> Iterator[None]:
         while not ended.wait(PERIOD_SECONDS):
             readings.append(sensors.read())
 
-    # Asked while nothing of ours runs, since a container's process ids are not the driver's.
+    # A container's process ids are not the driver's, so a lone process is taken to be our harness.
     others = sensors.processes()
+    if own is not None:
+        others = others - {own} if own in others or len(others) > 1 else set()
     sensors.read()  # throttling that AMD counted before now is not this process's
     before = sensors.joules()
     thread = threading.Thread(target=poll, daemon=True)

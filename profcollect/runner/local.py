@@ -2,8 +2,8 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -18,8 +18,9 @@ from profcollect.runner.gpus import VISIBILITY_VARIABLES, GpuLocks, Slot, choose
 from profcollect.runner.inputs import Inputs
 from profcollect.runner.passes import CaseRun, expected_passes
 from profcollect.runner.plan import Machine, Plan, PlannedCase, make_plan, refuse_shared_rows
-from profcollect.runner.process import Stop
-from profcollect.runner.scheduler import Worker, describe_reuse, measure_again_if_edited
+from profcollect.runner.process import in_threads
+from profcollect.runner.scheduler import Worker, describe_reuse, measure_again_if_edited, take_all
+from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
 
 
@@ -31,9 +32,13 @@ class Local:
         self._plans: dict[str, Plan] = {}
         """With --devices, a plan for each GPU model, since builds and counters depend on it."""
 
-    def plan(self, spec: Spec, options: Options, earlier: Manifest | None) -> Plan:
+    def width(self, plan: Plan) -> int:
+        """How many cases can be measured at once."""
+        return len(self._slots) or 1
+
+    def plan(self, spec: Spec, options: Options, earlier: Manifest | None, most: int = MAX_CASES) -> Plan:
         if self._wanted is None:
-            return make_plan(spec, options, Machine(self._here))
+            return make_plan(spec, options, Machine(self._here), most)
         self._slots = choose_slots(self._wanted, self._here.gpus, os.environ)
         if fixed := next(
             (name for t in spec.targets.values() for name in VISIBILITY_VARIABLES if name in t.env), None
@@ -41,7 +46,8 @@ class Local:
             raise ProfcollectError(f"--devices chooses the GPUs, so {spec.file} must not set {fixed}")
         models = {slot.model: slot for slot in reversed(self._slots)}
         self._plans = {
-            model: make_plan(spec, options, Machine(Devices(slot.env))) for model, slot in models.items()
+            model: make_plan(spec, options, Machine(Devices(slot.env)), most)
+            for model, slot in models.items()
         }
         plan, names = self._plans[self._slots[0].model], " and ".join(sorted(models))
         if len({frozenset(planned.case.id for planned in each.work) for each in self._plans.values()}) > 1:
@@ -54,7 +60,7 @@ class Local:
             )
         if not self._here.gpus:
             effect = "has no effect: these cases run one at a time"
-            if any(map(self._can_be_pinned, plan.work)):
+            if any(map(self._can_be_pinned, plan.work)) or plan.is_partial:
                 effect = f"only runs commands side by side and sets {next(iter(self._slots[0].env))}"
             plan.warnings.append(f"no GPU was found, so --devices {effect}")
         return plan
@@ -70,7 +76,8 @@ class Local:
         return [*workers, *describe(plan, results)]
 
     def execute(self, attempt: Attempt, source: Source, progress: ProgressListener) -> bool:
-        attempt.save()
+        if saved := len(attempt.plan.selected):
+            attempt.save()
         plans = [*self._plans.values()] or [attempt.plan]
         with (
             open_context(attempt, progress, Inputs(attempt, "main"), "main") as context,
@@ -85,10 +92,11 @@ class Local:
                 self._measure(batch, context, gpus)
 
             def measure(batch: Batch) -> bool:
-                known = len(attempt.plan.selected)
+                nonlocal saved
                 for plan in plans:
                     plan.add(batch.cases or [])
-                if len(attempt.plan.selected) > known:
+                if len(attempt.plan.selected) > saved:
+                    saved = len(attempt.plan.selected)
                     if len(gpus) > 1:
                         refuse_shared_rows(attempt.plan)
                     attempt.save()
@@ -119,7 +127,13 @@ class Local:
             worker = Worker(gpu_context, batch, GpuLocks(slot.physical, stop, progress.warn, always=True))
             for_model = {planned.case.id: planned for planned in batch.work(self._plans[slot.model])}
             own = worker.start(for_model[planned.case.id] for planned in begun[slot.id])
-            threads.append(partial(worker.measure, own, _take_from(queue, for_model)))
+            threads.append(
+                partial(
+                    worker.measure,
+                    own,
+                    map(for_model.__getitem__, (each.case.id for each in take_all(queue))),
+                )
+            )
             runs += own
         uses_gpu = any(target.device and target.device.kind == "gpu" for target in plan.targets.values())
         gpu = next(iter(self._here.gpus), None) if uses_gpu else None
@@ -134,7 +148,7 @@ class Local:
             progress.expect(
                 sum(expected_passes(p, batch, validate_only=context.validate_only) for p in queue)
             )
-            _in_threads(threads, stop)
+            in_threads(threads, stop, len(threads))
         worker.measure(own)
         if context.validate_only and any(run.superseded for run in runs):
             context.warn("cases had changed, so their times no longer count; --resume measures them again")
@@ -145,22 +159,3 @@ class Local:
         if not self._here.gpus:
             return keys.device == "auto" and not keys.kernel
         return device is not None and device.kind == "gpu" and device.runtime != "webgpu"
-
-
-def _take_from(queue: deque[PlannedCase], for_model: dict[str, PlannedCase]) -> Iterator[PlannedCase]:
-    with suppress(IndexError):
-        while True:
-            yield for_model[queue.popleft().case.id]
-
-
-def _in_threads(tasks: Sequence[Callable[[], None]], stop: Stop) -> None:
-    from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-
-    with ThreadPoolExecutor(len(tasks)) as pool:
-        try:
-            futures = [pool.submit(task) for task in tasks]
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
-        except BaseException:
-            stop.set()
-            raise

@@ -142,6 +142,11 @@ class PendingPasses:
             return WARM_UP, self._planned.recipe.warmup - self._warm_ups - 1
         return need, len(self._state.passes.get(need.name, ()))
 
+    @property
+    def next_is_simulation(self) -> bool:
+        profiler = self._lacking[0].profiler if self._lacking else None
+        return bool(profiler and profiler.can_share_a_process and self._planned.target.keys.kernel)
+
     def budgeted_cost(self) -> float:
         """Orders a round so that a profiler with a time budget gets the quick cases first."""
         profiler = self._lacking[0].profiler if self._lacking else None
@@ -184,7 +189,7 @@ class CaseRun:
     """One case while a batch is measured."""
 
     def __init__(self, context: RunContext, planned: PlannedCase, batch: Batch) -> None:
-        self.planned, self._context = planned, context
+        self.planned, self._context, self._batch = planned, context, batch
         self.state = context.state.case(planned.case.id)
         self.pending = PendingPasses(context, planned, self.state, batch)
         self.remaining = 0
@@ -192,6 +197,7 @@ class CaseRun:
         self.reason = ""
         """Why it is measured; empty if all its results still hold."""
         self.superseded, self.last_pass = False, ""
+        self.harness = context.harness
         self._folders = context.folders.of_build(planned.recipe.build)
         self._may_lack_peaks = not context.validate_only and wants_peaks(planned)
         self._peaks: Peaks | None = None
@@ -243,6 +249,8 @@ class CaseRun:
         context, planned, earlier = self._context, self.planned, self.state.begin
         keys = fingerprints(planned, builds.products(prepared))
         keep = still_valid(self.state, keys) if earlier and context.state.is_current(earlier) else {}
+        if self._batch.drops_extra:
+            keep = {name: min(count, self._batch.samples or count) for name, count in keep.items()}
         preparations = [preparation.id for preparation in planned.recipe.preparations]
         inputs, device = context.inputs.snapshots.id, planned.target.device
         begin = Begin("begin", planned.case.id, keys, inputs, keep, device, context.device_id, preparations)
@@ -324,16 +332,29 @@ class CaseRun:
             Pass("pass", planned.case.id, need.name, need.role, index),
             case_env(planned, context.env),
         )
-        execution = Execution(context.launcher, result, folders, env, planned.recipe.cwd)
+        keys = planned.target.keys
+        is_served = (
+            keys.kernel is not None
+            and (keys.timing != "wall" or need.role == "simulation")
+            and (not need.profiler or need.profiler.can_share_a_process)
+        )
+        if not is_served:
+            self.harness.close()
+        launcher = self.harness if is_served else context.launcher
+        execution = Execution(launcher, result, folders, env, planned.recipe.cwd)
         start, ending = time.monotonic(), None
         try:
             if need.gives_time and device and device.kind == "gpu":
-                with context.sensors.watching(planned.target, env, result):
+                with context.sensors.watching(planned.target, env, result, self.harness.pid):
                     self._run(need, execution)
             else:
                 self._run(need, execution)
         except PassError as failure:
             ending = failure
+            if need.profiler:  # Oclgrind reports only the first errors of a process
+                self.harness.close()
+        if is_served and "wall_ns" in result.metrics:
+            result.sources["wall_ns"] = "the wall clock around its turn in a process that times many cases"
         if need.gives_time:
             self.pending.seconds.append(time.monotonic() - start)
         return execution.finish(ending)

@@ -1,17 +1,19 @@
 """From a spec and the command line to the cases, devices and profilers of a run. Nothing is written here."""
 
+import random
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
 from profcollect.devices.discovery import Devices, NoDevice, runtimes_for
-from profcollect.errors import LineError, ProfcollectError, UnknownValueError
+from profcollect.errors import LineError, ProfcollectError, SpecError, UnknownValueError
 from profcollect.model import Case, Device, Value
 from profcollect.parsers.catalogue import CATALOGUE
 from profcollect.parsers.derived import FLOPS, inputs_of
@@ -29,17 +31,20 @@ from profcollect.spec.checks import (
     check_unquoted_text,
 )
 from profcollect.spec.formulas import OUT_DIR, BuiltIns, Expression, Scope, with_dependencies
-from profcollect.spec.keys import Repeats, Requirements, Target
+from profcollect.spec.keys import Repeats, Requirements, SearchSettings, Target
 from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
-from profcollect.spec.plan import CaseResolver, ResolvedCase, SetupOrBuild, case_id, expand
+from profcollect.spec.plan import CaseResolver, Point, ResolvedCase, SetupOrBuild, Space
 from profcollect.spec.profiling import Profilers, ProfilerSettings, ProfilerUse
 from profcollect.spec.scripts import find_interpreter
-from profcollect.spec.selection import apply_settings, known_values, parse_filter
+from profcollect.spec.selection import apply_settings, known_values, parse_filter, split_pairs
 from profcollect.text import suggest
 from profcollect.tools import NoAnswer, ask
 
 _PYTHON_SECONDS = 60
+
+_SAMPLE_SIZE = 100
+_CHECKED_IF_SKIPPED = 1000
 
 
 class Machine:
@@ -223,6 +228,8 @@ def wanted(spec: Spec, name: str) -> tuple[frozenset[str], frozenset[str]]:
     reports = [report for report in (spec.top.report, target.report) if report]
     formulas = {key: metric.expr for key, metric in target.metrics.items()}
     shown = {metric for report in reports for _, kind, metric in report.references() if kind == "metric"}
+    if spec.top.search and spec.top.search.metric:
+        shown.add(spec.top.search.metric)
     named = with_dependencies(shown | formulas.keys(), formulas)
     inputs = {needed for metric in named for needed in inputs_of(metric)}
     if target.work and target.work.flops:
@@ -246,6 +253,9 @@ class PlannedTarget:
     device: Device | None = None
     skipped: str | None = None
     profilers: list[Profiler[Any]] = field(default_factory=list)
+    space: Space = field(init=False)
+    points: list[Point] = field(default_factory=list)
+    """The points of its space that --only keeps."""
 
     @cached_property
     def auto(self) -> bool:
@@ -287,6 +297,8 @@ class Plan:
     work: list[PlannedCase] = field(default_factory=list)
     """Those of them that are neither skipped nor equal to another."""
     warnings: list[str] = field(default_factory=list)
+    is_partial: bool = False
+    """It has only the cases given to `add`, and not one for each of its targets' `points`."""
 
     def preparations(self) -> list[SetupOrBuild]:
         """Each distinct setup, then each distinct build."""
@@ -298,6 +310,7 @@ class Plan:
         known = {case.id for case in self.selected}
         new = {case.id: case for case in cases if case.id not in known}.values()
         planned, resolver = {each.case.id for each in self.work}, cache(partial(CaseResolver, self.spec))
+        earlier = len(self.work)
         try:
             for given in new:
                 # A Slurm login node made the case, and may have guessed the device that its `let` reads.
@@ -312,11 +325,32 @@ class Plan:
                     self.work.append(target.plan_case(case, resolver(case.target)))
         except LineError as error:
             self.spec.report(*error.problem)
+        self.check_work(earlier)
         self.spec.check()
 
+    def add_points(self, target: str, points: Iterable[Point]) -> list[Case]:
+        """Make and plan the cases of some of a target's points. Raises SpecError."""
+        try:
+            cases = [self.targets[target].space.case(point) for point in points]
+        except LineError as error:
+            raise SpecError(str(self.spec.file), [*self.spec.document.problems, error.problem]) from None
+        self.add(cases)
+        return cases
 
-def make_plan(spec: Spec, options: Options, machine: Machine) -> Plan:
-    """Raises SpecError with every mistake that can be found without running anything."""
+    def check_work(self, start: int = 0) -> None:
+        """Check all the builds against each other, and the files of the work from index `start`."""
+        recipes = [(planned.case, planned.recipe) for planned in self.work]
+        running = [case for case in self.selected if not self.targets[case.target].skipped]
+        check_builds(self.spec, running, recipes)
+        check_files(self.spec, recipes[start:])
+
+
+def make_plan(spec: Spec, options: Options, machine: Machine, most: int = MAX_CASES) -> Plan:
+    """Raises SpecError with every mistake that can be found without running anything.
+
+    For a search, or with more than `most` points selected, the plan is partial: it starts with no cases,
+    and only a sample of them has been checked.
+    """
     spec = spec.copy()
     plan = Plan(spec, options)
     given = apply_settings(spec, options.set)
@@ -337,20 +371,27 @@ def make_plan(spec: Spec, options: Options, machine: Machine) -> Plan:
         spec.check()
     _place_targets(plan, machine, given)
     for target in plan.targets.values():
-        attempt(_expand, target)
-    if spec.document.problems:
-        plan.selected = plan.every
-    else:
-        _select(plan)
+        attempt(_find_points, target)
+    if not spec.document.problems:
+        attempt(_select_points)
+    plan.is_partial = (
+        bool(spec.top.search) or sum(len(target.points) for target in plan.targets.values()) > most
+    )
     for name, target in plan.targets.items():
         if target.device and not target.skipped:
             target.profilers = choose_profilers(spec, name, target.device, settings[name])
-            attempt(_plan_work, target)
-    running = {name for name, target in plan.targets.items() if not target.skipped}
-    recipes = [(planned.case, planned.recipe) for planned in plan.work]
-    check_builds(spec, [case for case in plan.selected if case.target in running], recipes)
-    check_files(spec, recipes)
+            if target.keys.kernel and not target.keys.kernel.reference and not target.keys.validation:
+                plan.warnings.append(f"{name} has no `reference`, so nothing checks its answers")
+        if not plan.is_partial and (target.points or not spec.document.problems):
+            attempt(_plan_every_case, target)
+    if plan.is_partial:
+        check_unquoted_text(spec)
+        spec.check()
+        _check_a_sample(plan)
+        return plan
+    plan.check_work()
     if not spec.document.problems:
+        running = {name for name, target in plan.targets.items() if not target.skipped}
         check_baselines(spec, plan.every, running, may_be_absent=bool(options.set))
     check_unquoted_text(spec)
     spec.check()
@@ -358,6 +399,13 @@ def make_plan(spec: Spec, options: Options, machine: Machine) -> Plan:
 
 
 def _apply_options(spec: Spec, options: Options) -> None:
+    if options.search:
+        search = spec.top.search or SearchSettings(budget=options.search)
+        spec.top = spec.top.model_copy(
+            update={"search": search.model_copy(update={"budget": options.search})}
+        )
+    if options.validate_only:  # which gives a search nothing to go by
+        spec.top = spec.top.model_copy(update={"search": None})
     for name, target in spec.targets.items():
         if options.repeats is not None:
             repeats = Repeats.model_construct(count=Expression(str(options.repeats)))
@@ -392,38 +440,59 @@ def _place_targets(plan: Plan, machine: Machine, given: dict[str, Value]) -> Non
     plan.warnings += machine.remarks([target.device for target in plan.targets.values() if target.device])
 
 
-def _expand(plan: Plan, target: PlannedTarget) -> None:
+def _find_points(plan: Plan, target: PlannedTarget) -> None:
+    room = MAX_CASES - sum(len(other.points) for other in plan.targets.values())
     try:
-        plan.every += expand(plan.spec, target.name, target.facts, MAX_CASES - len(plan.every))
+        target.space = Space(plan.spec, target.name, target.facts, room)
+        for point in target.space.points[:_CHECKED_IF_SKIPPED] if target.skipped else ():
+            target.space.case(point)
     except LineError:
         if not target.skipped:
             raise
-        # Its grid may need the very device that is missing.
-        plan.every.append(Case(case_id(target.name, {}), target.name, {}))
+        # Its grid or its `let` may need the very device that is missing, so it gets one bare case.
+        bare = replace(plan.spec, targets={target.name: Target.model_construct()})
+        target.space = Space(bare, target.name, target.facts)
+    target.points = target.space.points
 
 
-def _select(plan: Plan) -> None:
-    spec, cases = plan.spec, plan.every
-    if not cases:
+def _select_points(plan: Plan) -> None:
+    spec, pairs, targets = plan.spec, plan.options.only, plan.targets.values()
+    if not any(target.points for target in targets):
         name = next(iter(spec.targets))
         key = "where" if spec.targets[name].where else "grid"
         spec.report(spec.line(name, key), f"{key}: no case is left")
-    plan.selected = cases
-    if not (plan.options.only and cases):
         return
-    described = [{**case.params, "target": case.target} for case in cases]
-    only = parse_filter(plan.options.only, known_values(described))
-    plan.selected = [case for case, values in zip(cases, described, strict=True) if only.keeps(values)]
-    if not plan.selected:
-        raise ProfcollectError(f"no case matches all of --only {' --only '.join(plan.options.only)}")
+    if not pairs:
+        return
+    named = {name for name, _ in split_pairs("--only", pairs)}
+    described = [target.space.parameters(named) for target in targets]
+    known: dict[str, dict[str, Value]] = {
+        name: {} for t in targets for name in (*t.keys.axes, *t.keys.let, "target")
+    }
+    only = parse_filter(pairs, known | known_values(chain.from_iterable(described)))
+    for target, values in zip(targets, described, strict=True):
+        target.points = list(compress(target.points, map(only.keeps, values)))
+    if not any(target.points for target in targets):
+        raise ProfcollectError(f"no case matches all of --only {' --only '.join(pairs)}")
 
 
-def _plan_work(plan: Plan, target: PlannedTarget) -> None:
-    resolve = CaseResolver(plan.spec, target.name)
-    needed = {case.same_as or case.id for case in plan.selected if case.target == target.name}
-    plan.work += [target.plan_case(case, resolve) for case in plan.every if case.id in needed]
-    if target.keys.kernel and not target.keys.kernel.reference and not target.keys.validation:
-        plan.warnings.append(f"{target.name} has no `reference`, so nothing checks its answers")
+def _plan_every_case(plan: Plan, target: PlannedTarget) -> None:
+    cases, kept = target.space.cases(), set(map(id, target.points))
+    selected = [case for case, point in zip(cases, target.space.points, strict=True) if id(point) in kept]
+    plan.every += cases
+    plan.selected += selected
+    if not target.skipped:
+        resolve = CaseResolver(plan.spec, target.name)
+        needed = {case.same_as or case.id for case in selected}
+        plan.work += [target.plan_case(case, resolve) for case in cases if case.id in needed]
+
+
+def _check_a_sample(plan: Plan) -> None:
+    """Most mistakes show in any few cases, and those of a build in any two that differ."""
+    trial, generator = replace(plan, every=[], selected=[], work=[]), random.Random(0)
+    for name, target in plan.targets.items():
+        sample = generator.sample(target.points, min(len(target.points), _SAMPLE_SIZE))
+        trial.add_points(name, [*target.points[:1], *sample, *target.points[-1:]])
 
 
 def refuse_shared_rows(plan: Plan) -> None:

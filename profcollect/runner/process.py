@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -440,3 +440,16 @@ def _readable_at_exit(child: "subprocess.Popen[bytes]") -> int:
 if __name__ == "__main__":  # what the guardian runs
     end_tree(sys.argv[1])
     os.utime(sys.argv[2])
+
+
+def in_threads(tasks: Sequence[Callable[[], object]], stop: Stop, width: int) -> None:
+    from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+
+    with ThreadPoolExecutor(width) as pool:
+        try:
+            futures = [pool.submit(task) for task in tasks]
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+        except BaseException:
+            stop.set()
+            raise

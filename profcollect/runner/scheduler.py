@@ -1,9 +1,11 @@
 """The order in which one device measures a batch: interleaved rounds, with one pass per case in each."""
 
 import random
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from profcollect.results.journal import Begin
@@ -11,14 +13,25 @@ from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.batches import Batch
 from profcollect.runner.builds import is_reusable
 from profcollect.runner.context import RunContext, open_context
+from profcollect.runner.dependencies import usable_cores
 from profcollect.runner.fingerprint import Fingerprints
 from profcollect.runner.gpus import GpuLocks
+from profcollect.runner.harness_server import HarnessServer
 from profcollect.runner.inputs import Inputs
 from profcollect.runner.passes import CaseRun, expected_passes
 from profcollect.runner.plan import PlannedCase
+from profcollect.runner.process import in_threads
 from profcollect.text import counted, listing
 
 T = TypeVar("T")
+_MOST_SIMULATORS = 8  # each holds a copy of its case's buffers
+
+
+def take_all(queue: deque[T]) -> Iterator[T]:
+    """The items that this thread gets from a queue that it shares with others."""
+    with suppress(IndexError):
+        while True:
+            yield queue.popleft()
 
 
 class RoundOrder:
@@ -81,8 +94,31 @@ class Worker:
             if context.attempt.plan.spec.top.order != "fixed":
                 active = order.after(active)
             active.sort(key=lambda run: run.pending.budgeted_cost())
+            if self._may_use_every_core and all(run.pending.next_is_simulation for run in active):
+                self._simulate(deque(active))
+                continue
             for run in active:
                 self._advance(run)
+
+    @property
+    def _may_use_every_core(self) -> bool:
+        """Not beside other workers, which may be timing."""
+        return self._locks is not None and not self._context.env
+
+    def _simulate(self, runs: deque[CaseRun]) -> None:
+        """A simulator only counts, and needs no GPU, so cases can run side by side."""
+        context = self._context
+
+        def work(number: int) -> None:
+            with closing(HarnessServer(f"{context.token}.simulator{number}", context.stop)) as harness:
+                for run in take_all(runs):
+                    run.harness, usual = harness, run.harness
+                    self._advance(run, needs_gpu=False)
+                    run.harness = usual
+
+        context.harness.close()
+        width = min(usable_cores(), len(runs), _MOST_SIMULATORS)
+        in_threads([partial(work, number) for number in range(width)], context.stop, width)
 
     def _start(self, planned: PlannedCase, announced: int = 0) -> CaseRun:
         target = planned.target
@@ -99,12 +135,12 @@ class Worker:
         self._expect(run, remaining)
         return run
 
-    def _advance(self, run: CaseRun) -> None:
+    def _advance(self, run: CaseRun, *, needs_gpu: bool = True) -> None:
         if run.planned.profilers and not self._expect(run, run.pending.refresh()):
             run.conclude()
             return
         device = run.planned.target.device
-        if self._locks and self._locks.is_needed(device):
+        if needs_gpu and self._locks and self._locks.is_needed(device):
             with self._locks.held(device):
                 remaining = run.advance()
         else:

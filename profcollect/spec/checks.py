@@ -40,6 +40,8 @@ def check_spec(spec: Spec, *, to_run: bool) -> None:
         if to_run:
             checks.program()
     _check_report(spec, every)
+    if to_run:
+        _check_search(spec, every)
 
 
 class TargetChecks:
@@ -68,7 +70,7 @@ class TargetChecks:
             return []
         places = ((key,), ("targets", self.name, key))
         paths = (path for path in self.spec.document.lines if path[:1] in places or path[:3] in places)
-        syntax = (key, "from", "to", "step", "factor", "expr")
+        syntax = (key, "from", "to", "step", "factor", "expr", "csv")
         return [name for *_, name in paths if isinstance(name, str) and name not in syntax]
 
     def report(self, key: str, message: str, *rest: str | int) -> None:
@@ -295,6 +297,48 @@ class TargetChecks:
         if other == self.name:
             self.report("fallback_for", f"'{self.name}' is its own fallback, directly or through others")
             self.broken.add("fallback_for")
+
+
+def _check_search(spec: Spec, checks: list[TargetChecks]) -> None:
+    if not (search := spec.top.search):
+        return
+
+    def report(key: str, message: str) -> None:
+        spec.report(spec.document.line(("search", key)), f"search: {message}")
+
+    axes = [axis for check in checks for axis in check.target.axes]
+    for unknown in (name for name in search.per if name not in axes):
+        report("per", f"'{unknown}' is no axis of the grid{suggest(unknown, axes)}")
+    for check in checks:
+        target, name = check.target, search.metric
+        if target.rows:
+            report("budget", "a trial must give one figure, so it cannot be used with `capture.rows`")
+        own = {**(target.capture.quantities if target.capture else {}), **target.metrics}.get(name or "")
+        if name and name not in check.metrics:
+            report("metric", f"unknown metric '{name}'{suggest(name, check.metrics)}")
+        elif name in CATALOGUE and (CATALOGUE[name].direction == "none" or name == "speedup"):
+            report("metric", f"{name} cannot be searched for; use a time, a rate or a metric with `better`")
+        elif (
+            own
+            and name not in CATALOGUE
+            and not any(getattr(own, key, None) for key in ("better", "is_time"))
+        ):
+            report("metric", f"nothing says which end of {name} is better; give it `better`")
+        # The shortest time among different problems would only find the smallest.
+        listed = ((key, axis) for grid in target.grid for key, axis in grid.items())
+        varying = {
+            each
+            for key, axis in listed
+            if not isinstance(axis, list) or len(axis) > 1
+            for each in parameters_of(key, axis)
+        }
+        sizes = with_dependencies(names_in(target.work), target.let) & varying - {*search.per}
+        if sizes and name in (None, "duration_ns", "wall_ns", "host_duration_ns"):
+            report(
+                "per",
+                f"{', '.join(sorted(sizes))} changes the `work`; "
+                "list it under `per`, or use a rate as `metric`",
+            )
 
 
 def _check_report(spec: Spec, checks: list[TargetChecks]) -> None:

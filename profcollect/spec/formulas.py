@@ -10,6 +10,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import copy
 from typing import Any
 
 import simpleeval
@@ -252,6 +253,19 @@ class Expression:
                     pending.append(table)
         return False
 
+    def operands(self) -> list["Expression"]:
+        """Conditions that all hold just when this one does: the operands of a top-level `and`, or itself."""
+        match self._tree:
+            case ast.BoolOp(ast.And(), [*first, last]):
+                # Only the last operand of `and` must be true or false; the others may be text or lists.
+                trees: list[ast.expr] = [ast.BoolOp(ast.And(), [tree, ast.Constant(True)]) for tree in first]
+                parts = [copy(self) for _ in (*first, last)]
+                for part, tree in zip(parts, [*trees, last], strict=True):
+                    part._tree = tree
+                    part.names &= {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+                return parts
+        return [self]
+
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"
 
@@ -417,9 +431,7 @@ class Scope(dict[str, Any]):
         return self.built_in(name)
 
     def including(self, values: Mapping[str, Any]) -> "Scope":
-        scope = Scope(self, self.lets, self.built_in)
-        scope.update(values)
-        return scope
+        return Scope({**self, **values}, self.lets, self.built_in)
 
 
 def with_dependencies(names: Iterable[str], formulas: Mapping[str, Expression]) -> set[str]:

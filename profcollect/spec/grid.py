@@ -1,11 +1,14 @@
-"""The `grid` key: its axes, and the points that they span."""
+"""The `grid` key: the kinds of axis, and the values that each gives."""
 
+import csv
+import io
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, PlainValidator, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, PlainValidator, PrivateAttr, Tag, model_validator
 
 from profcollect.errors import LineError
 from profcollect.model import Value
@@ -15,17 +18,21 @@ from profcollect.spec.fields import (
     Model,
     Name,
     Scalar,
+    Text,
     doc,
     line_of,
     names_in,
     one_or_more,
     to_parameter,
 )
-from profcollect.spec.formulas import Expression, Scope, with_dependencies
+from profcollect.spec.formulas import Expression
 from profcollect.spec.limits import MAX_CASES, is_stored, refuse_if_new
-from profcollect.spec.values import names_as_text, plain
+from profcollect.spec.values import UNUSABLE_CHARACTER, has_leading_zero, names_as_text, parse_value, plain
 
 _POWERS = Expression("powers(start, to, factor)")
+# Depending on the locale, such a cell is a decimal, a number with its thousands grouped, or a list.
+_GROUPED_DIGITS = re.compile(r"[-+]?\d[\d.]*([,\s']\d[\d.]*)+([eE][-+]?\d+)?")
+_DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 
 Row = dict[str, Value]
 
@@ -88,6 +95,78 @@ class Computed(Model):
             raise self.expr.error(str(error), scope) from None
 
 
+class CsvFile(Model):
+    csv: Text = doc("A CSV file with a column per parameter and a row per point.", ...)
+    # Private, so that a search through the spec's models does not visit every cell.
+    _columns: dict[str, list[Value]] = PrivateAttr({})
+
+    @property
+    def columns(self) -> dict[str, list[Value]]:
+        return self._columns
+
+    def with_columns(self, columns: dict[str, list[Value]]) -> "CsvFile":
+        loaded = self.model_copy()
+        loaded._columns = columns
+        return loaded
+
+
+def read_columns(text: str) -> dict[str, list[Value]]:
+    """The values in each column of a CSV axis. Raises LineError, with a line of the CSV file."""
+    if found := UNUSABLE_CHARACTER.search(text):
+        raise LineError(text.count("\n", 0, found.start()) + 1, f"it holds the character {found[0]!a}")
+    first = text.lstrip().partition("\n")[0]
+    separator = next((mark for mark in ";\t" if mark in first), ",")  # no name has either
+    stream = io.StringIO(text)
+    if stated := re.match(r"sep=(.)\n", text):  # Excel's way to name the separator
+        separator, stream = stated[1], io.StringIO(text[stated.end() - 1 :])
+    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
+    try:
+        rows = {reader.line_num: cells for cells in reader if "".join(cells).strip()}  # noqa: B035
+    except csv.Error as error:
+        raise LineError(reader.line_num, str(error)) from None
+    start = min(rows, default=1)
+    header = rows.pop(start, [])
+    rows = {line: cells for line, cells in rows.items() if cells != header}  # files that were joined
+    if not rows:
+        raise LineError(start, "it needs a row of parameter names, and a row of values under it")
+    for line, cells in rows.items():
+        if len(cells) != len(header):
+            cause = f"this row has {len(cells)} cells, and the header on line {start} has {len(header)}"
+            raise LineError(line, f"{cause}; a title or a note cannot stand in the file")
+    columns: dict[str, list[Value]] = {}
+    for name, texts in zip(map(str.strip, header), zip(*rows.values(), strict=True), strict=True):
+        if name or "".join(texts).strip():
+            _check_column_name(name, columns, start)
+            values = {}
+            for cell in dict.fromkeys(texts):
+                try:
+                    values[cell] = _read_cell(cell.strip(), separator)
+                except ValueError as error:
+                    raise LineError(list(rows)[texts.index(cell)], f"{name}: {error}") from None
+            columns[name] = [values[cell] for cell in texts]
+    return columns
+
+
+def _check_column_name(name: str, earlier: Collection[str], line: int) -> None:
+    if name in earlier:
+        raise LineError(line, f"two columns are named '{name}'")
+    if not name.isidentifier():
+        cause = f"'{name}' is not a name" if name else "a column has no name"
+        raise LineError(line, f"{cause}; the first row must name each parameter, in letters, digits and _")
+
+
+def _read_cell(text: str, separator: str) -> Value:
+    if len(text) > 1 and text[0] == text[-1] == "'":
+        return text[1:-1]
+    if not text:
+        raise ValueError("a value is missing; write '' for empty text")
+    is_dotted = separator == ";" and _DOTTED_THOUSANDS.fullmatch(text)
+    if is_dotted or has_leading_zero(text) or _GROUPED_DIGITS.fullmatch(text):
+        remedy = "separate the columns with commas" if is_dotted else "write a number as in 1024 or 0.5"
+        refuse_if_new(f"{text} is ambiguous: {remedy}, or write '{text}' in single quotes for text")
+    return parse_value(text)
+
+
 def _axis_value(value: object) -> Value:
     if isinstance(value, str) and value.startswith(("range(", "powers(")) and not is_stored():
         raise LineError(line_of(value), f'this would be one value of text; write {{expr: "{value}"}}')
@@ -101,8 +180,8 @@ def _same_keys(rows: Any) -> Any:
 
 
 def _axis_kind(axis: object) -> str:
-    if isinstance(axis, dict | Span | Computed):
-        return "<expr>" if isinstance(axis, Computed) or "expr" in dict(axis) else "<span>"
+    if isinstance(axis, dict | Model):
+        return next((f"<{key}>" for key in ("expr", "csv") if key in dict(axis)), "<span>")
     return "<zip>" if isinstance(axis, list) and axis and isinstance(axis[0], dict) else "<list>"
 
 
@@ -122,7 +201,8 @@ Axis = Annotated[
     Annotated[_Listed, Tag("<list>")]
     | Annotated[list[dict[Name, Scalar]], BeforeValidator(_same_keys), Tag("<zip>")]
     | Annotated[Span, Tag("<span>")]
-    | Annotated[Computed, Tag("<expr>")],
+    | Annotated[Computed, Tag("<expr>")]
+    | Annotated[CsvFile, Tag("<csv>")],
     Discriminator(_axis_kind),
 ]
 Grid = dict[Name, Axis]
@@ -130,7 +210,9 @@ Grids = Annotated[list[Grid], Field(min_length=1), one_or_more(Grid)]
 
 
 def parameters_of(name: str, axis: Axis) -> list[str]:
-    """The parameters that an axis sets: its own name, or the keys that it zips."""
+    """The parameters that an axis sets: its own name, the keys that it zips, or its file's columns."""
+    if isinstance(axis, CsvFile):
+        return list(axis.columns)
     return list(axis[0]) if isinstance(axis, list) and isinstance(axis[0], dict) else [name]
 
 
@@ -138,68 +220,33 @@ def parameters(grid: Grid) -> list[str]:
     return [parameter for name, axis in grid.items() for parameter in parameters_of(name, axis)]
 
 
+def listed_rows(name: str, axis: Axis) -> list[Row]:
+    """The parameters that each item of an axis sets; none for an axis whose values are computed."""
+    if isinstance(axis, CsvFile):
+        names = list(axis.columns)
+        return [dict(zip(names, row, strict=True)) for row in zip(*axis.columns.values(), strict=True)]
+    return (
+        [item if isinstance(item, dict) else {name: item} for item in axis] if isinstance(axis, list) else []
+    )
+
+
 def axis_with_names_as_text(name: str, axis: Axis, in_formulas: Collection[str]) -> Axis:
     """The axis, with the values that only look like numbers as text."""
-    if not isinstance(axis, list):
+    if isinstance(axis, Span | Computed) or not (columns := columns_of(name, axis, {})):
         return axis
-    rows, names = [row_of(name, item) for item in axis], parameters_of(name, axis)
-    columns = [names_as_text([row[key] for row in rows], in_formulas=key in in_formulas) for key in names]
+    decided = {key: names_as_text(values, in_formulas=key in in_formulas) for key, values in columns.items()}
+    if isinstance(axis, CsvFile):
+        return axis.with_columns(decided)
     if not isinstance(axis[0], dict):
-        return columns[0]
-    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)] if names else axis
+        return decided[name]
+    return [dict(zip(decided, row, strict=True)) for row in zip(*decided.values(), strict=True)]
 
 
-def _items(axis: Axis, scope: Scope) -> Sequence[Value | Row]:
-    return axis if isinstance(axis, list) else axis.values(scope)
-
-
-def row_of(name: str, item: Value | Row) -> Row:
-    """The parameters that one item of an axis sets."""
-    return item if isinstance(item, dict) else {name: item}
-
-
-def points(grid: Grid, scope: Scope) -> Iterator[Scope]:
-    """Each point of the grid, last axis fastest."""
-    axes = list(grid.items())
-
-    def extend(level: int, point: Scope) -> Iterator[Scope]:
-        if level == len(axes):
-            yield point
-            return
-        name, axis = axes[level]
-        for item in _items(axis, point):
-            yield from extend(level + 1, point.including(row_of(name, item)))
-
-    return extend(0, scope)
-
-
-def count(grid: Grid, scope: Scope) -> int:
-    """The number of points, or some number above MAX_CASES; only axes that others read are walked."""
-    axes = list(grid.items())
-    read_later = [
-        with_dependencies(names_in([axis for _, axis in axes[level + 1 :]]), scope.lets)
-        for level in range(len(axes))
-    ]
-    total = empty = 0
-
-    def add(level: int, point: Scope, alike: int) -> None:
-        """`point` stands for `alike` points, which differ only in axes that no other reads."""
-        nonlocal total, empty
-        if level == len(axes) or alike > MAX_CASES:
-            total += alike
-            return
-        name, axis = axes[level]
-        items = _items(axis, point)
-        if not items:
-            empty += alike
-        elif read_later[level].isdisjoint(parameters_of(name, axis)):
-            add(level + 1, point, alike * len(items))
-        else:
-            for item in items:
-                if total > MAX_CASES or empty > MAX_CASES:
-                    return
-                add(level + 1, point.including(row_of(name, item)), alike)
-
-    add(0, scope, 1)
-    # Points under which a later axis has no values take time to expand too.
-    return total if empty <= MAX_CASES else MAX_CASES + 1
+def columns_of(name: str, axis: Axis, scope: Mapping[str, Any]) -> Mapping[str, Sequence[Value]]:
+    """The values of each parameter that an axis sets. Raises LineError."""
+    if isinstance(axis, CsvFile):
+        return axis.columns
+    if isinstance(axis, Span | Computed):
+        return {name: axis.values(scope)}
+    rows = listed_rows(name, axis)
+    return {key: [row[key] for row in rows] for key in rows[0]}

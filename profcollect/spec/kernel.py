@@ -36,6 +36,7 @@ from profcollect.spec.formulas import (
     read_formula,
 )
 from profcollect.spec.limits import MAX_LAUNCHES, refuse_if_new
+from profcollect.spec.points import TooManyPoints, valid_points
 from profcollect.spec.values import show
 from profcollect.text import suggest
 
@@ -141,6 +142,8 @@ class Kernel(Launch):
         for key in ("name", "blocks", "threads"):
             if not all(getattr(launch, key) or getattr(self, key) for launch in self.steps):
                 refuse_if_new(f"every launch needs `{key}`")
+        if any(isinstance(axis, grid.CsvFile) for launch in self.launches for axis in launch.each.values()):
+            raise ValueError("`each` cannot read a CSV file; list its values")
         for name in self.reference if isinstance(self.reference, dict) else ():
             if name not in self.buffers:
                 refuse_if_new(f"`reference` names no buffer '{name}'{suggest(name, self.buffers)}")
@@ -193,8 +196,11 @@ class Kernel(Launch):
             launch.threads or self.threads,
         )
         assert name and blocks and threads
-        if grid.count(launch.each, scope) > MAX_LAUNCHES:
-            raise LineError(name.line, f"more than {MAX_LAUNCHES:,} launches per iteration")
+        try:
+            points = valid_points(launch.each, scope, (), MAX_LAUNCHES) if launch.each else [()]
+        except TooManyPoints:
+            raise LineError(name.line, f"more than {MAX_LAUNCHES:,} launches per iteration") from None
+        names = grid.parameters(launch.each)
         arguments = self.args if launch.args is None else launch.args
         shared = launch.dynamic_shared_bytes or self.dynamic_shared_bytes
         return [
@@ -207,7 +213,7 @@ class Kernel(Launch):
                 "threads": _three_sizes(threads, point),
                 **({"dynamic_shared_bytes": shared.count(point, least=0)} if shared else {}),
             }
-            for point in grid.points(launch.each, scope)
+            for point in (scope.including(dict(zip(names, values, strict=True))) for values in points)
         ]
 
 

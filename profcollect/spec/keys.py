@@ -40,7 +40,7 @@ from profcollect.spec.fields import (
     walk,
 )
 from profcollect.spec.formulas import DEVICE_NAMES, Constant, Expression, with_dependencies
-from profcollect.spec.grid import Grid, Grids, axis_with_names_as_text, parameters
+from profcollect.spec.grid import CsvFile, Grid, Grids, axis_with_names_as_text, parameters
 from profcollect.spec.kernel import Kernel
 from profcollect.spec.limits import refuse_if_new
 from profcollect.spec.profiling import (
@@ -466,7 +466,9 @@ class Target(Model):
     def with_names_as_text(self) -> "Target":
         """These keys, with the parameter values that only look like numbers as text."""
         constants = {name: let for name, let in self.let.items() if isinstance(let, Constant)}
-        if not (constants or any(True for _ in walk(self.grid, NumberAsTyped))):
+        if not (
+            constants or any(walk(self.grid, CsvFile)) or any(True for _ in walk(self.grid, NumberAsTyped))
+        ):
             return self
         read = self.formula_names
         lets = {
@@ -502,6 +504,15 @@ def _merged(inherited: Grid, own: Grid) -> Grid:
     return {name: axis for name, axis in inherited.items() if name not in zipped} | own
 
 
+class SearchSettings(Model):
+    """Try only some of the grid's points, each chosen by the results so far."""
+
+    budget: _Count = doc("The most configurations to try in each search, failures included.", ...)
+    seed: Annotated[int, Field(ge=0)] = doc("Seeds the random choices.", 0)
+    metric: Text | None = doc("The metric to improve; by default, the time.")
+    per: Texts = doc("Axes, such as a size, whose values each get a search of their own.", [])
+
+
 class SpecFile(Target):
     """A profcollect spec."""
 
@@ -512,6 +523,9 @@ class SpecFile(Target):
     )
     ignore: Texts = doc(
         "Files, folders, glob patterns or $VARIABLES whose changes cannot affect a result.", []
+    )
+    search: Annotated[SearchSettings, shorthand("budget", int | SearchSettings)] | None = doc(
+        "Search the grid for its best point within a budget, in place of measuring all of it."
     )
     slurm: SlurmSettings | None = doc("What `run --slurm` asks of the cluster.")
 

@@ -11,6 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 MAX_CASES = 1_000_000
+MOST_LISTED = 5000  # --dry-run shows a larger plan by its first cases
+MAX_TESTED = 5_000_000  # combinations that `where` is tested on, at any one axis
+MAX_CSV_BYTES = 2**25
 MAX_LAUNCHES = 10_000  # per iteration of a kernel
 MAX_INHERITED = 5_000_000  # values that a stored spec's targets take from its top level, all together
 STEPS_PER_CASE = 50_000  # added to a stored run's `steps`, since a large run has more to compute

@@ -1,21 +1,26 @@
 """Finding a spec's file, and reading its targets from that file or from the text that a stored run keeps."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from profcollect.errors import LineError, Problem, ProfcollectError, SpecError
+from profcollect.model import Value
 from profcollect.spec.document import Document, KeyPath, read_document, validate, validate_written
+from profcollect.spec.fields import walk
 from profcollect.spec.formulas import UnreadableFormula
+from profcollect.spec.grid import CsvFile, read_columns
 from profcollect.spec.keys import Capture, Captures, CustomMetric, SpecFile, Target
-from profcollect.spec.limits import MAX_INHERITED, STORED, budget, is_stored, using_limits
+from profcollect.spec.limits import MAX_CSV_BYTES, MAX_INHERITED, STORED, budget, is_stored, using_limits
 from profcollect.spec.profiling import ProfilerSettings
 from profcollect.text import suggest
 
+T = TypeVar("T", bound=Target)
 _SPEC_ONLY = SpecFile.model_fields.keys() - Target.model_fields.keys()
 
 
@@ -32,6 +37,8 @@ class Spec:
     """For each target, the keys left out of it because they have mistakes."""
     known_params: list[str] = field(default_factory=list)
     """Parameters that a stored run has, when the spec is only read for its formulas."""
+    csv_files: dict[str, str] = field(default_factory=dict)
+    """The text of each CSV axis's file, by its name in the spec. A run stores these with the spec."""
 
     @property
     def name(self) -> str:
@@ -118,15 +125,18 @@ def _first_file(folders: list[Path], names: list[Path]) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def read_spec(file: Path) -> Spec:
-    most = budget.limits.size
+def read_spec(file: Path, csv_files: Mapping[str, str] | None = None) -> Spec:
+    return parse_spec(_read_text(file, budget.limits.size, "a spec"), file, csv_files)
+
+
+def _read_text(file: Path, most: int, kind: str) -> str:
     try:
         with file.open("rb") as stream:
             data = stream.read(most + 1)
     except OSError as error:
         raise ProfcollectError(f"cannot read {file}: {error.strerror}") from None
     if len(data) > most:
-        raise SpecError(str(file), [Problem(1, f"a spec may have {most:,} bytes, and this has more")])
+        raise SpecError(str(file), [Problem(1, f"{kind} may have {most:,} bytes, and this has more")])
     try:
         text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except UnicodeDecodeError as error:
@@ -134,11 +144,14 @@ def read_spec(file: Path) -> Spec:
         raise SpecError(
             str(file), [Problem(line, "this is not UTF-8 text; save the file as UTF-8")]
         ) from None
-    return parse_spec(text.replace("\r\n", "\n").replace("\r", "\n"), file)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse_spec(text: str, file: Path) -> Spec:
-    """Raises SpecError only where nothing more can be checked; other problems wait for `Spec.check`."""
+def parse_spec(text: str, file: Path, csv_files: Mapping[str, str] | None = None) -> Spec:
+    """Raises SpecError only where nothing more can be checked; other problems wait for `Spec.check`.
+
+    `csv_files` are a run's copies of the CSV axes' files, which are used in place of those on disk.
+    """
     try:
         document = read_document(text)
     except LineError as error:
@@ -152,7 +165,9 @@ def parse_spec(text: str, file: Path) -> Spec:
     # Targets are validated one by one, so that a mistake in one hides nothing in another.
     top, broken = validate_written(SpecFile, {**data, "targets": {}} if entries else data, (), document)
     broken |= document.dropped
-    spec = Spec(file, text, document, top)
+    spec = Spec(file, text, document, top, csv_files=dict(csv_files or {}))
+    columns = cache(partial(_csv_columns, spec))  # many targets may name one file
+    spec.top = top = _with_csv_columns(top, (), spec, columns)
     if spec.name in ("", ".", "..") or any(mark in spec.name for mark in "/\\\0") or len(spec.name) > 100:
         spec.report(document.line(("name",)), f"name: '{spec.name}' cannot be the name of a folder")
     limits, grids = budget.limits, 0
@@ -164,6 +179,7 @@ def parse_spec(text: str, file: Path) -> Spec:
         raise SpecError(str(file), [Problem(1, f"the targets inherit more than {MAX_INHERITED:,} values")])
     for name, entry in (entries or {spec.name: None}).items():
         own, own_broken = _target(name, entry, spec)
+        own = _with_csv_columns(own, ("targets", name), spec, columns)
         spec.broken[name] = own_broken | (broken - own.model_fields_set) | (broken & {"grid", "let"})
         grids += len(top.grid) * len(own.grid)
         axes = len({*top.axes, *own.axes} - own.let.keys())
@@ -178,6 +194,44 @@ def parse_spec(text: str, file: Path) -> Spec:
                 target = target.model_copy(update={key: {}})
         spec.targets[name] = target.with_names_as_text()
     return spec
+
+
+def _with_csv_columns(
+    keys: T, path: KeyPath, spec: Spec, columns: Callable[[str], dict[str, list[Value]]]
+) -> T:
+    """The keys, with the files of their CSV axes read. Without those, no parameter name could be checked."""
+
+    def loaded(index: int, name: str, axis: CsvFile) -> CsvFile:
+        try:
+            return axis.with_columns(columns(axis.csv))
+        except ProfcollectError as error:
+            line = spec.document.line((*path, "grid", index, name))
+            raise SpecError(
+                str(spec.file), [*spec.document.problems, Problem(line, f"grid: {error}")]
+            ) from None
+
+    if not any(walk(keys.grid, CsvFile)):
+        return keys
+    grids = [
+        {
+            name: loaded(index, name, axis) if isinstance(axis, CsvFile) else axis
+            for name, axis in grid.items()
+        }
+        for index, grid in enumerate(keys.grid)
+    ]
+    return keys.model_copy(update={"grid": grids})
+
+
+def _csv_columns(spec: Spec, name: str) -> dict[str, list[Value]]:
+    file = spec.folder / name.replace("{spec_dir}", str(spec.folder))
+    if name not in spec.csv_files:
+        if is_stored():  # someone else's run must not make us read this machine's files
+            raise ProfcollectError(f"the run has no copy of {name}")
+        spec.csv_files[name] = _read_text(file, MAX_CSV_BYTES, "a CSV axis")
+    try:
+        return read_columns(spec.csv_files[name])
+    except LineError as error:
+        raise SpecError(str(file), [error.problem]) from None
 
 
 def _is_over(spec: Spec, target: str, key: str, count: int, most: int, what: str) -> bool:
@@ -212,13 +266,13 @@ _USED_ON_READING = {
 }
 
 
-def stored_spec(text: str, file: Path) -> Spec:
+def stored_spec(text: str, file: Path, csv_files: Mapping[str, str] | None = None) -> Spec:
     """A stored run's spec. Checks for new specs are skipped, and an unreadable key spoils no other."""
     with using_limits(STORED):
         try:
             if len(text) > STORED.size:
                 raise SpecError(str(file), [Problem(1, f"more than {STORED.size:,} characters")])
-            spec = parse_spec(text, file)
+            spec = parse_spec(text, file, csv_files)
         except SpecError as error:
             line, cause = error.problems[-1]
             raise ProfcollectError(

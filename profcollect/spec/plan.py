@@ -3,9 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from profcollect.spec.kernel import python_arguments, python_function
 from profcollect.spec.keys import DEFAULT_REPEATS, Capture, Rows, Target
 from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
+from profcollect.spec.points import TooManyPoints, TooManyToTest, valid_points
 from profcollect.spec.profiling import KernelChoice
 from profcollect.spec.scripts import ReferencedFiles, find_interpreter
 from profcollect.spec.values import as_typed
@@ -40,35 +40,89 @@ def case_id(target: str, axes: Mapping[str, Value]) -> str:
     return digest(target, sorted(axes.items()))[:12]
 
 
-def expand(spec: Spec, name: str, built_in: Lookup, room: int = MAX_CASES) -> list[Case]:
-    """A target's cases in grid order. Raises LineError, before expanding, if there are more than `room`."""
-    target = spec.targets[name]
-    root = Scope({}, target.let, built_in)
-    if any(total > room for total in accumulate(grid.count(axes, root) for axes in target.grid)):
-        raise LineError(spec.line(name, "grid"), f"grid: more than {MAX_CASES:,} cases; split the spec")
-    read = _names_read(target, spec.folder)
-    deciding = None if read is None else _deciding_names(target, read)
-    program = _program_digest(target)
-    names = sorted({*target.axes, *target.let} if read is None else read)
-    cases: dict[str, Case] = {}
-    first_with: dict[str, str] = {}
-    for axes, point in _points(target, root):
-        identity = case_id(name, axes)
-        if identity in cases or not all(condition.holds(point) for condition in target.where):
-            continue
-        case = cases[identity] = Case(identity, name, axes | {key: point[key] for key in target.let})
-        case.settings = digest(program, [case.params.get(key) for key in names])[:8]
-        if deciding is not None:
-            first = first_with.setdefault(ascii([case.params.get(key) for key in deciding]), identity)
-            case.same_as = first if first != identity else None
-    return list(cases.values())
+Point = tuple[Value | None, ...]
+"""The values of a target's axes. In a list of grids, an axis that the point's own grid lacks is None."""
 
 
-def _points(target: Target, root: Scope) -> Iterator[tuple[dict[str, Any], Scope]]:
-    for axes in target.grid:
-        names = grid.parameters(axes)
-        for point in grid.points(axes, root):
-            yield {name: point[name] for name in names}, point
+class Space:
+    """A target's valid points in grid order. They are cheap, and a case is made of one only on request.
+
+    Raises LineError if there are more than `room`, or a formula fails.
+    """
+
+    def __init__(self, spec: Spec, name: str, built_in: Lookup, room: int = MAX_CASES) -> None:
+        target = self._target = spec.targets[name]
+        self._name, self._root = name, Scope({}, target.let, built_in)
+        self.axes = target.axes
+        self._orders = {frozenset(names): names for names in map(grid.parameters, reversed(target.grid))}
+        try:
+            self.points = self._find_points(room)
+        except TooManyToTest as error:
+            cause = f"the axes up to '{error}' have too many combinations to test against `where`"
+            remedy = "shorten them, or put first the axes that one condition narrows down"
+            raise LineError(spec.line(name, "grid"), f"grid: {cause}; {remedy}") from None
+        except TooManyPoints:
+            cause = f"more than {MAX_CASES:,} cases; narrow it with `where`, or split the spec"
+            raise LineError(spec.line(name, "grid"), f"grid: {cause}") from None
+        read = _names_read(target, spec.folder)
+        self._deciding = None if read is None else _deciding_names(target, read)
+        self._program = _program_digest(target)
+        self._in_settings = sorted({*self.axes, *target.let} if read is None else read)
+
+    def _find_points(self, room: int) -> list[Point]:
+        points: list[Point] = []
+        for axes in self._target.grid:
+            names = grid.parameters(axes)
+            found = valid_points(axes, self._root, self._target.where, room - len(points))
+            if names == self.axes:
+                points += found
+            else:
+                points += [tuple(map(dict(zip(names, one, strict=True)).get, self.axes)) for one in found]
+        if len(set(points)) == len(points):
+            return points
+        first: dict[str, Point] = {}  # by text, since 1 and true are equal in Python
+        for point in points:
+            first.setdefault(repr(point), point)
+        return list(first.values())
+
+    def _values(self, point: Point) -> dict[str, Value]:
+        values = {name: value for name, value in zip(self.axes, point, strict=True) if value is not None}
+        return (
+            values
+            if len(self._orders) == 1
+            else {name: values[name] for name in self._orders[frozenset(values)]}
+        )
+
+    def parameters(self, names: set[str]) -> list[dict[str, Value]]:
+        """For every point, the values of those of `names` that are its axes, a `let` or `target`."""
+        axes = [(name, place) for place, name in enumerate(self.axes) if name in names]
+        found: list[dict[str, Value]] = [
+            {name: value for name, place in axes if (value := point[place]) is not None}
+            | {"target": self._name}
+            for point in self.points
+        ]
+        for name in names.intersection(self._target.let):
+            for values, point in zip(found, self.points, strict=True):
+                values[name] = self._root.including(self._values(point))[name]
+        return found
+
+    def case(self, point: Point) -> Case:
+        axes = self._values(point)
+        scope = self._root.including(axes)
+        params = axes | {name: scope[name] for name in self._target.let}
+        settings = digest(self._program, [params.get(name) for name in self._in_settings])[:8]
+        return Case(case_id(self._name, axes), self._name, params, settings=settings)
+
+    def cases(self) -> list[Case]:
+        """The case of every point. One that would run what an earlier one does has `same_as`."""
+        cases = [self.case(point) for point in self.points]
+        first_with: dict[str, str] = {}
+        for case in cases if self._deciding is not None else ():
+            first = first_with.setdefault(
+                ascii([case.params.get(key) for key in self._deciding or ()]), case.id
+            )
+            case.same_as = first if first != case.id else None
+        return cases
 
 
 def written_keys(data: object) -> object:
@@ -133,6 +187,8 @@ class SetupOrBuild:
     cwd: str
     inputs: list[str]
     timeout: float
+    family: str = ""
+    """Equal for the variants that one target's `build` gives."""
 
     @property
     def has_folder(self) -> bool:
@@ -187,7 +243,7 @@ class CaseResolver:
 
     def __init__(self, spec: Spec, name: str) -> None:
         target = spec.targets[name]
-        self._target, self._folder = target, spec.folder
+        self._target, self._folder, self._name = target, spec.folder, name
         self._pattern_names = sorted(target.pattern_names(*target.patterns))
         self._counts_by_row = not names_in(target.iterations).isdisjoint(target.row_params)
         self._grid = [] if target.rows_choose_kernels or not target.kernels else target.kernels.grid
@@ -196,6 +252,7 @@ class CaseResolver:
         )
         self._shared_patterns: dict[tuple[str, ...], Patterns] = {}
         self._shared: dict[str, SetupOrBuild] = {}
+        self._arguments: dict[str, frozenset[str] | None] = {}
         self._setup_words: set[str] | None = None
         self._visible: dict[str, tuple[list[str], list[int], bool]] = {}
 
@@ -263,10 +320,19 @@ class CaseResolver:
             return harness_input | {"function": function, "params": params}
         assert target.kernel
         harness_input |= target.kernel.harness_input(scope, self._folder)
-        if not isinstance(reference := harness_input["reference"], str):  # Python code may read any parameter
-            read = names_in(target.kernel.formulas) if reference else frozenset()
-            params = {name: value for name, value in params.items() if name in read}
+        # Cases that give the reference the same parameters can share its result.
+        read = self._reference_names(harness_input["reference"])
+        params = {name: value for name, value in params.items() if read is None or name in read}
         return harness_input | {"params": params}
+
+    def _reference_names(self, reference: object) -> frozenset[str] | None:
+        """None if Python code may read any parameter."""
+        assert self._target.kernel
+        if not isinstance(reference, str):
+            return names_in(self._target.kernel.formulas) if reference else frozenset()
+        if reference not in self._arguments:
+            self._arguments[reference] = python_arguments(reference, self._folder)
+        return self._arguments[reference]
 
     def _visible_to(self, kind: str, commands: list[Argv]) -> tuple[list[str], list[int], bool]:
         """Which variables and inputs a setup or build is given, and whether it runs in `cwd`.
@@ -318,7 +384,9 @@ class CaseResolver:
         if identity not in self._shared:
             patterns = [target.inputs[index](scope) for index in inputs]
             timeout = steps.timeout or target.timeout
-            self._shared[identity] = SetupOrBuild(identity, kind, commands, env, cwd, patterns, timeout)
+            self._shared[identity] = SetupOrBuild(
+                identity, kind, commands, env, cwd, patterns, timeout, self._name
+            )
         return self._shared[identity]
 
 

@@ -9,7 +9,7 @@ from profcollect.errors import ProfcollectError
 from profcollect.model import Value
 from profcollect.spec.fields import names_in
 from profcollect.spec.formulas import DEVICE_NAMES, FOLDER_NAMES, Constant, Expression, with_dependencies
-from profcollect.spec.grid import Grid, Span, parameters_of, row_of
+from profcollect.spec.grid import CsvFile, Grid, Span, listed_rows, parameters_of
 from profcollect.spec.keys import Target
 from profcollect.spec.load import Spec
 from profcollect.spec.values import (
@@ -120,7 +120,7 @@ def _replace(grid: Grid, name: str, parts: list[str], *, in_formulas: bool) -> G
         if name not in parameters_of(key, axis):
             replaced[key] = axis
             continue
-        rows = [row_of(name, item) for item in axis] if isinstance(axis, list) else []
+        rows = listed_rows(key, axis)
         # A value that the spec has, such as the text "1.10", stays what it is there.
         written = {
             as_typed(row[name]): row[name] for row in rows if isinstance(row[name], str | NumberAsTyped)
@@ -142,6 +142,10 @@ def _replace(grid: Grid, name: str, parts: list[str], *, in_formulas: bool) -> G
             if not all(any(row[name] == value for row in rows) for value in values):
                 kept = [row | {name: value} for row in rows for value in values]
             replaced[key] = kept
+            if isinstance(axis, CsvFile):
+                replaced[key] = axis.with_columns(
+                    {column: [row[column] for row in kept] for column in rows[0]}
+                )
         else:
             replaced[name] = values
     return replaced
@@ -320,8 +324,8 @@ class Baselines:
         for grid in self._targets[name].grid:
             for key, axis in grid.items():
                 names = parameters_of(key, axis)
-                if len(names) > 1 and isinstance(axis, list) and not wanted.keys().isdisjoint(names):
-                    rows = [row for row in axis if isinstance(row, dict)]
+                if len(names) > 1 and not wanted.keys().isdisjoint(names):
+                    rows = listed_rows(key, axis)
                     rows = [row for row in rows if all(row[n] == wanted.get(n, row[n]) for n in names)]
                     fixed |= {partner for partner in names if len({row[partner] for row in rows}) == 1}
         return fixed

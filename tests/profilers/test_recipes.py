@@ -263,7 +263,7 @@ WITH_KERNELS = """
         products = [e for e in data["traceEvents"] if e.get("name") in ("aten::addmm", "aten::mm")]
         for number, product in enumerate(products, 1):
             own = product | {"args": {"correlation": number, "device": 0}}
-            data["traceEvents"].append(own | {"cat": "cuda_runtime", "name": "cudaLaunchKernel"})
+            data["traceEvents"].append(own | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "dur": 0.01})
             data["traceEvents"].append(own | {"cat": "kernel", "name": "gemm", "dur": 0.5})
         json.dump(data, open(path, "w"))
 

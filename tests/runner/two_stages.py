@@ -4,7 +4,7 @@ from profcollect.api import PlannedRun, choose_executor
 from profcollect.results.folder import Options
 from profcollect.runner.attempt import ProgressListener
 from profcollect.runner.batches import Batch
-from profcollect.spec.plan import expand
+from profcollect.spec.plan import Space
 
 # The grid has n=5 alone. A case takes n ms, and n=4 fails to build.
 SPEC = """
@@ -23,7 +23,7 @@ def cases_at(plan, values):
     spec = plan.spec.copy()
     apply_settings(spec, [f"n={','.join(map(str, values))}"])
     ((name, target),) = plan.targets.items()
-    return expand(spec, name, target.facts)
+    return Space(spec, name, target.facts).cases()
 
 
 class TwoStages:

@@ -28,6 +28,7 @@ from profcollect.runner.slurm.client import JobState
 from profcollect.runner.slurm.job import MISSING, REQUEST, REQUESTS, REUSE, Request, finished_mark
 from profcollect.spec.document import Document, validate
 from profcollect.spec.keys import SlurmSettings
+from profcollect.spec.limits import MAX_CASES
 from profcollect.spec.load import Spec
 from profcollect.text import counted
 from profcollect.tools import NoAnswer
@@ -203,6 +204,7 @@ def _next_attempt(attempt: Attempt, stack: ExitStack) -> None:
     _store_notes(attempt, *attempt.state.notes)  # a run shows only its last attempt's warnings
 
 
+_LEAST_WIDTH = 10  # waiting in the queue costs more than a few needless trials
 _GPU_REQUESTS = ("--gres", "--gpus", "-G", "--tres-per-task", "SBATCH_GRES", "SBATCH_GPUS")
 
 
@@ -215,17 +217,22 @@ class Slurm:
             raise ProfcollectError("\n".join(f"--{problem.message}" for problem in document.problems))
         self._detach = detach
 
-    def plan(self, spec: Spec, options: Options, earlier: Manifest | None) -> Plan:
+    def width(self, plan: Plan) -> int:
+        """How many cases to submit at once, where each batch waits for the results of the last."""
+        settings = self._settings(plan)
+        return max(settings.concurrency or settings.tasks or 0, _LEAST_WIDTH)
+
+    def plan(self, spec: Spec, options: Options, earlier: Manifest | None, most: int = MAX_CASES) -> Plan:
         """A mistake is reported now only if it is one on every kind of node."""
         errors = []
         for has_gpu, skips in ((True, False), (False, False), (False, True)):
             machine = AssumedMachine(earlier.targets if earlier else {}, has_gpu=has_gpu, skips=skips)
             try:
-                plan = make_plan(spec, options, machine)
+                plan = make_plan(spec, options, machine, most)
             except ProfcollectError as error:
                 errors.append(error)
                 continue
-            if not errors or plan.work:
+            if not errors or plan.work or plan.is_partial:
                 self._check_parallel(plan)
                 return plan
         raise errors[0]
@@ -240,12 +247,14 @@ class Slurm:
 
     def describe(self, plan: Plan, results: Path) -> Iterable[str]:
         settings, folder = self._settings(plan), RunFolder(results / plan.spec.name / "RUN")
-        tasks = task_count(len(plan.work), settings, client.array_limit())
+        cases = (
+            sum(len(target.points) for target in plan.targets.values()) if plan.is_partial else len(plan.work)
+        )
+        tasks = task_count(cases, settings, client.array_limit())
         first, second = scripts(settings, plan.spec.name, folder.path, folder.attempt(1), tasks)
         return [
             f"# One job finds the devices, plans and builds:\n{first.text}",
-            "# Once that succeeds, an array measures the cases, "
-            f"about {len(plan.work):,} of them:\n{second.text}",
+            f"# Once that succeeds, an array measures the cases, about {cases:,} of them:\n{second.text}",
         ]
 
     def execute(self, attempt: Attempt, source: Source, progress: ProgressListener) -> bool:
@@ -277,7 +286,14 @@ class Slurm:
                 return True
             if not is_first:
                 _next_attempt(attempt, attempts)
-            request = Request(str(plan.spec.file), plan.spec.text, plan.options, batch, [*asked.values()])
+            request = Request(
+                str(plan.spec.file),
+                plan.spec.text,
+                plan.options,
+                batch,
+                [*asked.values()],
+                plan.spec.csv_files,
+            )
             return self._submit(attempt, request, missing, progress, is_first=is_first)
 
         with ExitStack() as attempts:

@@ -43,6 +43,8 @@ class Request:
     batch: Batch = SWEEP
     cases: list[Case] = field(default_factory=list)
     """The cases of this batch and the earlier ones, which the node's own plan may lack."""
+    csv_files: dict[str, str] = field(default_factory=dict)
+    """The files of the spec's CSV axes, as they were at submission."""
 
 
 REQUESTS = TypeAdapter(Request)
@@ -112,7 +114,8 @@ def main(role: str, run: str, number: str) -> int:
         request = REQUESTS.validate_json((folder.attempt(int(number)) / REQUEST).read_bytes())
         if folder.last_attempt() != int(number):
             raise ProfcollectError("the run has been resumed since this job was submitted")
-        plan = make_plan(parse_spec(request.spec, Path(request.spec_file)), request.options, Machine())
+        spec = parse_spec(request.spec, Path(request.spec_file), request.csv_files)
+        plan = make_plan(spec, request.options, Machine())
         plan.add(request.cases)
         attempt = Attempt(folder, int(number), plan, None, folder.state())
         if role == "prepare":

@@ -73,6 +73,10 @@ def hipMalloc(size):
     return _status(address, 2), address
 
 
+def hipFree(address):
+    return (_OK,)
+
+
 def hipMemcpy(dst, src, sizeBytes, kind):
     return (_status(_device.copy(dst, src, sizeBytes, kind is hipMemcpyKind.hipMemcpyHostToDevice)),)
 

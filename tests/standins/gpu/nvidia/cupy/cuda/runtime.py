@@ -54,6 +54,10 @@ def malloc(size):
     return _need(_device.allocate(size), 2)
 
 
+def free(address):
+    assert address
+
+
 def memcpy(dst, src, size, kind):
     _need(_device.copy(dst, src, size, kind == memcpyHostToDevice), 1)
 
