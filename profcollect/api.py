@@ -124,7 +124,7 @@ def load(
     count = None if iterations is None else str(iterations)
     if spec is None:
         return Run(folder, manifest, manifest_spec(manifest), iterations=count)
-    edited = read_spec(locate(spec))
+    edited = read_spec(locate(spec), manifest.csv_files)
     edited.known_params = list({name: None for case in folder.plan(manifest) for name in case.params})
     check_spec(edited, to_run=False)
     edited.check()

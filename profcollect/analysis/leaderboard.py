@@ -22,8 +22,8 @@ _TUNING_NAME = re.compile(
 _SIZE_NAME = re.compile(
     r"[mnk]|(\w*_)?(size|width|height|length|len|rows|cols|columns|elements|bytes|batch|dim)", re.IGNORECASE
 )
-# Shrinks the effect of a value that few trials had.
-_RIDGE = 0.5
+# In a search, this shrinks the effect of a value that few trials had. A sweep needs only enough to solve.
+_RIDGE, _SWEEP_RIDGE = 0.5, 1e-6
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +92,8 @@ class Leaderboard:
         design = np.array([keys[:, list(levels).index(axis)] == value for axis, value in terms], float).T
         design -= design.mean(axis=0)
         logs = sign * np.log([value for _, value in timed])
-        fitted = np.linalg.solve(design.T @ design + _RIDGE * np.eye(len(terms)), design.T @ logs)
+        ridge = (_RIDGE if self.finalists else _SWEEP_RIDGE) * np.eye(len(terms))
+        fitted = np.linalg.solve(design.T @ design + ridge, design.T @ logs)
         weights = dict(zip(terms, fitted.tolist(), strict=True))
         found = []
         for axis, values in levels.items():

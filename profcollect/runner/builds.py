@@ -87,11 +87,12 @@ def _keys(context: RunContext, preparation: SetupOrBuild, setup: SetupOrBuild | 
 def is_reusable(context: RunContext, preparation: SetupOrBuild, setup: SetupOrBuild | None = None) -> bool:
     state = context.state.case(preparation.id)
     begin, earlier = state.begin, next(state.results(), None)
-    if not (begin and earlier and earlier.status == "ok"):
+    if not (begin and earlier):
         return False
     if begin.keys != _keys(context, preparation, setup) or not context.state.is_current(begin):
         return False
-    if earlier.left_daemons:  # a server ends with the attempt that started it
+    # A server ends with the attempt that started it, and a failure is tried again by the next attempt.
+    if earlier.left_daemons or earlier.status != "ok":
         return preparation.id in context.prepared
     folder, project = Path(context.folders.of_build(preparation).build), context.inputs.snapshots.project
     return not (any(_altered(folder, earlier.build_dir_files)) or any(_altered(project, earlier.files)))

@@ -4,3 +4,4 @@ grid: {n: [1, 2]}
 order: fixed
 ignore: [plots, $SITE_TICKET]
 python: .venv
+search: {budget: 2, seed: 1}
