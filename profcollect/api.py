@@ -1,6 +1,7 @@
 """Running a spec and opening a stored run, from Python or the command line."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from importlib.util import find_spec
 from numbers import Integral
@@ -12,7 +13,15 @@ from profcollect.analysis.assemble import assemble
 from profcollect.analysis.edits import manifest_spec
 from profcollect.errors import ProfcollectError
 from profcollect.model import CaseData, RunData, Value
-from profcollect.results.folder import Manifest, Options, RunFolder, check_label, check_storable, find_run
+from profcollect.results.folder import (
+    Manifest,
+    Options,
+    RunFolder,
+    check_label,
+    check_storable,
+    find_run,
+    list_runs,
+)
 from profcollect.results.journal import RunState
 from profcollect.runner.attempt import (
     Attempt,
@@ -29,6 +38,7 @@ from profcollect.spec.limits import MAX_CASES, STORED, using_limits
 from profcollect.spec.load import Spec, locate, read_spec
 from profcollect.spec.report import ReportSettings, report_settings
 from profcollect.spec.values import plain, show
+from profcollect.text import one_line
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,10 +73,25 @@ class Run:
     @cached_property
     def data(self) -> RunData:
         """The cases, with the run's axes, machine and warnings, and why each absent metric is absent."""
+        if self.manifest.commits:
+            return self._data_of_commits()
         state, self._state = self._state or self._store.state(), None
         plan = self._store.plan(self.manifest)
         with using_limits(STORED):
             return assemble(self._store.id, self.manifest, plan, state, self._spec, self._iterations)
+
+    def _data_of_commits(self) -> RunData:
+        from profcollect.analysis.history import history_of_commits
+
+        manifest, parts = self.manifest, {}
+        for commit in manifest.commits:
+            folder = self._store.of_commit(commit)
+            own = folder.manifest()
+            spec = manifest_spec(own) if self._spec.text == manifest.spec else self._spec
+            parts[commit] = Run(folder, own, spec, iterations=self._iterations).data
+        return history_of_commits(
+            RunData(manifest.name, self._store.id, [], [], manifest.label, manifest.started), parts
+        )
 
     @property
     def cases(self) -> list[CaseData]:
@@ -125,10 +150,43 @@ def load(
     if spec is None:
         return Run(folder, manifest, manifest_spec(manifest), iterations=count)
     edited = read_spec(locate(spec), manifest.csv_files)
-    edited.known_params = list({name: None for case in folder.plan(manifest) for name in case.params})
+    planned = folder.of_commit(manifest.commits[-1]) if manifest.commits else folder
+    edited.known_params = list(
+        {name: None for case in planned.plan(planned.manifest()) for name in case.params}
+    )
     check_spec(edited, to_run=False)
     edited.check()
     return Run(folder, manifest, edited, iterations=count)
+
+
+def runs_like(
+    last: Path,
+    most: int,
+    *,
+    same_label: bool = False,
+    spec: Path | None = None,
+    iterations: str | None = None,
+) -> list[Run]:
+    """Up to `most` readable runs of one spec and with the same --set, oldest first, ending with `last`."""
+    wanted, found = RunFolder(last).manifest(), list[Run]()
+
+    def kind(manifest: Manifest) -> object:
+        options = manifest.options
+        return (
+            options.set,
+            options.compile_only,
+            options.validate_only,
+            bool(manifest.commits),
+            same_label and manifest.label,
+        )
+
+    for listed in reversed(list_runs(last.parent, "*")):
+        if listed.started <= wanted.started and len(found) < most:
+            with suppress(ProfcollectError):
+                if kind(listed.folder.manifest()) == kind(wanted):
+                    run = load(listed.folder.path, spec=spec, iterations=iterations)
+                    found += [run] * any(case.status == "ok" for case in run.cases)
+    return found[::-1]
 
 
 Pairs = Mapping[str, object] | Iterable[str]
@@ -148,6 +206,8 @@ def run(
     devices: str | int | Iterable[int] | None = None,
     slurm: bool | Mapping[str, object] = False,
     search: int | None = None,
+    compile_only: bool = False,
+    commits: str | None = None,
 ) -> Run:
     """Measure a spec, as `profcollect run` does, and print nothing.
 
@@ -166,6 +226,8 @@ def run(
         devices: The GPUs to spread the cases over: an index, several, or `"all"`.
         slurm: True to measure in Slurm jobs, or keys that replace those of the spec's `slurm`.
         search: Search the grid with this budget of trials, in place of the spec's `search.budget`.
+        compile_only: Only build, and record each kernel's registers, spills, shared memory and occupancy.
+        commits: The git commits to measure, as `"A,B"` or `"A..B"`.
 
     Raises:
         ProfcollectError: The spec or an argument has a mistake, or the run cannot be stored.
@@ -177,10 +239,68 @@ def run(
         if count is not None and not (isinstance(count, Integral) and count >= 1):
             raise ProfcollectError(f"{name}: expected a whole number of 1 or more, not {count!r}")
     options = Options(_pairs(only), _pairs(set), names, repeats and int(repeats), validate_only)
-    options.search = search and int(search)
+    options.search, options.compile_only = search and int(search), compile_only
+    refuse_combinations(options, commits, is_spread=bool(slurm) or devices is not None)
     executor = choose_executor(devices, {} if slurm is True else slurm or None)
+    if commits is not None:
+        return run_commits(
+            locate(spec), options, Path(results), label, commits, ProgressListener(), resume=resume
+        )
     planned = PlannedRun(locate(spec), options, Path(results), label, executor, resume=resume)
     return planned.measure(ProgressListener())[0]
+
+
+def refuse_combinations(options: Options, commits: str | None, *, is_spread: bool) -> None:
+    if is_spread and (commits is not None or options.compile_only):
+        flag = "--compile-only" if options.compile_only else "--commits"
+        raise ProfcollectError(
+            f"{flag} works on this machine's first device; leave out --devices and --slurm"
+        )
+    if options.compile_only and (options.validate_only or options.search):
+        raise ProfcollectError("--compile-only runs nothing, so leave out --validate-only and --search")
+
+
+def run_commits(
+    file: Path,
+    options: Options,
+    results: Path,
+    label: str | None,
+    commits: str,
+    progress: ProgressListener,
+    *,
+    resume: bool,
+) -> Run:
+    from profcollect.runner.checkouts import Repository
+    from profcollect.runner.commits import checked_out, open_commits
+
+    check_label(label)
+    check_storable(file, results.absolute(), *options.set, *options.only)
+    spec, repository = read_spec(file), Repository(file)
+    resumed = (
+        run_to_resume(results, spec, label, compile_only=options.compile_only, of_commits=True)
+        if resume
+        else None
+    )
+    options = resumed_options(options, resumed.manifest().options, spec) if resumed else options
+    with (
+        checked_out(
+            spec, repository, repository.commits(commits), options, results, own_specs=False
+        ) as checkouts,
+        open_commits(spec, repository, checkouts, results, label, resumed, progress) as runs,
+    ):
+        runs.measure(SWEEP)
+    return load(runs.folder.path)
+
+
+def describe_commits(file: Path, options: Options, results: Path, commits: str) -> list[str]:
+    """For --dry-run: the commits, and the commands as they are in the working tree."""
+    from profcollect.runner.checkouts import Repository
+
+    listed = [
+        f"commit {commit.name}: {one_line(commit.subject)}" for commit in Repository(file).commits(commits)
+    ]
+    local = choose_executor(None, None)
+    return [*listed, *local.describe(local.plan(read_spec(file), options, None), results)]
 
 
 def require_posix() -> None:
@@ -228,7 +348,9 @@ class PlannedRun:
         check_storable(file, results.absolute(), *options.set, *options.only)
         self._results, self._label, self._executor, self._source = results, label, executor, source
         spec = read_spec(file)
-        self.resumed = run_to_resume(results, spec, label) if resume else None
+        self.resumed = (
+            run_to_resume(results, spec, label, compile_only=options.compile_only) if resume else None
+        )
         earlier = self.resumed.manifest() if self.resumed else None
         self.plan = executor.plan(
             spec, resumed_options(options, earlier.options, spec) if earlier else options, earlier, most

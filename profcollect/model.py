@@ -21,10 +21,12 @@ WarningKind = Literal[
     "spread", "outliers", "slow_first", "resolution", "precision", "above_peak", "throttled", "shared",
     "one_process",
 ]  # fmt: skip
-# What a pass is for. `time` and `validate` run unprofiled.
-Role = Literal["prepare", "validate", "time", "trace", "counters", "simulation"]
+# What a pass is for. `time` and `validate` run unprofiled, and `compile` runs nothing.
+Role = Literal["prepare", "compile", "validate", "time", "trace", "counters", "simulation"]
 PROFILED: tuple[Role, ...] = ("trace", "counters", "simulation")
 FAULTS = ("invalid", "failed", "timeout")
+COMMIT = "commit"
+"""The parameter that a run of several commits adds."""
 RATES = ("gflops", "bandwidth_gbs", "items_per_s")
 
 
@@ -88,6 +90,16 @@ class SearchInfo:
     """The valid points of the grid."""
     metric: str | None = None
     per: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """One of the commits that a run measured."""
+
+    name: str
+    """Its short id, which is the value of the parameter `commit`."""
+    id: str
+    subject: str
 
 
 @dataclass(slots=True)
@@ -178,6 +190,8 @@ class Pass:
     last: bool = False
     """This pass completes its case."""
     device_state: DeviceState | None = None
+    reference_ns: int | None = None
+    """The time of a fixed workload just before, which shows how fast the CPU then was."""
     peaks: Peaks | None = None
     """The device's peaks. One pass of each case holds them, so they are replaced along with its samples."""
 
@@ -269,6 +283,8 @@ class CaseData(Figures):
     """Why it is not `ok`."""
     output: str = ""
     """What the process that was not `ok` printed."""
+    planned_id: str = ""
+    """The id of the case that was run to measure it. The rows of one program share it."""
     needs_iterations: bool = False
     """Some of `withheld` could be computed if `iterations` were given."""
     simulated: list[str] = field(default_factory=list)
@@ -327,6 +343,13 @@ class RunData:
     """In an overlay of runs, the axis that names each case's run."""
     parts: dict[str, "RunData"] = field(default_factory=dict)
     """In an overlay, the runs by their names on that axis."""
+    history: Literal["commits", "runs"] | None = None
+    """The parts are in order of time: commits that were measured together, or runs of one spec."""
+    subject: str = ""
+    """For one commit of a run: the first line of its message."""
+    reference_ns: list[int] = field(default_factory=list)
+    """The times of a fixed workload during the run, which show how fast the CPU was."""
+    compile_only: bool = False
 
     def metric(self, name: str) -> Metric:
         """Describe a catalogue metric, one of the spec's own, or a raw counter."""

@@ -83,7 +83,8 @@ def points(plan: ChartPlan) -> Points:
                 segment, previous = segment + 1, how
             values = {field: format_value(axes.coordinate(case, axis)) for field, axis in params.items()}
             place = {"x": x, "segment": segment, "origin": origin(case, shown.name)}
-            rows.append(shared | _figures(case, shown, log_y) | values | place)
+            mark = {"mark": plan.marks[case.id]} if case.id in plan.marks else {}
+            rows.append(shared | _figures(case, shown, log_y) | values | place | mark)
     if not rows and (log_x or log_y):
         linear = tuple(replace(shown, scale="linear") for shown in plan.metrics)
         return points(replace(plan, metrics=linear, x_scale="linear"))

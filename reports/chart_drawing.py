@@ -19,7 +19,7 @@ from profcollect.spec.report import Scale
 from profcollect.text import shorten
 
 WIDTH, HEIGHT = 410, 240
-INK, MUTED, GRID = "#1f2328", "#59636e", "#e6e8eb"
+INK, MUTED, GRID, STEP = "#1f2328", "#59636e", "#e6e8eb", "#d55e00"
 _TEXT = {
     "labelColor": INK,
     "labelFontSize": 11,
@@ -145,6 +145,13 @@ def _lines(plan: ChartPlan, data: Points, palette: Palette, height: int) -> Laye
             x=x, y=alt.Y("y:Q", **y), color=color, shape=shape, tooltip=_tooltips(data),
         ),
     ]  # fmt: skip
+    if plan.marks:
+        ring = {"type": "point", "size": 300, "strokeWidth": 2, "color": STEP, "opacity": 1, "aria": False}
+        text = {"type": "text", "align": "right", "dx": -13, "dy": -8, "fontWeight": "bold", "color": STEP}
+        layers += [
+            _layer(ring, "mark", x=x, y=alt.Y("y:Q", **y)),
+            _layer(text, "mark", x=x, y=alt.Y("y:Q", **y), text=alt.Text("mark:N")),
+        ]
     if labelled:
         _place_labels(data, height)
         mark = {"type": "text", "align": "left", "dx": 9, "fontSize": 11, "fontWeight": "bold", "aria": False}

@@ -1,7 +1,7 @@
 """Decides which cases, metrics and titles each chart has. It does not load Altair, which is slow."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from profcollect.analysis import axes
@@ -49,6 +49,8 @@ class ChartPlan:
     x_scale: Scale | None = None
     labels: bool = False
     tooltip: tuple[str, ...] = ()
+    marks: Mapping[str, str] = field(default_factory=dict)
+    """By a case's id, a label for a point that is ringed."""
 
 
 def panel_chart(panel: Panel, metric: ShownMetric, settings: ReportSettings, name: str) -> ChartPlan | None:

@@ -1,8 +1,9 @@
 """What `profcollect compare` prints: tables, sentences on what changed, and the gate's result."""
 
+import html
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
@@ -10,16 +11,11 @@ from typing import Any
 from rich.console import Console
 
 from profcollect.analysis.attribution import Contribution, contributions
-from profcollect.analysis.comparison import (
-    VERDICTS,
-    Comparison,
-    Move,
-    Pair,
-    Unpaired,
-    gravest_first,
-    most_telling,
-)
+from profcollect.analysis.causes import Move
+from profcollect.analysis.comparison import Comparison, Unpaired, gravest_first, most_telling
 from profcollect.analysis.figures import caveats, figure, origin
+from profcollect.analysis.statistics import PairedRatio
+from profcollect.analysis.verdicts import VERDICTS, Pair
 from profcollect.model import CaseData
 from profcollect.parsers.catalogue import CATALOGUE, Metric
 from profcollect.quantities import choose_unit, format_change, format_interval, format_number
@@ -29,8 +25,8 @@ from profcollect.reports.table import (
     NOT_MEASURED,
     Cell,
     Table,
-    escape_markdown,
     markdown_list,
+    markdown_sentence,
     markdown_table,
     number_cell,
     print_line,
@@ -41,6 +37,7 @@ from profcollect.text import counted, joined, listing, one_line, shorten
 # Limits that keep the verdict easy to find on a screen or in a pull request. JSON has everything.
 MAX_ROWS, MAX_NAMED, MAX_MOVES = 100, 10, 3
 _CAUSE_LENGTH, _NAME_LENGTH = 120, 40
+_NOTABLE_DRIFT = 0.01
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
@@ -53,19 +50,30 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     for line in findings(comparison):
         print_line(console, line)
     print_line(console, verdict_counts(comparison), "bold")
-    result_style = "bold red" if comparison.tripped or comparison.is_blind else "bold green"
+    result_style = "bold green" if comparison.outcome == "passed" else "bold red"
     for index, line in enumerate(gate_lines(comparison)):
         print_line(console, line, "yellow" if index else result_style)
 
 
 def comparison_markdown(comparison: Comparison) -> str:
-    gate = gate_lines(comparison)
-    points = [*gate[1:], *findings(comparison), *(f"Warning: {line}" for line in warnings(comparison))]
-    blocks = [
-        f"## {escape_markdown(title(comparison))}",
-        " ".join([*(f"**{escape_markdown(line)}**" for line in gate[:1]), f"{verdict_counts(comparison)}."]),
-        markdown_list(points),
+    """For a pull request: the verdict and the regressions, with everything else folded."""
+    gate, counts = gate_lines(comparison), f"{verdict_counts(comparison)}."
+    over = set(map(id, comparison.over_limit))
+    worse = [pair for pair in comparison.pairs if id(pair) in over or pair.verdict in ("slower", "worse")]
+    named = [f"{pair.name}: {describe(pair)}." for pair in gravest_first(worse)[:MAX_NAMED]]
+    named += [f"And {counted(len(worse) - MAX_NAMED, 'more case')}."] * (len(worse) > MAX_NAMED)
+    named += _unpaired_lines(comparison.lost)
+    rest = [line for line in findings(comparison) if line not in named]
+    folded = [
+        markdown_list([*rest, *(f"Warning: {line}" for line in warnings(comparison))]),
         *map(markdown_table, comparison_tables(comparison)),
+    ]
+    blocks = [
+        f"**{markdown_sentence(gate[0] if gate else counts)}**",
+        markdown_list([*named, *gate[1:]]),
+        f"<details><summary>{html.escape(joined(': ', title(comparison), counts if gate else ''))}</summary>",
+        *folded,
+        "</details>",
     ]
     return joined("\n\n", *blocks) + "\n"
 
@@ -74,6 +82,7 @@ def comparison_json(comparison: Comparison) -> str:
     over = set(map(id, comparison.over_limit))
     gate = {
         "limit": comparison.limit,
+        "outcome": comparison.outcome,
         "tripped": comparison.tripped,
         "judged": len(comparison.judged),
         "lines": gate_lines(comparison),
@@ -125,6 +134,7 @@ def _pair_json(pair: Pair) -> dict[str, Any]:
         "change": pair.change,
         "interval": pair.interval,
         "least_loss": pair.least_loss,
+        "most_loss": pair.most_loss,
         **sides,
         "moved": [asdict(move) for move in pair.moves],
         "contributions": [asdict(part) for part in contributions(pair.base, pair.new)],
@@ -206,6 +216,11 @@ def _metric_table(metric: Metric, pairs: list[Pair], tolerance: float) -> Table:
             "A case counts as changed only if noise cannot explain it, "
             f"allowing for {counted(len(pairs), 'case')} tested; same means within ±{100 * tolerance:g}%."
         )
+    if any(isinstance(pair.test, PairedRatio) for pair in shown):
+        notes.append("The change is the median over pairs of processes that ran one after the other.")
+    drift = max((pair.drift for pair in pairs), key=lambda each: max(each.slower, each.faster))
+    if (allowed := math.expm1(max(drift.slower, drift.faster))) >= _NOTABLE_DRIFT:
+        notes.append(f"The intervals allow for a drift of up to {allowed:.0%}, going by {drift.source}.")
     if len(shown) < len(pairs):
         notes.append(
             f"{len(shown)} of {len(pairs):,} cases, the worst changes kept; --format json has them all."
@@ -257,11 +272,17 @@ def findings(comparison: Comparison) -> list[str]:
     for pair in comparison.pairs:
         if pair.reason:
             groups.setdefault(f"Cannot tell, since {pair.reason}", []).append(pair.name)
-    for case in comparison.unpaired:
+    lines += [f"{what}: {listing(names, MAX_NAMED, '; ')}." for what, names in groups.items()]
+    lines += _unpaired_lines(comparison.unpaired)
+    return [one_line(line) for line in (*lines, *comparison.differences)]
+
+
+def _unpaired_lines(cases: Sequence[Unpaired]) -> list[str]:
+    groups: dict[str, list[str]] = {}
+    for case in cases:
         state, cause = _unpaired(case)
         groups.setdefault(state, []).append(case.name + (f" ({cause})" if cause else ""))
-    lines += [f"{what}: {listing(names, MAX_NAMED, '; ')}." for what, names in groups.items()]
-    return [one_line(line) for line in (*lines, *comparison.differences)]
+    return [one_line(f"{what}: {listing(names, MAX_NAMED, '; ')}.") for what, names in groups.items()]
 
 
 def describe(pair: Pair) -> str:
@@ -317,26 +338,44 @@ def _unpaired(case: Unpaired) -> tuple[str, str]:
 
 
 def gate_lines(comparison: Comparison) -> list[str]:
-    """The result of `--fail-on-slowdown`, and then any caveats. Empty without that option."""
-    limit, judged = comparison.limit, comparison.judged
-    if limit is None:
+    """The result of `--fail-on-slowdown`, and then what is left open. Empty without that option."""
+    if (limit := comparison.limit) is None:
         return []
-    if comparison.is_blind:
-        reasons = listing(list(dict.fromkeys(pair.reason for pair in comparison.pairs)), 2, "; ")
-        return [
-            one_line(f"Gate undecided, since it could judge no case: {reasons}."),
-            "It needs both sides measured alike with `repeats` of 2 or more, or a count as --metric.",
-        ]
     allowed = f"{100 * limit:g}%"
+    if comparison.outcome == "passed":
+        return [f"Gate passed: every case is shown to be at most {allowed} worse."]
+    gaps = list(_open_questions(comparison, limit, allowed))
     if comparison.tripped:
-        lines = [one_line(f"Gate failed: {_gate_failures(comparison, allowed)}.")]
-    else:
-        lines = [f"Gate passed: no case is shown to be over {allowed} worse."]
-    if unjudged := len(comparison.pairs) - len(judged):
-        lines.append(f"The gate could not judge {counted(unjudged, 'case')} of {len(comparison.pairs):,}.")
-    if suspects := len(comparison.suspects):
-        lines.append(f"{counted(suspects, 'case')} may be over it, but noise hides that; raise `repeats`.")
-    return lines
+        return [one_line(line) for line in (f"Gate failed: {_gate_failures(comparison, allowed)}.", *gaps)]
+    first, *rest = gaps or ["No case has the metric on both sides."]
+    return [one_line(line) for line in (f"Gate undecided: {first[0].lower()}{first[1:]}", *rest)]
+
+
+def _open_questions(comparison: Comparison, limit: float, allowed: str) -> Iterator[str]:
+    undecided = comparison.undecided
+    if noisy := [pair for pair in undecided if pair.test]:
+        names = listing([pair.name for pair in gravest_first(noisy)], 3, "; ")
+        yield f"{counted(len(noisy), 'case')} may or may not be over {allowed} worse ({names})."
+    if reasons := Counter(pair.reason for pair in undecided if not pair.test):
+        yield f"{counted(reasons.total(), 'case')} cannot be judged, since {listing(list(reasons), 2, '; ')}."
+    needed = [pair.repeats_to_settle(limit) for pair in undecided]
+    how = "raise --time-limit" if comparison.is_gate else "measure both sides with `--repeats`"
+    if most := max(filter(None, needed), default=0):
+        yield f"About {most:,} repeats would settle {'that' if all(needed) else 'some of them'}; {how}."
+    if stuck := [pair for pair, count in zip(undecided, needed, strict=True) if pair.test and not count]:
+        if any(max(pair.drift.slower, pair.drift.faster) >= _NOTABLE_DRIFT for pair in stuck):
+            yield (
+                "No number of repeats settles what the machine's drift between two runs can explain; "
+                "`profcollect gate` measures both sides together."
+            )
+        else:
+            yield f"No number of repeats is likely to settle a change this close to {allowed}."
+    if broken := [case for case in comparison.unpaired if case.lacks_base and case.base]:
+        cause = shorten(broken[0].base.cause if broken[0].base else "", _CAUSE_LENGTH)
+        side = comparison.names[0] or "the base"
+        yield f"{counted(len(broken), 'case')} did not work in {side} ({broken[0].name}: {cause})."
+    if pending := comparison.base.pending:
+        yield f"The base has {counted(pending, 'case')} that it has not measured yet."
 
 
 def _gate_failures(comparison: Comparison, allowed: str) -> str:
@@ -349,5 +388,6 @@ def _gate_failures(comparison: Comparison, allowed: str) -> str:
             f"{counted(len(over), 'case')} {worst.verdict} by over {allowed} ({worst.name}: {size})"
         )
     if lost := [case.name for case in comparison.lost]:
-        faults.append(f"{counted(len(lost), 'case')} no longer ok ({listing(lost, 3, '; ')})")
+        where = f" in {comparison.names[1]}" * comparison.is_gate
+        faults.append(f"{counted(len(lost), 'case')} no longer ok{where} ({listing(lost, 3, '; ')})")
     return "; ".join(faults)

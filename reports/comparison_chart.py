@@ -5,7 +5,8 @@ from typing import Any
 
 import altair as alt
 
-from profcollect.analysis.comparison import VERDICTS, Comparison, most_telling
+from profcollect.analysis.comparison import Comparison, most_telling
+from profcollect.analysis.verdicts import VERDICTS
 from profcollect.quantities import format_change
 from profcollect.reports.chart_data import literal, wrapped
 from profcollect.reports.chart_drawing import GRID, MUTED, THEME, WIDTH, chart_of, scale_of

@@ -46,6 +46,18 @@ def json_text(report: "Report", cases: Sequence[CaseData]) -> str:
         ],
         "warnings": [*data.warnings, *measurement_warning_lines(data)],
     }
+    if report.history:
+        rest["steps"] = [
+            {
+                "at": at,
+                "before": before,
+                "case": pair.new.id,
+                "metric": pair.metric.name,
+                "change": pair.change,
+            }
+            | {"verdict": pair.verdict, "moved": [asdict(move) for move in pair.moves]}
+            for before, at, pair in report.history.steps
+        ]
     return case_per_line(rest, map(_case, cases))
 
 
@@ -136,6 +148,7 @@ def run_fields(data: RunData) -> dict[str, Any]:
         "machine": data.machine,
         "tools": data.tools,
         "git_commit": data.git_commit,
+        "git_dirty": data.git_commit and data.git_commit.endswith("-dirty"),
         "devices": [_device(device) for device in devices(data)],
     }
 

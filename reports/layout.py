@@ -223,7 +223,7 @@ class MetricChoice:
 
     def per_group(self) -> list[MetricSettings]:
         """The metrics that get a table and a chart per group."""
-        if self._settings.metrics is not None:
+        if self._settings.metrics is not None and not self._data.compile_only:
             wanted = self._settings.metrics
             if not wanted or any(self.has(metric.name) for metric in wanted):
                 return wanted
@@ -233,6 +233,8 @@ class MetricChoice:
 
     def summary(self) -> list[MetricSettings]:
         """The summary's metrics. The first ranks the cases."""
+        if self._data.compile_only:
+            return self.per_group()
         if wanted := [metric for metric in self._settings.summary or () if self.has(metric.name)]:
             return wanted
         names = [*self._among(["duration_ns"]), *self._among(RATES)[:1], *self._among(["speedup"])]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from profcollect.analysis import axes
-from profcollect.analysis.comparison import moved_counters
+from profcollect.analysis.causes import moved_counters
 from profcollect.analysis.figures import figure, spread
 from profcollect.analysis.leaderboard import Leaderboard
 from profcollect.model import CaseData, RunData, Value

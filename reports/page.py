@@ -91,7 +91,10 @@ def render_page(report: Report, charts: dict[str, VegaLite]) -> tuple[str, str]:
         left_out=left_out,
         is_wide=_is_wide,
         max_rows=MAX_ROWS,
-        runs={name: run_details(run) for name, run in (data.parts or {"": data}).items()},
+        runs={
+            name: run_details(run)
+            for name, run in (data.parts if data.parts and not data.history else {"": data}).items()
+        },
         statuses=status_counts(data.cases),
         warnings=[*report.warnings, *measurement_warning_lines(data), *case_warnings(data, 5)],
         charts=charts,

@@ -1,14 +1,13 @@
 """A run's report, in no particular format: its summary, notes, tables and charts, in order."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from profcollect.analysis import axes
 from profcollect.analysis.figures import SAY_ITERATIONS, any_has
 from profcollect.analysis.leaderboard import Leaderboard, leaderboards
-from profcollect.errors import ReportError
 from profcollect.model import RATES, CaseData, RunData
 from profcollect.reports import leaderboard
 from profcollect.reports.case_tables import diagnosis_table, kernel_tables, pivot, side_by_side, status_table
@@ -20,6 +19,9 @@ from profcollect.reports.summary import Summary, summarise
 from profcollect.reports.table import Table
 from profcollect.spec.report import BarSettings, ReportSettings, ViewSettings
 from profcollect.text import Slugs, assignments, counted, format_value, joined, one_line
+
+if TYPE_CHECKING:
+    from profcollect.reports.history import History
 
 # A default bar chart with more bars is unreadable, so it is left out.
 MAX_DEFAULT_BARS = 40
@@ -68,9 +70,19 @@ class Report:
 
     @cached_property
     def summary(self) -> Summary:
+        if self.history:
+            return self.history.summary()
         if self.leaderboards:
             return leaderboard.summarise(self.leaderboards, self.data, self.choice)
         return summarise(self.cases, self.layout, self.choice, self.settings)
+
+    @cached_property
+    def history(self) -> "History | None":
+        if not (self.data.history and self.choice.summary()):
+            return None
+        from profcollect.reports.history import History
+
+        return History(self.data, self.cases, self.choice)
 
     @cached_property
     def leaderboards(self) -> list[Leaderboard]:
@@ -78,7 +90,7 @@ class Report:
         is_laid_out = (
             self.settings.series is not None or self.settings.group is not None or self.settings.summary
         )
-        return [] if is_laid_out and not self.data.search else self.find_leaderboards()
+        return [] if self.data.history or (is_laid_out and not self.data.search) else self.find_leaderboards()
 
     def find_leaderboards(self, *, always: bool = False) -> list[Leaderboard]:
         jobs = [*self.settings.rank_within, *filter(None, [self.settings.x])]
@@ -109,6 +121,11 @@ class Report:
         diagnosis = diagnosis_table(
             self.summary.cases if self.leaderboards else self.cases, self.layout.axes, self._slugs
         )
+        if history := self.history:
+            whole = [Item(history.table(self._slugs("history")))] if history.is_cut else []
+            charts = [Item(chart=chart) for chart in history.charts(self._slugs)]
+            parts = {"Summary": summary, "History": [*charts, *whole], STATUS: status}
+            return [Section(title, items) for title, items in parts.items() if items]
         is_tuning = bool(self.leaderboards)
         sections = [
             Section(
@@ -231,8 +248,8 @@ class Report:
 def _missing_metric_lines(data: RunData, cases: Sequence[CaseData], settings: ReportSettings) -> list[str]:
     """Says which metrics are missing, with a line per reason."""
     good = [case for case in cases if case.status == "ok"]
-    wanted = [name for _, kind, name in settings.references() if kind == "metric"]
-    if settings.metrics is None and good:
+    wanted = [name for _, kind, name in settings.references() if kind == "metric" and not data.compile_only]
+    if settings.metrics is None and good and not data.compile_only:
         expected = (*_EXPECTED, *(() if data.cpu_only else _EXPECTED_OF_A_GPU))
         wanted += [name for name in expected if name in data.unavailable]
     shown = dict.fromkeys([*wanted, "duration_ns", *RATES, "speedup", *data.custom_metrics])
@@ -259,50 +276,3 @@ def _missing_metric_lines(data: RunData, cases: Sequence[CaseData], settings: Re
         lines.append(f"Figures are left out for {counted(rest, 'more reason')}; `profcollect show` has them")
     lines += [f"No {', '.join(names)}: {reason}" for reason, names in absent.items()]
     return [one_line(line) for line in lines]
-
-
-def overlay(runs: Sequence[RunData]) -> RunData:
-    """Several runs as one, with the run as a further axis. Cases from different runs are never merged."""
-    if len(runs) == 1:
-        return runs[0]
-    named = dict(zip(_run_names(runs), runs, strict=True))
-    axis = "run"
-    while any(axis in case.params for run in runs for case in run.cases):
-        axis += "_"
-    merged = RunData(
-        name=", ".join(dict.fromkeys(run.name for run in runs)),
-        id=" + ".join(named),
-        cases=[],
-        axes=list(dict.fromkeys([axis, *(name for run in runs for name in run.axes)])),
-        run_axis=axis,
-        parts=named,
-        cpu_only=all(run.cpu_only for run in runs),
-    )
-    for name, run in named.items():
-        merged.cases += [
-            replace(case, id=f"{name}/{case.id}", params={axis: name, **case.params}) for case in run.cases
-        ]
-        merged.pending += run.pending
-        merged.warnings += [f"{name}: {warning}" for warning in run.warnings]
-        merged.unavailable = run.unavailable | merged.unavailable
-        for metric in run.custom_metrics.values():
-            first = merged.custom_metrics.setdefault(metric.name, metric)
-            if (first.unit, first.description) != (metric.unit, metric.description):
-                raise ReportError(
-                    f"{name}: the metric {metric.name} is defined differently in an earlier run; "
-                    "pass --spec to use one definition for all the runs"
-                )
-    measured = {name for case in merged.cases for name in case.metrics}
-    merged.unavailable = {name: why for name, why in merged.unavailable.items() if name not in measured}
-    return merged
-
-
-def _run_names(runs: Sequence[RunData]) -> list[str]:
-    """The shortest way of naming the runs that tells them apart."""
-    for names in (
-        [run.label or run.id for run in runs],
-        [f"{run.label or run.name} {run.id}" for run in runs],
-    ):
-        if max(Counter(names).values()) == 1:
-            return names
-    return [f"{name} #{number}" for number, name in enumerate(names, 1)]

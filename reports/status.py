@@ -38,7 +38,9 @@ def devices(data: RunData) -> list[Device]:
 
 
 def run_name(data: RunData) -> str:
-    if data.parts:
+    if data.history == "runs":
+        return counted(len(data.parts), "run")
+    if data.parts and not data.history:
         return one_line(f"runs {', '.join(data.parts)}")
     return one_line(f"run {data.id}" + (f" ({data.label})" if data.label else ""))
 

@@ -20,6 +20,7 @@ from profcollect.analysis.figures import (
 from profcollect.analysis.leaderboard import is_tuning_parameter
 from profcollect.analysis.ranking import Ranking, rank, same_work, same_work_within
 from profcollect.model import RATES, CaseData
+from profcollect.parsers.resources import RESOURCES
 from profcollect.quantities import format_interval, format_number
 from profcollect.reports.case_tables import side_by_side
 from profcollect.reports.layout import Layout, MetricChoice, ShownMetric, compared_axes, largest_shared_x
@@ -73,7 +74,10 @@ def summarise(
     if x and x not in within and not settings.summary and same_work_within(compared, within) is False:
         # Across sizes, the shortest time only finds the smallest problem, so rank by rate.
         order = sorted(metrics, key=lambda metric: metric.name not in RATES)
-    rankings = _rankings(compared, order, within)
+    # Fewer registers or spills need not be faster, so a run that only compiled has no best.
+    rankings = _rankings(
+        compared, [metric for metric in order if metric.name not in RESOURCES or settings.summary], within
+    )
     has_ranking = any(len(ranking.cases) > 1 for ranking in rankings)
     names = axes.varying(compared, layout.axes)
 

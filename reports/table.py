@@ -27,6 +27,8 @@ _RULE = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 # An underscore within a word is plain text. On GitHub, `@`, `#` and `://` would make links.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+CODE = re.compile(r"(?<!`)`([^`]+)`(?!`)")
+"""How our messages mark a key or a command."""
 _LIST_NUMBER = re.compile(r"^(\d+)(?=[.)]( |$))")
 
 # The article class in \small holds about this many characters in a line, and rows on a page.
@@ -236,8 +238,19 @@ def escape_markdown(text: str) -> str:
     return _LIST_NUMBER.sub(r"\1\\", _MARKDOWN_SPECIAL.sub(r"\\\g<0>", one_line(text).lstrip()))
 
 
+def markdown_sentence(text: str) -> str:
+    """Like `escape_markdown`, but what is in backticks becomes code, in which nothing is markup."""
+    parts = CODE.split(one_line(text).lstrip())
+    escaped = (_MARKDOWN_SPECIAL.sub(r"\\\g<0>", part) for part in parts)
+    pieces = (
+        f"`{part}`" if index % 2 else plain
+        for index, (part, plain) in enumerate(zip(parts, escaped, strict=True))
+    )
+    return _LIST_NUMBER.sub(r"\1\\", "".join(pieces))
+
+
 def markdown_list(items: Iterable[str]) -> str:
-    return "\n".join(f"- {escape_markdown(item)}" for item in items)
+    return "\n".join(f"- {markdown_sentence(item)}" for item in items)
 
 
 def markdown_table(table: Table) -> str:
@@ -251,7 +264,7 @@ def markdown_table(table: Table) -> str:
         f"### {escape_markdown(table.title)}",
         escape_markdown(table.subtitle),
         "\n".join(f"| {' | '.join(row)} |" for row in rows),
-        escape_markdown("; ".join([*table.notes, *table.legend])),
+        markdown_sentence("; ".join([*table.notes, *table.legend])),
     ]
     return joined("\n\n", *blocks)
 

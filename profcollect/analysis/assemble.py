@@ -98,6 +98,14 @@ def assemble(
         unavailable=_unavailable(cases, targets, manifest, state),
         pending=pending,
         search=manifest.search,
+        reference_ns=[
+            result.reference_ns
+            for stored in state.cases.values()
+            if state.is_current(stored.begin)
+            for result in stored.passes.get("time", ())
+            if result.reference_ns
+        ],
+        compile_only=manifest.options.compile_only,
         cpu_only=all(targets[case.target].device == "cpu" for case in cases if case.status == "ok"),
         warnings=list(dict.fromkeys(warnings)),
     )
@@ -109,7 +117,7 @@ def _unavailable(
     """For each metric that no case has, the reason. Later reasons here are more specific, and win."""
     reasons = _MissingMetrics(cases, targets, manifest, state).reasons()
     ok = [case for case in cases if case.status == "ok"]
-    if not ok or manifest.options.validate_only:
+    if not ok or manifest.options.validate_only or manifest.options.compile_only:
         return reasons
     peaks = (result.peaks for stored in state.cases.values() for result in stored.results())
     failures = (found.failure for found in peaks if found and found.failure)
@@ -172,7 +180,7 @@ def _cases(
     planned: Case, stored: CaseState, state: RunState, target: Target, facts: BuiltIns
 ) -> list[CaseData]:
     """The planned case with its figures, or a case for each row if its program sweeps by itself."""
-    case = CaseData(planned.id, planned.target, planned.params, "ok")
+    case = CaseData(planned.id, planned.target, planned.params, "ok", planned_id=planned.id)
     scope = Scope(planned.params, target.let, facts)
     fill_measured(case, stored, target, iterations_of(target, scope))
     prepared = [
@@ -186,6 +194,8 @@ def _cases(
         case.warnings.append("it resolves to the same settings as another case, and shares that measurement")
     if not stored.done:
         case.warnings.append("not all of its passes have run")
+    if "compile" in stored.passes:
+        return [case]
     samples = stored.passes.get("time", [])
     cases = (
         split_rows(case, stored, target, scope)
@@ -293,6 +303,11 @@ class _MissingMetrics:
             return "no case ended ok"
         if self._manifest.options.validate_only:
             return "the run only validated; run without --validate-only"
+        if self._manifest.options.compile_only:
+            is_known = name == "theoretical_occupancy"
+            return "only a `kernel` target says its block size" if is_known else "the run only compiled"
+        if name in ("local_memory_bytes", "spill_bytes", "theoretical_occupancy"):
+            return "`run --compile-only` gives it"
         if name in self._captured:
             return "no program reported it"
         if name in self._formulas:

@@ -1,76 +1,26 @@
-"""Comparing two runs, or two parts of one: matching their cases, and a verdict for each pair.
+"""Comparing two runs, or two parts of one: matching their cases, and what a gate makes of the verdicts."""
 
-Changes are fractions: 0.18 is 18% more than the base.
-"""
-
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from profcollect.analysis import axes
-from profcollect.analysis.figures import (
-    SAY_ITERATIONS,
-    TIMING,
-    clock,
-    comparable_times,
-    device_name,
-    figure,
-    follows_time,
-    launches_differ,
-    same_clock,
-)
+from profcollect.analysis.causes import moved_counters
+from profcollect.analysis.drift import NO_DRIFT, Evidence
+from profcollect.analysis.figures import TIMING, comparable_times, device_name, figure
 from profcollect.analysis.measured import add_host_time
-from profcollect.analysis.statistics import Ratio, ratio
-from profcollect.analysis.totals import SLIGHT_OVERLAP
+from profcollect.analysis.verdicts import VERDICTS, Pair, judge
 from profcollect.errors import ProfcollectError
-from profcollect.model import RATES, CaseData, RunData
-from profcollect.parsers.catalogue import CATALOGUE, Metric, Number
-from profcollect.quantities import TIMES, stored_unit
+from profcollect.model import FAULTS, CaseData, RunData
+from profcollect.parsers.catalogue import CATALOGUE, Metric
+from profcollect.parsers.resources import RESOURCES
 from profcollect.spec.selection import known_values, parse_filter
 from profcollect.text import assignments, counted, format_value, listing, one_line, suggest
 
-# Times and rates are slower or faster; any other metric is worse or better.
-Verdict = Literal["slower", "worse", "faster", "better", "cannot tell", "same"]
-VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 # Cases are the same where their interval lies within this. Few machines repeat much better across runs.
 DEFAULT_TOLERANCE = 0.05
 
 Key = tuple[tuple[str, str], ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Move:
-    """A counter that differs between the two sides."""
-
-    metric: str
-    base: Number
-    new: Number
-
-
-@dataclass(slots=True)
-class Pair:
-    """A case that is `ok` on both sides."""
-
-    name: str
-    base: CaseData
-    new: CaseData
-    metric: Metric
-    verdict: Verdict = "cannot tell"
-    reason: str = ""
-    """Why no test could be made."""
-    change: float | None = None
-    interval: tuple[float, float] | None = None
-    """At 95%, for this case alone."""
-    loss: float | None = None
-    """How much worse it looks. For a rate, this is how much more time it takes."""
-    least_loss: float | None = None
-    """The lower confidence bound of `loss` that the gate uses, corrected for the number of cases."""
-    moves: list[Move] = field(default_factory=list)
-
-    @property
-    def has_changed(self) -> bool:
-        return self.verdict not in ("cannot tell", "same")
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +33,14 @@ class Unpaired:
 
     @property
     def is_lost(self) -> bool:
-        return self.base is not None and self.base.status == "ok"
+        """It was ok, or it is new and does not work."""
+        return self.base.status == "ok" if self.base else bool(self.new and self.new.status in FAULTS)
+
+    @property
+    def lacks_base(self) -> bool:
+        """It should have been compared, but the base gave no figure."""
+        before, after = (case.status if case else "" for case in (self.base, self.new))
+        return (before == "failed" and after == "ok") or (before in FAULTS and after in FAULTS)
 
 
 @dataclass(slots=True)
@@ -100,6 +57,8 @@ class Comparison:
     tolerance: float
     limit: float | None = None
     """The slowdown that the gate allows, where there is a gate."""
+    is_gate: bool = False
+    """The `gate` command measured the two sides in pairs."""
 
     @property
     def over_limit(self) -> list[Pair]:
@@ -120,16 +79,26 @@ class Comparison:
         return [pair for pair in self.pairs if pair.least_loss is not None]
 
     @property
-    def suspects(self) -> list[Pair]:
-        """The pairs that look over the limit, but are too noisy to be shown so."""
+    def undecided(self) -> list[Pair]:
+        """The pairs that are shown to be neither within the limit nor over it."""
         limit = self.limit or 0
-        unproven = (pair for pair in self.judged if (pair.least_loss or 0) <= limit)
-        return [pair for pair in unproven if (pair.loss or 0) > max(limit, self.tolerance)]
+        return [
+            pair
+            for pair in self.pairs
+            if pair.most_loss is None or (pair.least_loss or 0) <= limit < pair.most_loss
+            if pair.test
+            or any(figure(case, pair.metric.name) is not None for case in (pair.base, pair.new))
+            or pair.metric.name in (*pair.base.withheld, *pair.new.withheld)
+        ]
 
     @property
-    def is_blind(self) -> bool:
-        """There is a gate, and it could judge no case."""
-        return self.limit is not None and not (self.judged or self.lost)
+    def outcome(self) -> Literal["passed", "failed", "undecided"] | None:
+        if self.limit is None:
+            return None
+        if self.tripped:
+            return "failed"
+        is_whole = self.judged and not any(case.lacks_base for case in self.unpaired)
+        return "passed" if is_whole and not (self.undecided or self.base.pending) else "undecided"
 
 
 def gravest_first(pairs: Sequence[Pair]) -> list[Pair]:
@@ -160,12 +129,18 @@ def compare_runs(
     metric: str | None = None,
     limit: float | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
+    paired: bool = False,
+    earlier: Sequence[RunData] = (),
 ) -> Comparison:
-    """`limit` is the gate's and `tolerance` what counts as the same, both as fractions."""
+    """`limit` is the gate's and `tolerance` what counts as the same, both as fractions.
+
+    `paired` sides were measured together. `earlier` runs, oldest first, show how much the machine drifts.
+    """
     chosen = _chosen(base, "--base"), _chosen(new, "--new")
     if not any(case.status == "ok" for case in chosen[0]):
+        cause = next((f" ({one_line(case.cause)})" for case in chosen[0] if case.cause), "")
         raise ProfcollectError(
-            f"{base.name or 'the base'}: no case is ok, so there is nothing to compare with"
+            f"{base.name or 'the base'}: no case is ok, so there is nothing to compare with{cause}"
         )
     ignored = _ignored((base, new), chosen)
     before, after = _keyed(base, chosen[0], ignored), _keyed(new, chosen[1], ignored)
@@ -179,10 +154,17 @@ def compare_runs(
         old, now = before.get(key), after.get(key)
         name = _name([case for case in (old, now) if case], naming)
         if old and now and old.status == now.status == "ok":
-            pairs.append(Pair(name, old, now, wanted or _time(old, now), moves=moved_counters(old, now)))
+            pairs.append(
+                Pair(name, old, now, wanted or shared_time(old, now), moves=moved_counters(old, now))
+            )
+            pairs += _kernel_pairs(pairs[-1]) if new.data.compile_only else ()
         else:
             unpaired.append(Unpaired(name, old, now))
-    _judge(pairs, tolerance)
+    if paired or base.data is new.data:
+        judge(pairs, tolerance, lambda _: NO_DRIFT, paired=paired)
+    else:
+        evidence = Evidence(base.data, new.data, earlier)
+        judge(pairs, tolerance, lambda pair: evidence.drift(pair.base, pair.new, pair.metric.name))
     differences = list(_differences(pairs))
     # Sides chosen by a parameter are meant to differ in it, and in what is computed from it.
     if not (base.only or new.only):
@@ -233,7 +215,17 @@ def _name(sides: list[CaseData], names: list[str]) -> str:
     return " -> ".join(dict.fromkeys(axes.case_name(case, names) for case in sides))
 
 
-def _time(base: CaseData, new: CaseData) -> Metric:
+def _kernel_pairs(whole: Pair) -> Iterator[Pair]:
+    """A case has its most demanding kernel's resources, which would hide a change in any other kernel."""
+    before = {(each.kernel, each.device, each.block): each for each in whole.base.kernels}
+    for kernel in whole.new.kernels if whole.metric.name in RESOURCES and len(before) > 1 else ():
+        if old := before.get((kernel.kernel, kernel.device, kernel.block)):
+            base, new = replace(whole.base, metrics=old.metrics), replace(whole.new, metrics=kernel.metrics)
+            name = one_line(f"{whole.name}: {kernel.kernel} on {kernel.device}")
+            yield Pair(name, base, new, whole.metric, moves=moved_counters(base, new))
+
+
+def shared_time(base: CaseData, new: CaseData) -> Metric:
     """The time that both have by one clock."""
     sides = (base, new)
     if "host_duration_ns" in (comparable_times(base, new) or ()):
@@ -297,147 +289,3 @@ def _other_parameters(pairs: Sequence[Pair]) -> list[str]:
             values = (assignments({name: params[name] for name in names}) for params in (old, now))
             return [f"The runs differ in parameters, as for {pair.name}: {' -> '.join(values)}."]
     return []
-
-
-# The chance that any case of unchanged code is called faster or slower, shared out among the cases.
-VERDICT_RISK = 0.05
-# The same for tripping a gate. It is half of the 1% promised, since real noise is not quite normal.
-GATE_RISK = 0.005
-# Traffic that caches may or may not absorb differs from one execution to the next.
-_UNSTEADY = ("dram_read_bytes", "dram_write_bytes")
-_FROM_COUNTS = ("cgma", "cgma_flops")
-# Counts made from sums of rounded rates are equal only to about this.
-_ROUNDING = 1e-6
-
-
-def _judge(pairs: Sequence[Pair], tolerance: float) -> None:
-    """Fill in each pair's change and verdict."""
-    tests = [(pair, test) for pair in pairs if (test := _test(pair))]
-    # Bonferroni's correction. An exact count takes no share of the risk.
-    noisy = max(sum(bool(test.shifts) for _, test in tests), 1)
-    for pair, test in tests:
-        low, high = test.interval()
-        pair.change, pair.interval = test.value - 1, (low - 1, high - 1)
-        pair.loss = _loss(pair.metric, test.value)
-        pair.least_loss = min(_loss(pair.metric, end) for end in test.interval(GATE_RISK / noisy))
-        least, most = sorted(_loss(pair.metric, end) for end in test.interval(VERDICT_RISK / 2 / noisy))
-        is_time = stored_unit(pair.metric) in TIMES or pair.metric.name in (*RATES, "speedup")
-        if least > 0:
-            pair.verdict = "slower" if is_time else "worse"
-        elif most < 0:
-            pair.verdict = "faster" if is_time else "better"
-        elif low - 1 >= -tolerance and high - 1 <= tolerance:
-            pair.verdict = "same"
-
-
-def _loss(metric: Metric, factor: float) -> float:
-    """How much worse new is, where it is `factor` times the base."""
-    if metric.direction == "higher":
-        factor = 1 / factor if factor else math.inf
-    # Rounded, so that exactly 10% more does not exceed a limit of 10% by a float's last digit.
-    return round(factor - 1, 12)
-
-
-def _test(pair: Pair) -> Ratio | None:
-    """New over base; or None, with the pair's `reason` set."""
-    name, base, new = pair.metric.name, pair.base, pair.new
-    before, after = figure(base, name), figure(new, name)
-    if before is None or after is None:
-        lacking = "neither has" if before is after else f"{'base' if before is None else 'new'} has no"
-        why = base.withheld.get(name) or new.withheld.get(name)
-        pair.reason = f"{lacking} {name}" + (f" ({why})" if why else "")
-    elif follows_time(base, name) and not same_clock(base, new):
-        pair.reason = (
-            f"base is {clock(base) or 'not timed'} and new is {clock(new) or 'not timed'}"
-            if clock(base) != clock(new)
-            else "one side is timed by the host, and the other may be timed by the device"
-        )
-    elif follows_time(base, name) and (_hides_overlap(base, new) or _hides_overlap(new, base)):
-        pair.reason = (
-            "one side's launches overlap, and the other's are added up; "
-            "profile both alike, or pass `--metric summed_duration_ns`"
-        )
-    elif name != "calls" and launches_differ((base, new), name):
-        pair.reason = f"the sides are totals over different numbers of launches; {SAY_ITERATIONS}"
-    elif (name in base.simulated) != (name in new.simulated):
-        pair.reason = "one side was simulated and the other was not"
-    elif min(before, after) < 0:
-        pair.reason = "a negative value has no relative change"
-    else:
-        samples = [case.samples.get(name, [value]) for case, value in ((new, after), (base, before))]
-        if test := ratio(*samples, are_rates=pair.metric.direction == "higher"):
-            return test
-        value = after / before if before else math.inf if after else 1.0
-        is_repeated = min(map(len, samples)) > 1
-        if all(len(set(each)) == 1 for each in samples) and (is_repeated or _is_exact(base, name)):
-            value = 1.0 if abs(value - 1) < _ROUNDING else value
-            return Ratio(value)
-        pair.change, pair.loss = value - 1, _loss(pair.metric, value)
-        pair.reason = "a sample is zero or less" if is_repeated else "one sample shows nothing of the noise"
-    return None
-
-
-def _hides_overlap(one: CaseData, other: CaseData) -> bool:
-    """Whether `one` had to add its launches up, lacking start times, while those of `other` overlap."""
-
-    def overlaps(case: CaseData) -> bool:
-        return case.metrics.get("duration_ns", 0) < case.metrics.get("summed_duration_ns", 0) * SLIGHT_OVERLAP
-
-    is_profiled = one.timing in ("trace", "counters")
-    return is_profiled and "duration_ns" in one.estimates and not overlaps(one) and overlaps(other)
-
-
-def _is_exact(case: CaseData, name: str) -> bool:
-    if follows_time(case, name) or name in _UNSTEADY or name in case.samples:
-        return False
-    known = CATALOGUE.get(name)
-    is_count = known is not None and known.kind in ("count", "resource") and known.unit != "ns"
-    return is_count or name in _FROM_COUNTS or name in case.simulated
-
-
-# Hardware counts vary by a percent or two between runs; a simulator's are exact.
-LEAST_MOVE, LEAST_SIMULATED_MOVE = 0.05, 0.001
-# Fractions such as a hit rate, which run from 0 to 1, must move by this much of that range.
-LEAST_FRACTION_MOVE = 0.05
-# These can be near 0, where a few events are a large factor, so their change is set against a total.
-_AMONG = {
-    "dram_read_bytes": ("dram_read_bytes", "dram_write_bytes"),
-    "dram_write_bytes": ("dram_read_bytes", "dram_write_bytes"),
-    "shared_bank_conflicts": ("shared_bank_conflicts", "instructions"),
-}
-_FRACTIONS = ("achieved_occupancy", "l1_hit_rate", "l2_hit_rate")
-# IPC, bandwidth and the like are left out: they follow from the time, so they explain nothing.
-_CAUSES = [
-    name
-    for name, metric in CATALOGUE.items()
-    if metric.kind in ("count", "resource") and metric.unit != "ns" and name != "transaction_bytes"
-] + ["gpu_clock_mhz", "memory_clock_mhz"]
-
-
-def moved_counters(base: CaseData, new: CaseData) -> list[Move]:
-    """The counters that changed: counts first, by the largest factor, then fractions such as hit rates."""
-    counts = [move for name in _CAUSES if (move := _move(base, new, name))]
-    counts.sort(key=lambda move: -round(_distance(move.base, move.new), 3))
-    found = counts + [move for name in _FRACTIONS if (move := _move(base, new, name))]
-    if any(move.metric == "instructions" for move in found):
-        return [move for move in found if move.metric != "thread_instructions"]
-    return found
-
-
-def _move(base: CaseData, new: CaseData, name: str) -> Move | None:
-    before, after = base.metrics.get(name), new.metrics.get(name)
-    is_simulated = name in base.simulated
-    if before is None or after is None or before == after or is_simulated != (name in new.simulated):
-        return None
-    if name != "calls" and launches_differ((base, new), name):
-        return None  # it changed with the number of launches, and `calls` is listed
-    if name in _FRACTIONS:
-        least = LEAST_FRACTION_MOVE
-    else:
-        totals = (sum(case.metrics.get(part, 0) for part in _AMONG.get(name, [name])) for case in (base, new))
-        least = (LEAST_SIMULATED_MOVE if is_simulated else LEAST_MOVE) * min(totals)
-    return Move(name, before, after) if abs(after - before) >= least else None
-
-
-def _distance(before: Number, after: Number) -> float:
-    return abs(math.log(after / before)) if before > 0 and after > 0 else math.inf

@@ -20,6 +20,7 @@ from profcollect.parsers.catalogue import Number
 from profcollect.parsers.combine import by_kernel, mean_launch
 from profcollect.parsers.model import Record, most_uncounted
 from profcollect.parsers.names import model_of
+from profcollect.parsers.resources import RESOURCES
 from profcollect.results.journal import CaseState
 from profcollect.spec.keys import Target
 
@@ -77,6 +78,9 @@ def _fill(case: CaseData, state: CaseState, target: Target, iterations: Iteratio
         case.status, case.cause, case.output = fault.status, fault.cause, fault.output
         if any(result.role not in PROFILED for result in faults):
             return  # the program itself went wrong, so none of its figures can be trusted
+    if compiled := state.passes.get("compile"):
+        _add_resources(case, compiled[0].kernels)
+        return
     groups = [
         good
         for passes in state.passes.values()
@@ -107,6 +111,22 @@ def _fill(case: CaseData, state: CaseState, target: Target, iterations: Iteratio
         case.kernels = merge_kernels([_kernels_of(group, trace) for group in (*timed, *profiled)])
     case.withheld = {name: why for name, why in case.withheld.items() if name not in case.metrics}
     case.warnings = list(dict.fromkeys(case.warnings))
+
+
+def _add_resources(case: CaseData, kernels: list[Record]) -> None:
+    """A case needs what its most demanding kernel needs."""
+    case.kernels = kernels
+    for name in RESOURCES:
+        if lacking := [kernel for kernel in kernels if name not in kernel.metrics]:
+            case.withheld |= lacking[0].withheld
+            continue
+        worst = (min if name == "theoretical_occupancy" else max)(
+            kernels, key=lambda each: each.metrics[name]
+        )
+        case.metrics[name] = worst.metrics[name]
+        case.sources[name] = worst.sources[name] + f", for {worst.name}" * (len(kernels) > 1)
+        if name in worst.estimates:
+            case.mark_estimate(name)
 
 
 def _add_unprofiled(case: CaseData, group: list[Pass], target: Target, iterations: int | None) -> None:
@@ -212,7 +232,10 @@ def set_device(case: CaseData, stored: CaseState) -> None:
     case.device_id = begin.device_id if begin else None
     profiled = (result for result in stored.results() if result.role in ("trace", "counters"))
     seen = [record for result in profiled for record in result.kernels]
-    if seen and not (device and device.runtime):
+    if compiled := [record for result in stored.passes.get("compile", ()) for record in result.kernels]:
+        archs = " + ".join(sorted({record.device or "" for record in compiled}))
+        case.device = _device(f"{archs}, compiled only", "gpu", arch=archs)
+    elif seen and not (device and device.runtime):
         # GPUs of one model are one device here, so that their cases are ranked together.
         models = sorted({model_of(record.device) for record in seen} - {""})
         case.device = _device(" + ".join(models) or "GPU", "gpu")

@@ -29,7 +29,7 @@ def split_rows(whole: CaseData, stored: CaseState, target: Target, scope: Scope)
     for key, found in by_params.items():
         row = found[0][0]
         case = CaseData(digest(whole.id, key)[:12], whole.target, whole.params | row.params, "ok")
-        case.passes, case.device_id = whole.passes, whole.device_id
+        case.passes, case.device_id, case.planned_id = whole.passes, whole.device_id, whole.planned_id
         case.device = Device(row.gpu, "gpu", "cuda") if row.gpu else whole.device
         case.warnings = list(whole.warnings)
         for name, value in row.params.items():

@@ -1,9 +1,10 @@
 """Confidence intervals across processes: of one case's median, and of the ratio of two cases' times."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
-from statistics import median
+from statistics import fmean, median, variance
 from typing import NamedTuple
 
 CONFIDENCE = 0.95
@@ -15,6 +16,13 @@ TRIMMED = 0.2
 # This many standard errors are beyond 99% even with two degrees of freedom, which three samples have.
 PLAIN_ERRORS = 10
 _LARGEST_EXPONENT = 700.0
+# Pooling needs this many cases, and adds at most this many degrees of freedom, since real noise is not
+# normal. A case whose variance is this many times the typical one is not pooled.
+_FEWEST_POOLED, _MOST_BORROWED_FREEDOM, _NOISIER = 3, 20, 3
+# The shares of a stake that are put on one side, from cautious to bold.
+_BETS = (0.55, 0.65, 0.75, 0.85, 0.98)
+FEWEST_PAIRS = 8
+"""With fewer, a `PairedRatio` has no 95% interval."""
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float] | None:
@@ -64,6 +72,17 @@ class Ratio(NamedTuple):
     """The ratio of the medians, which is what reports show."""
     shifts: tuple[_Shift, ...] = ()
     """Empty where neither side has any noise."""
+    samples: int = 0
+    """The number of samples on the side that has fewer."""
+
+    @property
+    def is_noisy(self) -> bool:
+        return bool(self.shifts)
+
+    @property
+    def error(self) -> float:
+        """The standard error of its logarithm."""
+        return min((shift.error for shift in self.shifts), default=0.0)
 
     @property
     def is_plainly_not_one(self) -> bool:
@@ -113,7 +132,96 @@ def ratio(over: Sequence[float], under: Sequence[float], *, are_rates: bool = Fa
             shifts.append(_Shift(size, math.sqrt(variance), freedom))
         elif shifts:
             shifts.append(_Shift(size, 0, top.kept + bottom.kept - 2))
-    return Ratio(median(over) / median(under), tuple(shifts))
+    return Ratio(median(over) / median(under), tuple(shifts), fewest)
+
+
+def pooled(ratios: Sequence[Ratio]) -> list[Ratio]:
+    """The same ratios, with what the others show of the noise added to each (Smyth's moderated t-test).
+
+    The more alike the cases' noise is, the more it counts. A case that is plainly noisier keeps its own.
+    """
+    from scipy.special import digamma, polygamma
+
+    results = list(ratios)
+    for kind in range(2):
+        known = {
+            index: (shift, shift.error**2 * ratio.samples)
+            for index, ratio in enumerate(ratios)
+            if len(ratio.shifts) > kind and (shift := ratio.shifts[kind]).error
+        }
+        if len(known) < _FEWEST_POOLED:
+            continue
+        halves = [shift.freedom / 2 for shift, _ in known.values()]
+        biases = (digamma(halves) - [math.log(half) for half in halves]).tolist()
+        logs = [math.log(spread) - bias for (_, spread), bias in zip(known.values(), biases, strict=True)]
+        # What chance does not explain of the differences in noise. The trigamma function is about 1/x.
+        unexplained = variance(logs) - float(polygamma(1, halves).mean())
+        weight = min(2 / max(unexplained, 1e-9), sum(halves), _MOST_BORROWED_FREEDOM)
+        typical = math.exp(fmean(logs))
+        for index, (shift, own) in known.items():
+            if own <= _NOISIER * typical:
+                spread = (weight * typical + shift.freedom * own) / (weight + shift.freedom)
+                shifts = list(results[index].shifts)
+                shifts[kind] = _Shift(
+                    shift.size, math.sqrt(spread / ratios[index].samples), shift.freedom + weight
+                )
+                results[index] = results[index]._replace(shifts=tuple(shifts))
+    return results
+
+
+class PairedRatio(NamedTuple):
+    """The median ratio of samples that were taken in pairs, in a random order within each pair.
+
+    Its interval assumes nothing of the noise, and holds however often it is looked at while pairs are added.
+    """
+
+    ratios: list[float]
+    """In ascending order."""
+
+    @property
+    def value(self) -> float:
+        return median(self.ratios)
+
+    @property
+    def samples(self) -> int:
+        return len(self.ratios)
+
+    @property
+    def is_noisy(self) -> bool:
+        return True
+
+    @property
+    def error(self) -> float:
+        """The standard error of its logarithm, from the quartiles, and enlarged as looking often requires."""
+        spread = math.log(self.ratios[3 * self.samples // 4] / self.ratios[(self.samples - 1) // 4])
+        return 1.5 * spread / math.sqrt(self.samples)
+
+    def interval(self, tail: float = (1 - CONFIDENCE) / 2) -> tuple[float, float]:
+        beyond = _convincing_majority(self.samples, tail)
+        return (self.ratios[-beyond], self.ratios[beyond - 1]) if beyond <= self.samples else (0, math.inf)
+
+
+def paired_ratio(over: Sequence[float], under: Sequence[float]) -> PairedRatio | None:
+    """None unless there are two pairs or more, all positive."""
+    if min(len(over), len(under)) < 2 or min(*over, *under) <= 0:
+        return None
+    return PairedRatio(sorted(top / bottom for top, bottom in zip(over, under, strict=False)))
+
+
+@cache
+def _convincing_majority(count: int, tail: float) -> int:
+    """How many of `count` pairs must lie on one side of a value to show that the median does too.
+
+    Someone who bets on that side in every pair gains nothing on average if the value is the median. By
+    Ville's inequality, the chance of their ever multiplying their stake by 1/tail is then at most `tail`.
+    """
+
+    def gain(won: int) -> float:
+        logs = (won * math.log(2 * bet) + (count - won) * math.log(2 - 2 * bet) for bet in _BETS)
+        return fmean(map(bounded_exp, logs))
+
+    least = count // 2 + 1
+    return least + bisect_left(range(least, count + 1), 1 / tail, key=gain)
 
 
 class _Trimmed(NamedTuple):

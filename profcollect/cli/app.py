@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 from profcollect.cli.compare import compare
 from profcollect.cli.doctor import doctor
+from profcollect.cli.gate import gate
 from profcollect.cli.importing import import_files
 from profcollect.cli.init import init
 from profcollect.cli.list import list_runs
@@ -40,7 +41,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run, report, compare, parse, show, doctor, init, schema, purge):
+for command in (run, report, compare, gate, parse, show, doctor, init, schema, purge):
     app.command()(command)
 app.command("import")(import_files)
 app.command("list")(list_runs)

@@ -3,18 +3,36 @@
 import math
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from profcollect.cli.options import BAD_INPUT, CHART_KINDS, RESULTS, Iterations, Results
+from profcollect.cli.options import CHART_KINDS, RESULTS, Iterations, Results
 from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
     from profcollect.analysis.comparison import Comparison
     from profcollect.model import RunData
 
-_GATE_FAILED = 1
+_STATUS = {None: 0, "passed": 0, "failed": 1, "undecided": 2}
+_MOST_EARLIER_RUNS = 8
+
+
+def _chart_file(path: Path | None) -> Path | None:
+    if path and path.suffix.lower()[1:] not in CHART_KINDS:
+        raise ProfcollectError(f"--chart: {path} must end in .svg, .png or .json")
+    return path
+
+
+MetricName = Annotated[
+    str | None, typer.Option("--metric", metavar="NAME", help="The metric to compare, in place of the time.")
+]
+Chart = Annotated[
+    Path | None,
+    typer.Option(
+        "--chart", metavar="FILE", callback=_chart_file, help="Also draw the changes: .svg, .png or .json."
+    ),
+]
 
 
 class Format(StrEnum):
@@ -35,13 +53,11 @@ def compare(
         str | None,
         typer.Option(
             metavar="PERCENT",
-            help="Exit 1 if a case is shown to be more than PERCENT worse, or is no longer ok. "
-            "Exit 2 if no case can be judged.",
+            help="Exit 0 if every case is shown to be at most PERCENT worse, 1 if one is worse than that "
+            "or no longer ok, and 2 if the runs cannot tell.",
         ),
     ] = None,
-    metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The metric to compare, in place of the time.")
-    ] = None,
+    metric: MetricName = None,
     tolerance: Annotated[
         str,
         typer.Option(metavar="PERCENT", help="Call a case `same` if its change is shown to be within this."),
@@ -53,9 +69,7 @@ def compare(
         list[str] | None, typer.Option("--new", metavar="K=V", help="Use only these cases of NEW.")
     ] = None,
     output_format: Annotated[Format, typer.Option("--format", help="The output format.")] = Format.table,
-    chart: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also draw the changes: .svg, .png or .json.")
-    ] = None,
+    chart: Chart = None,
     spec: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Use this spec's formulas for both runs.")
     ] = None,
@@ -70,12 +84,10 @@ def compare(
       profcollect compare before.ncu-rep after.ncu-rep
       profcollect compare eager.json compiled.json --iterations 10
     """
-    limit = None if fail_on_slowdown is None else _fraction(fail_on_slowdown, "--fail-on-slowdown")
-    same_within = _fraction(tolerance, "--tolerance")
+    limit = None if fail_on_slowdown is None else fraction(fail_on_slowdown, "--fail-on-slowdown")
+    same_within = fraction(tolerance, "--tolerance")
     if new is None and not (base_only and new_only):
         raise ProfcollectError("give NEW, or choose two parts of one run with --base K=V and --new K=V")
-    if chart and chart.suffix.lower()[1:] not in CHART_KINDS:
-        raise ProfcollectError(f"--chart: {chart} must end in .svg, .png or .json")
 
     from profcollect.analysis.comparison import Side, compare_runs
     from profcollect.cli.output import warn
@@ -93,15 +105,32 @@ def compare(
         metric=metric,
         limit=limit,
         tolerance=same_within,
+        earlier=_earlier_runs(before_folder, after_folder, iterations)
+        if before_folder and after_folder
+        else (),
     )
+    present(comparison, output_format, chart)
+
+
+def present(comparison: "Comparison", output_format: Format, chart: Path | None) -> NoReturn:
     _print(comparison, output_format)
     if chart:
         _draw(comparison, chart)
-    # If the gate could judge no case, the runs were unsuitable, which counts as bad input.
-    raise typer.Exit(_GATE_FAILED if comparison.tripped else BAD_INPUT if comparison.is_blind else 0)
+    raise typer.Exit(_STATUS[comparison.outcome])
 
 
-def _fraction(text: str, flag: str) -> float:
+def _earlier_runs(base: Path, new: Path, iterations: str | None) -> "list[RunData]":
+    """The base and the runs like it before it, which show how much unchanged code varies."""
+    from profcollect.api import runs_like
+
+    return [
+        run.data
+        for run in runs_like(base, _MOST_EARLIER_RUNS, same_label=True, iterations=iterations)
+        if run.folder.resolve() != new
+    ]
+
+
+def fraction(text: str, flag: str) -> float:
     try:
         percent = float(text.strip().removesuffix("%"))
     except ValueError:

@@ -11,6 +11,7 @@ from profcollect.errors import ProfcollectError
 
 if TYPE_CHECKING:
     from profcollect.api import Run
+    from profcollect.model import RunData
     from profcollect.reports.report import Report
 
 
@@ -22,10 +23,15 @@ class Format(StrEnum):
     latex = "latex"
     html = "html"
     parquet = "parquet"
+    bencher = "bencher"
+    action = "github-action-benchmark"
 
 
 # The file that each format adds to the report folder, which always has the page and the CSV.
 _FILES = {Format.json: "report.json", Format.md: "report.md", Format.latex: "report.tex"}
+
+
+MAX_HISTORY = 50
 
 
 class Best(StrEnum):
@@ -66,6 +72,10 @@ def report(
     best: Annotated[
         Best | None, typer.Option(help="Print only the best configuration, as JSON or as -D flags.")
     ] = None,
+    history: Annotated[
+        bool,
+        typer.Option("--history", help=f"Show each case over the last {MAX_HISTORY} runs of RUN's spec."),
+    ] = False,
 ) -> None:
     """Print a run's tables, and write them with its charts and an HTML page.
 
@@ -75,18 +85,19 @@ def report(
       profcollect report h100 mi300x --out both --charts svg,png
       profcollect report --spec edited.yaml
       profcollect report --best flags
+      profcollect report --history
     """
     kinds = _chart_kinds(charts)
 
     from profcollect.api import load
     from profcollect.cli.output import warn
-    from profcollect.reports.report import Report, overlay
+    from profcollect.reports.report import Report
     from profcollect.reports.status import case_warnings, measurement_warning_lines
     from profcollect.text import slug
 
     wanted: list[str | None] = [*runs] if runs else [None]
     loaded = [load(run, results=results, spec=spec, iterations=iterations) for run in wanted]
-    content = Report(overlay([run.data for run in loaded]), loaded[0].settings)
+    content = Report(_data(loaded, history, spec, iterations), loaded[0].settings)
     if best:
         _print_best(content, loaded, best)
         return
@@ -99,8 +110,23 @@ def report(
         warn(line)
     if writes_files:
         # An overlay must not replace the first run's own report.
-        default = loaded[0].folder / ("report" if len(loaded) == 1 else f"report-{slug(content.data.id)}")
+        default = loaded[0].folder / (
+            "report" if content.data is loaded[0].data else f"report-{slug(content.data.id)}"
+        )
         _write(content, out, default, kinds, extra)
+
+
+def _data(runs: "list[Run]", history: bool, spec: Path | None, iterations: str | None) -> "RunData":
+    if len(runs) == 1 and (not history or runs[0].data.history):
+        return runs[0].data
+    from profcollect.analysis.history import history_of_runs, overlay
+    from profcollect.api import runs_like
+
+    if not history:
+        return overlay([run.data for run in runs])
+    if len(runs) == 1:
+        runs = runs_like(runs[0].folder, MAX_HISTORY, spec=spec, iterations=iterations) or runs
+    return history_of_runs(sorted((run.data for run in runs), key=lambda data: data.started))
 
 
 def _print_best(content: "Report", runs: "list[Run]", form: Best) -> None:
@@ -147,6 +173,12 @@ def _print(content: "Report", output_format: Format, summary: bool) -> dict[str,
             text = exports.json_text(content, cases)
         case Format.csv:
             text = exports.tidy_csv(content.data, cases)
+        case Format.bencher | Format.action:
+            from profcollect.reports.history import action_json, bencher_json
+
+            text = (bencher_json if output_format is Format.bencher else action_json)(
+                content.data, content.choice
+            )
         case Format.md:
             text = printing.markdown_report(content, summary=summary)
         case Format.latex:

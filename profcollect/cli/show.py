@@ -43,7 +43,7 @@ def show(
     from profcollect.text import printable
 
     pairs = [word for word in words or () if "=" in word and not Path(word).exists()]
-    ids = [word for word in words or () if re.fullmatch("[0-9a-f]{12}", word)]
+    ids = [word for word in words or () if re.fullmatch(r"([\w-]+/)?[0-9a-f]{12}", word)]
     runs = [word for word in words or () if word not in (*pairs, *ids)]
     if len(runs) > 1:
         raise ProfcollectError(f"'{runs[1]}' is not K=V, and one run is already named")
@@ -63,7 +63,8 @@ def show(
         typer.echo(f"no case of {run.folder} has that status", err=True)
         return
     if len(cases) == 1:
-        print(printable("\n".join(_lines(cases[0], data, run.folder))))
+        folder = run.folder / "commits" / cases[0].id.partition("/")[0] if data.history else run.folder
+        print(printable("\n".join(_lines(cases[0], data, folder))))
         return
     print(columns([[case.id, case.status, show_case(case.target, case.params)] for case in cases]))
     typer.echo(f"{len(cases)} cases match; give an id or more K=V to see one", err=True)

@@ -37,8 +37,11 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
         raise KernelError(f"CUDA's {function.__name__} failed{advice}: {error}") from None
 
 
-def build(program: Program, capability: int) -> tuple[bytes, dict[str, str]]:
-    """Code for a GPU of this compute capability, such as 90, and each kernel's symbol. It needs no GPU."""
+def build(program: Program, capability: int, log: list[str] | None = None) -> tuple[bytes, dict[str, str]]:
+    """Code for a GPU of this compute capability, such as 90, and each kernel's symbol. It needs no GPU.
+
+    `log` is given what ptxas says of each kernel's resources.
+    """
     known = _call(nvrtc.getSupportedArchs)
     if capability < min(known):
         raise KernelError(f"this NVRTC is too new for sm_{capability}: install profcollect's `cuda12` extra")
@@ -48,6 +51,8 @@ def build(program: Program, capability: int) -> tuple[bytes, dict[str, str]]:
     )
     given = [option for option in program.options if option.startswith(("-arch", "--gpu-architecture"))]
     options = [*([] if given else [f"--gpu-architecture={target}"]), *program.options, *_include_options()]
+    if log is not None:  # a hit in the driver's cache would skip ptxas
+        options += ["--ptxas-options=-v", *["--no-cache"] * (nvrtc.getVersion() >= (12, 9))]
     names = kernel_names(program)
     handle = _call(nvrtc.createProgram, translation_unit(program), "kernel.cu", [], [])
     for name in names:
@@ -56,6 +61,8 @@ def build(program: Program, capability: int) -> tuple[bytes, dict[str, str]]:
         nvrtc.compileProgram(handle, options)
     except nvrtc.NVRTCError as error:
         raise compile_error(nvrtc.getProgramLog(handle) or str(error), program) from None
+    if log is not None:
+        log.append(nvrtc.getProgramLog(handle))
     # CuPy drops the last byte of PTX and of a cubin. The NUL that ends every bytes object restores it.
     is_ptx = "compute_" in (given[-1] if given else target)
     code = _call(nvrtc.getPTX if is_ptx else nvrtc.getCUBIN, handle)

@@ -1,6 +1,6 @@
 """The program that runs a `kernel` or `function` case, as an ordinary child that any profiler can wrap.
 
-    python -m profcollect.kernels.harness INPUT.json validate|time|trace|counters|simulation [FLAG...]
+    python -m profcollect.kernels.harness INPUT.json compile|validate|time|trace|counters|simulation [FLAG...]
 
 INPUT.json describes the case, and `protocol` lists the flags. The harness prints its result as JSON, on one
 line that starts with RESULT_MARK. A wrong answer or an unsupported case still exits 0.
@@ -29,6 +29,10 @@ from profcollect.kernels.timing import time_function, time_kernels
 
 
 def _run_kernel(harness_input: dict[str, Any], mode: str, flags: tuple[str, ...]) -> dict[str, Any]:
+    if mode == "compile":
+        from profcollect.kernels.compiling import compiled_kernels
+
+        return {"metrics": {}, "kernels": compiled_kernels(harness_input)}
     # Most of a short process is imports: the garbage collector would only slow them, and interrupt timing.
     gc.disable()
     # OpenBLAS's idle threads would spin on the cores that a CPU device needs. Set before NumPy is loaded.

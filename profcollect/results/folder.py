@@ -5,6 +5,7 @@
     inputs/           snapshots of the files and the environment, as digests
     builds/ID/        each build's {build_dir}
     passes/CASE/      each pass's {out_dir}, long logs and native profiler files
+    commits/NAME/     in a run of several commits: a whole run for each, in place of all but the manifest
 
 Nothing here takes a lock, since these folders live on NFS and Lustre. An attempt is claimed by a rename,
 which is atomic even there.
@@ -28,11 +29,11 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from profcollect.atomic import replace_files
 from profcollect.errors import ProfcollectError
-from profcollect.model import Case, Device, SearchInfo, Value
+from profcollect.model import Case, Commit, Device, SearchInfo, Value
 from profcollect.results.journal import Journal, RunState, Watched, read_journals
 from profcollect.results.privacy import protect_earlier_passes
 from profcollect.spec.values import UNUSABLE_CHARACTER
-from profcollect.text import suggest
+from profcollect.text import slug, suggest
 from profcollect.tools import NoAnswer, ask
 
 FORMAT_VERSION = 1
@@ -53,6 +54,7 @@ class Options:
     validate_only: bool = False
     iterations: str | None = None
     search: int | None = None
+    compile_only: bool = False
 
     @property
     def settings(self) -> dict[str, str]:
@@ -95,6 +97,7 @@ class Manifest:
     csv_files: dict[str, str] = field(default_factory=dict)
     """The text of each CSV axis's file, by its name in the spec."""
     search: SearchInfo | None = None
+    commits: list[Commit] = field(default_factory=list)
 
 
 def check_label(label: str | None) -> None:
@@ -132,11 +135,14 @@ def git_commit(folder: Path) -> str | None:
     """The commit of the checkout that holds the spec, with `-dirty` if tracked files differ."""
     if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
         return None
-    command = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    # Unlike `git describe --dirty`, this leaves the index alone.
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
     try:
-        return ask(command, 10).output.strip() or None
+        lines = ask(command, 10, cwd=folder).output.splitlines()
     except NoAnswer:
         return None
+    head = next((line.split()[2] for line in lines if line.startswith("# branch.oid ")), "(initial)")
+    return None if head == "(initial)" else head + "-dirty" * any(line[0] != "#" for line in lines)
 
 
 @cache
@@ -219,7 +225,13 @@ class RunFolder:
         replace_files(
             {self.attempt(manifest.attempt) / "plan.json": _plans().dump_json(cases, exclude_none=True)}
         )
+        self.save_manifest(manifest)
+
+    def save_manifest(self, manifest: Manifest) -> None:
         replace_files({self.path / "manifest.json": _manifests().dump_json(manifest, indent=2)})
+
+    def of_commit(self, commit: Commit) -> "RunFolder":
+        return RunFolder(self.path / "commits" / slug(commit.name))
 
     def attempt(self, number: int) -> Path:
         return self.path / "attempts" / f"{number:04}"

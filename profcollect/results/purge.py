@@ -134,7 +134,7 @@ def _own_names(run: Listed) -> list[str]:
 
 
 def _journals(run: Listed) -> Iterator[Path]:
-    return run.folder.path.glob("attempts/*/*.jsonl")
+    return (path for home in ("", "commits/*/") for path in run.folder.path.glob(f"{home}attempts/*/*.jsonl"))
 
 
 def _age_in_days(run: Listed) -> float:

@@ -69,7 +69,7 @@ class Attempt:
     label: str | None
     state: RunState
 
-    def save(self, *, provisional: bool = False) -> None:
+    def save(self, *, provisional: bool = False, commit: str | None = None) -> None:
         """Write the manifest and the plan. A provisional plan rests on devices that were only assumed."""
         folder, plan, spec, time = self.folder, self.plan, self.plan.spec, now()
         earlier = folder.manifest() if folder.exists() else None
@@ -86,7 +86,7 @@ class Attempt:
         }
         if not provisional:
             manifest.machine, manifest.warnings = describe_machine(), plan.warnings
-            manifest.git_commit = git_commit(spec.folder)
+            manifest.git_commit = commit or git_commit(spec.folder)
         listed = {case.id for case in plan.selected}
         if earlier:
             manifest.started, manifest.label = earlier.started, earlier.label
@@ -96,11 +96,15 @@ class Attempt:
         folder.save(manifest, [case for case in plan.every if case.id in listed])
 
 
-def run_to_resume(results: Path, spec: Spec, label: str | None) -> RunFolder | None:
-    """The newest run of this spec, or the newest with this label."""
+def run_to_resume(
+    results: Path, spec: Spec, label: str | None, *, compile_only: bool, of_commits: bool = False
+) -> RunFolder | None:
+    """The newest run of this spec and kind, or the newest with this label."""
     for run in reversed(list_runs(results / spec.name, "*")):
         if not run.imported and label in (None, run.label) and not _is_of_another_spec(run.folder, spec):
-            return run.folder
+            manifest = run.folder.manifest()
+            if (manifest.options.compile_only, bool(manifest.commits)) == (compile_only, of_commits):
+                return run.folder
     return None
 
 

@@ -43,7 +43,10 @@ _READ_ONCE = {
 class BuildTools:
     """What make and CMake may have kept, as it concerns one setup or build that is about to run."""
 
-    def __init__(self, preparation: SetupOrBuild, folders: Folders, inputs: Inputs, spec: Path) -> None:
+    def __init__(
+        self, preparation: SetupOrBuild, folders: Folders, inputs: Inputs, spec: Path, *, whole: bool
+    ) -> None:
+        """With `whole`, every file must be compiled, since the compiler's messages are wanted."""
         self._preparation, self._inputs, self._spec, self._run = preparation, inputs, spec, Path(folders.run)
         self._env = os.environ | folders.env(preparation.env)
         self._texts = [text for step in preparation.steps for text in step]
@@ -59,7 +62,10 @@ class BuildTools:
         self._record |= read_private(newest.parents[1], _RECORD) if newest else {}
         self._setup_key = digest(preparation.id, str(cwd))
         self._uses_cmake = "cmake" in self._words or any((f / _CMAKE_CACHE).exists() for f in self.folders)
-        self.forces_make = not (self._uses_cmake or "clean" in self._words) and self._may_keep_stale_files()
+        cleans, is_built = "clean" in self._words, whole and inputs.has_built_files()
+        self.forces_make = not (self._uses_cmake or cleans) and (is_built or self._may_keep_stale_files())
+        starts_afresh = cleans or preparation.has_folder or "--clean-first" in self._words
+        self.may_skip_files = is_built and not starts_afresh and (self._uses_cmake or "ninja" in self._words)
 
     def _references(self) -> ReferencedFiles:
         return ReferencedFiles(self._texts, self._spec, self._preparation.cwd, self._env)

@@ -12,8 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from profcollect.model import Pass
+from profcollect.parsers.resources import PTXAS_LINE, read_ptxas
 from profcollect.results.journal import Begin
 from profcollect.runner.build_tools import BuildTools
+from profcollect.runner.capture import Watch
+from profcollect.runner.compile_only import amd_kernels, demangled
 from profcollect.runner.context import RunContext
 from profcollect.runner.dependencies import libraries, usable_cores
 from profcollect.runner.execution import Execution, PassError
@@ -167,7 +170,12 @@ class _Preparing:
         launcher = Launcher(f"{_token(context)}.{preparation.id}", context.stop, keeps_daemons=True)
         result = Pass("pass", preparation.id, preparation.kind, "prepare")
         self._execution = Execution(launcher, result, folders, preparation.env, preparation.cwd)
-        self._tools = BuildTools(preparation, folders, inputs, context.attempt.plan.spec.folder)
+        plan = context.attempt.plan
+        self._tools = BuildTools(
+            preparation, folders, inputs, plan.spec.folder, whole=plan.options.compile_only
+        )
+        self._ptxas: list[str] | None = [] if plan.options.compile_only else None
+        """With --compile-only, what ptxas has printed about the kernels."""
         self._failure: PassError | None = None
         self._headers: set[str] = set()
         self.is_isolated = False
@@ -185,7 +193,9 @@ class _Preparing:
 
     def run(self) -> "_Preparing":
         """Only this may be called from several threads."""
-        self._failure, self._headers = _run_steps(self._preparation, self._execution, self._tools)
+        self._failure, self._headers = _run_steps(
+            self._preparation, self._execution, self._tools, self._ptxas
+        )
         return self
 
     def finish(self) -> list[str]:
@@ -208,15 +218,26 @@ class _Preparing:
                 written, self._headers, is_sound=not (edited or (failure and tools.forces_make))
             )
         _describe_products(context, execution.result, made, written)
+        if self._ptxas is not None:
+            self._read_kernels([*made.values(), *(inputs.snapshots.project / name for name in written)])
         if not edited:  # the snapshot now includes the headers and libraries
             context.record(self._state, replace(self._begin, inputs=inputs.snapshots.id))
         context.record(self._state, execution.result)
         self.is_isolated = bool(made) and not (failure or written or edited or tools.names_a_shared_folder())
         return edited
 
+    def _read_kernels(self, products: list[Path]) -> None:
+        result = self._execution.result
+        try:
+            result.kernels = demangled([*read_ptxas("\n".join(self._ptxas or ())), *amd_kernels(products)])
+        except ValueError as error:
+            result.incomplete = str(error)
+        if self._tools.may_skip_files:
+            result.incomplete = "CMake or ninja may skip the files that it built before; build in {build_dir}"
+
 
 def _run_steps(
-    preparation: SetupOrBuild, execution: Execution, tools: BuildTools
+    preparation: SetupOrBuild, execution: Execution, tools: BuildTools, ptxas: list[str] | None
 ) -> tuple[PassError | None, set[str]]:
     """Returns the failure, if any, and the headers that compilers read."""
     folders, failure = execution.folders, None
@@ -229,9 +250,14 @@ def _run_steps(
             "CC_PRINT_HEADERS": "1",
             "CC_PRINT_HEADERS_FILE": str(header_list),
         }
+        watches = []
+        if ptxas is not None:
+            flags = (os.environ | preparation.env).get("NVCC_APPEND_FLAGS", "")
+            env["NVCC_APPEND_FLAGS"] = f"{flags} -Xptxas -v"
+            watches.append(Watch(PTXAS_LINE, lambda line: ptxas.append(line[0])))
         try:
             for argv in preparation.steps:
-                ended = execution.run(argv, preparation.timeout, env=env)
+                ended = execution.run(argv, preparation.timeout, watches, env=env)
                 if ended.left_processes and preparation.kind == "setup":
                     execution.result.left_daemons = True
                 if not ended.ok:

@@ -1,6 +1,7 @@
 """What the code that runs passes shares: the run's folders and state, a journal, and a process launcher."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -20,6 +21,9 @@ from profcollect.runner.process import Guardian, Launcher, Stop, interrupt_on_te
 
 # Failures before any success, after which the fault is taken to lie with the profiler and not the cases.
 MAX_FAILURES = 3
+
+# About half a millisecond in every fifty. Stored times are compared, so the workload must never change.
+_REFERENCE_STEPS, _REFERENCE_PAUSE_SECONDS = 10_000, 0.05
 
 Announce = Callable[[Note], None]
 
@@ -81,6 +85,23 @@ class ProfilerStatus:
         return None if profiler.budget is None else profiler.budget - self._spent.get(profiler.name, 0)
 
 
+class Reference:
+    """A fixed workload that is timed between passes, which shows `compare` how the CPU's speed drifted."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def time_if_due(self) -> int | None:
+        if time.monotonic() < self._due:
+            return None
+        start, total = time.perf_counter_ns(), 0
+        for number in range(_REFERENCE_STEPS):
+            total += number * number
+        taken = time.perf_counter_ns() - start
+        self._due = time.monotonic() + _REFERENCE_PAUSE_SECONDS
+        return taken
+
+
 @dataclass
 class RunContext:
     """What the passes on one device need. Copies share all but the journal, launchers and device."""
@@ -104,6 +125,7 @@ class RunContext:
     env: dict[str, str] = field(default_factory=dict)
     """Environment that pins this worker's processes to its GPU."""
     sensors: SensorWatcher = field(default_factory=SensorWatcher)
+    reference: Reference = field(default_factory=Reference)
 
     @property
     def validate_only(self) -> bool:

@@ -69,6 +69,8 @@ def _passes(planned: PlannedCase, folders: Folders, plan: Plan) -> Iterator[str]
 def _commands(
     planned: PlannedCase, need: RequiredPass, folders: Folders, traced: bool
 ) -> list[tuple[list[str], dict[str, str]]]:
+    if need.role == "compile":
+        return [(argv, {}) for argv in program_steps(planned, "compile") if planned.target.keys.kernel]
     if need.profiler:
         jobs = profiler_jobs(planned, need.profiler, need.role, folders, traced=() if traced else None)
         if planned.target.keys.function:

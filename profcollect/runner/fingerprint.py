@@ -70,7 +70,13 @@ def still_valid(state: CaseState, keys: dict[str, str]) -> dict[str, int]:
     keep = {}
     for name, results in state.passes.items():
         # A profiler that is not asked for this time keeps what it measured of the same program.
-        key = "time" if results[0].role in ("validate", "time") else name if name in keys else _ANY_PROFILER
+        key = (
+            "time"
+            if results[0].role in ("compile", "validate", "time")
+            else name
+            if name in keys
+            else _ANY_PROFILER
+        )
         count = next(
             (index for index, result in enumerate(results) if result.status in (*FAULTS, "skipped")),
             len(results),

@@ -14,7 +14,7 @@ from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.batches import SWEEP, Batch, Source, measure_batches
 from profcollect.runner.builds import prepare_all
 from profcollect.runner.context import RunContext, open_context
-from profcollect.runner.gpus import VISIBILITY_VARIABLES, GpuLocks, Slot, choose_slots, physical_name
+from profcollect.runner.gpus import VISIBILITY_VARIABLES, GpuLocks, Slot, choose_slots
 from profcollect.runner.inputs import Inputs
 from profcollect.runner.passes import CaseRun, expected_passes
 from profcollect.runner.plan import Machine, Plan, PlannedCase, make_plan, refuse_shared_rows
@@ -37,6 +37,10 @@ class Local:
         return len(self._slots) or 1
 
     def plan(self, spec: Spec, options: Options, earlier: Manifest | None, most: int = MAX_CASES) -> Plan:
+        if options.compile_only:
+            from profcollect.runner.compile_only import CompilingMachine
+
+            return make_plan(spec, options, CompilingMachine(self._here), most)
         if self._wanted is None:
             return make_plan(spec, options, Machine(self._here), most)
         self._slots = choose_slots(self._wanted, self._here.gpus, os.environ)
@@ -135,10 +139,7 @@ class Local:
                 )
             )
             runs += own
-        uses_gpu = any(target.device and target.device.kind == "gpu" for target in plan.targets.values())
-        gpu = next(iter(self._here.gpus), None) if uses_gpu else None
-        locks = GpuLocks(physical_name(gpu, os.environ) if gpu else None, stop, progress.warn)
-        worker = Worker(context, batch, locks, gpu.selector if gpu else None)
+        worker = Worker.on_default_device(context, batch, self._here)
         own = worker.start(unpinned)
         runs = own + runs
         if context.attempt.number > 1 and batch == SWEEP:

@@ -15,6 +15,7 @@ from profcollect.results.journal import SETTINGS, Begin, CaseState, Done
 from profcollect.runner import builds
 from profcollect.runner.batches import SWEEP, Batch
 from profcollect.runner.commands import case_env, has_validation_pass, pass_name
+from profcollect.runner.compile_only import built_kernels
 from profcollect.runner.context import RunContext
 from profcollect.runner.execution import Execution, PassError
 from profcollect.runner.fingerprint import Fingerprints, still_valid, why_measured
@@ -64,6 +65,8 @@ def required_passes(
     planned: PlannedCase, given_up: set[str], *, validate_only: bool, batch: Batch = SWEEP
 ) -> list[RequiredPass]:
     """A case's passes in order, without the profiler passes named in `given_up`."""
+    if planned.target.compile_only:
+        return [RequiredPass("compile", "compile", 1)]
     if validate_only:
         return [_VALIDATION]
     samples = batch.samples or planned.recipe.repeats
@@ -199,7 +202,9 @@ class CaseRun:
         self.superseded, self.last_pass = False, ""
         self.harness = context.harness
         self._folders = context.folders.of_build(planned.recipe.build)
-        self._may_lack_peaks = not context.validate_only and wants_peaks(planned)
+        self._may_lack_peaks = not (context.validate_only or planned.target.compile_only) and wants_peaks(
+            planned
+        )
         self._peaks: Peaks | None = None
         self._unstored: Begin | None = None
 
@@ -342,6 +347,8 @@ class CaseRun:
             self.harness.close()
         launcher = self.harness if is_served else context.launcher
         execution = Execution(launcher, result, folders, env, planned.recipe.cwd)
+        if need.role == "time":
+            result.reference_ns = context.reference.time_if_due()
         start, ending = time.monotonic(), None
         try:
             if need.gives_time and device and device.kind == "gpu":
@@ -364,6 +371,12 @@ class CaseRun:
         if need.profiler:
             traced = any(other.role == "trace" and other.status == "ok" for other in state.results())
             profile(context, planned, need.profiler, execution, traced=traced, gives_time=need.gives_time)
+        elif need.role == "compile" and planned.target.keys.kernel:
+            UnprofiledPass(planned, execution).compile()
+        elif need.role == "compile":
+            execution.result.kernels = built_kernels(
+                planned, builds.outcomes(context, planned.recipe.preparations)
+            )
         elif need.role == "validate":
             UnprofiledPass(planned, execution).validate()
         elif planned.target.only_assumes_gpu:
@@ -407,7 +420,11 @@ class CaseRun:
     def _lacks_its_clock(self) -> bool:
         """Nothing failed, and yet no pass of the kind that `timing` names has worked."""
         timing = self.planned.target.keys.timing
-        if timing not in ("trace", "counters") or self._context.validate_only:
+        if (
+            timing not in ("trace", "counters")
+            or self._context.validate_only
+            or self.planned.target.compile_only
+        ):
             return False
         return all(
             result.status == "skipped" or (result.status == "ok" and result.role != timing)

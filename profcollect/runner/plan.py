@@ -43,6 +43,8 @@ from profcollect.tools import NoAnswer, ask
 
 _PYTHON_SECONDS = 60
 
+ASSUMED_ARCHITECTURES: dict[str, Value] = {"cuda_arch": "sm_90", "hip_arch": "gfx90a"}
+
 _SAMPLE_SIZE = 100
 _CHECKED_IF_SKIPPED = 1000
 
@@ -55,7 +57,7 @@ class Machine:
 
     def device_of(self, name: str, target: Target, folder: Path, given: Mapping[str, Value]) -> Device:
         """`given` are the values from --set. Raises NoDevice."""
-        if target.requires and (reasons := self._unmet(target, target.requires, folder, given)):
+        if target.requires and (reasons := self.unmet(target, target.requires, folder, given)):
             raise NoDevice("; ".join(filter(None, [*reasons, target.requires.hint])))
         if not target.kernel:
             return self.devices.named(target.device)
@@ -73,7 +75,7 @@ class Machine:
         reasons = self.devices.passed_over() if any(device.runtime == "opencl" for device in devices) else []
         return [f"using OpenCL, whose kernels the GPU's profilers cannot see: {reason}" for reason in reasons]
 
-    def _unmet(
+    def unmet(
         self, target: Target, needs: Requirements, folder: Path, given: Mapping[str, Value]
     ) -> list[str]:
         programs = [
@@ -109,7 +111,7 @@ class AssumedMachine(Machine):
 
     def facts(self, name: str, device: Device | None) -> dict[str, Value]:
         found = self._found.get(name, TargetInfo()).facts
-        return {"cuda_arch": "sm_90", "hip_arch": "gfx90a", **_device_facts(device), **found}
+        return {**ASSUMED_ARCHITECTURES, **_device_facts(device), **found}
 
     def remarks(self, devices: list[Device]) -> list[str]:
         return []
@@ -148,7 +150,9 @@ def _is_installed(module: str) -> bool:
 MEASURED = frozenset(
     name
     for name, metric in CATALOGUE.items()
-    if metric.kind != "derived" and name not in ("wall_ns", "host_duration_ns")
+    if metric.kind != "derived"
+    and name
+    not in ("wall_ns", "host_duration_ns", "local_memory_bytes", "spill_bytes", "theoretical_occupancy")
 )
 
 
@@ -253,6 +257,7 @@ class PlannedTarget:
     device: Device | None = None
     skipped: str | None = None
     profilers: list[Profiler[Any]] = field(default_factory=list)
+    compile_only: bool = False
     space: Space = field(init=False)
     points: list[Point] = field(default_factory=list)
     """The points of its space that --only keeps."""
@@ -265,7 +270,7 @@ class PlannedTarget:
     def only_assumes_gpu(self) -> bool:
         """It is a command or a function that names no device, and may well not use the machine's GPU."""
         is_on_gpu = self.device is not None and self.device.kind == "gpu"
-        return is_on_gpu and self.keys.device == "auto" and not self.keys.kernel
+        return is_on_gpu and self.keys.device == "auto" and not (self.keys.kernel or self.compile_only)
 
     def info(self) -> TargetInfo:
         return TargetInfo(self.device, self.facts.known, self.skipped, [tool.name for tool in self.profilers])
@@ -378,7 +383,7 @@ def make_plan(spec: Spec, options: Options, machine: Machine, most: int = MAX_CA
         bool(spec.top.search) or sum(len(target.points) for target in plan.targets.values()) > most
     )
     for name, target in plan.targets.items():
-        if target.device and not target.skipped:
+        if target.device and not (target.skipped or target.compile_only):
             target.profilers = choose_profilers(spec, name, target.device, settings[name])
             if target.keys.kernel and not target.keys.kernel.reference and not target.keys.validation:
                 plan.warnings.append(f"{name} has no `reference`, so nothing checks its answers")
@@ -404,7 +409,7 @@ def _apply_options(spec: Spec, options: Options) -> None:
         spec.top = spec.top.model_copy(
             update={"search": search.model_copy(update={"budget": options.search})}
         )
-    if options.validate_only:  # which gives a search nothing to go by
+    if options.validate_only or options.compile_only:  # which gives a search nothing to go by
         spec.top = spec.top.model_copy(update={"search": None})
     for name, target in spec.targets.items():
         if options.repeats is not None:
@@ -433,7 +438,9 @@ def _place_targets(plan: Plan, machine: Machine, given: dict[str, Value]) -> Non
         if first and device:
             plan.warnings.append(f"{name} runs in place of {first.name}")
         facts = BuiltIns(name, machine.facts(name, device), given, plan.spec.first_mention)
-        placed[name] = PlannedTarget(name, keys, facts, device, skipped)
+        placed[name] = PlannedTarget(
+            name, keys, facts, device, skipped, compile_only=plan.options.compile_only
+        )
         return placed[name]
 
     plan.targets = {name: target for name in plan.spec.targets if (target := place(name))}

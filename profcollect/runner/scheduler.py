@@ -1,5 +1,6 @@
 """The order in which one device measures a batch: interleaved rounds, with one pass per case in each."""
 
+import os
 import random
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -8,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from profcollect.devices.discovery import Devices
 from profcollect.results.journal import Begin
 from profcollect.runner.attempt import Attempt, ProgressListener
 from profcollect.runner.batches import Batch
@@ -15,7 +17,7 @@ from profcollect.runner.builds import is_reusable
 from profcollect.runner.context import RunContext, open_context
 from profcollect.runner.dependencies import usable_cores
 from profcollect.runner.fingerprint import Fingerprints
-from profcollect.runner.gpus import GpuLocks
+from profcollect.runner.gpus import GpuLocks, physical_name
 from profcollect.runner.harness_server import HarnessServer
 from profcollect.runner.inputs import Inputs
 from profcollect.runner.passes import CaseRun, expected_passes
@@ -67,6 +69,14 @@ class Worker:
         self._gpu_context = replace(context, device_id=context.device_id or default_gpu)
         self._fingerprints: dict[str, Fingerprints] = {}
 
+    @classmethod
+    def on_default_device(cls, context: RunContext, batch: Batch, devices: Devices) -> "Worker":
+        targets = context.attempt.plan.targets.values()
+        uses_gpu = any(t.device and t.device.kind == "gpu" and not t.compile_only for t in targets)
+        gpu = next(iter(devices.gpus), None) if uses_gpu else None
+        locks = GpuLocks(physical_name(gpu, os.environ) if gpu else None, context.stop, context.progress.warn)
+        return cls(context, batch, locks, gpu.selector if gpu else None)
+
     def start(self, work: Iterable[PlannedCase]) -> list[CaseRun]:
         """Decide which stored results of each case still hold, and measure nothing.
 
@@ -81,14 +91,14 @@ class Worker:
         """
         context, active = self._context, [run for run in runs if run.remaining]
         for run in active:
-            self._advance(run)
+            self.advance(run)
         for planned in queue:
             run = self._start(
                 planned, expected_passes(planned, self._batch, validate_only=context.validate_only)
             )
             if run.remaining:
                 active.append(run)
-                self._advance(run)
+                self.advance(run)
         order = RoundOrder()
         while active := [run for run in active if run.remaining]:
             if context.attempt.plan.spec.top.order != "fixed":
@@ -98,7 +108,7 @@ class Worker:
                 self._simulate(deque(active))
                 continue
             for run in active:
-                self._advance(run)
+                self.advance(run)
 
     @property
     def _may_use_every_core(self) -> bool:
@@ -113,7 +123,7 @@ class Worker:
             with closing(HarnessServer(f"{context.token}.simulator{number}", context.stop)) as harness:
                 for run in take_all(runs):
                     run.harness, usual = harness, run.harness
-                    self._advance(run, needs_gpu=False)
+                    self.advance(run, needs_gpu=False)
                     run.harness = usual
 
         context.harness.close()
@@ -135,7 +145,7 @@ class Worker:
         self._expect(run, remaining)
         return run
 
-    def _advance(self, run: CaseRun, *, needs_gpu: bool = True) -> None:
+    def advance(self, run: CaseRun, *, needs_gpu: bool = True) -> None:
         if run.planned.profilers and not self._expect(run, run.pending.refresh()):
             run.conclude()
             return
@@ -149,6 +159,11 @@ class Worker:
         run.remaining -= 1
         self._context.progress.ran()
         self._expect(run, remaining)
+
+    def cut_short(self, run: CaseRun) -> None:
+        """Take the case as finished with the samples that it has."""
+        self._expect(run, 0)
+        run.conclude()
 
     def _expect(self, run: CaseRun, remaining: int) -> int:
         if remaining != run.remaining:

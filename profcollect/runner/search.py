@@ -12,6 +12,7 @@ from profcollect.parsers.derived import inputs_of
 from profcollect.runner.batches import Batch, Results
 from profcollect.runner.plan import MEASURED, Plan
 from profcollect.spec.formulas import with_dependencies
+from profcollect.spec.load import Spec
 from profcollect.spec.plan import Point
 from profcollect.tools import resting_threads
 
@@ -41,6 +42,7 @@ class Search:
         """`earlier` are a resumed run's cases. Those still in the grid count towards the budget."""
         assert plan.spec.top.search
         self._plan, self._settings, self._width = plan, plan.spec.top.search, width
+        self._profiled = needs_profilers(plan.spec, self._settings.metric)
         self._groups: list[_Group] = []
         places: dict[tuple[str, Point], tuple[_Group, int]] = {}
         for name, target in plan.targets.items():
@@ -76,7 +78,7 @@ class Search:
         with resting_threads():
             from profcollect.analysis.optimiser import RANDOM_START, Optimiser
 
-        budget, profiled = self._settings.budget, self._needs_profilers()
+        budget, profiled = self._settings.budget, self._profiled
         optimisers = [Optimiser(group.points, self._settings.seed) for group in self._groups]
         news = [list(group.tried) for group in self._groups]
         goes_on = any(len(group.tried) < min(budget, len(group.points)) for group in self._groups)
@@ -98,18 +100,6 @@ class Search:
                     self._take(group, row)
             if not any(news):
                 return
-
-    def _needs_profilers(self) -> bool:
-        """Whether the metric is made from counters, which every trial must then collect."""
-        for target in self._plan.spec.targets.values():
-            formulas = {name: metric.expr for name, metric in target.metrics.items()}
-            names = with_dependencies([self._settings.metric or "duration_ns"], formulas)
-            needed = names.union(*map(inputs_of, names - {"gflops"} if target.work else names))
-            counters = any(formulas[name].counters for name in names & formulas.keys())
-            captured = target.capture.quantities if target.capture else {}
-            if counters or needed & MEASURED - {"duration_ns", *captured}:
-                return True
-        return False
 
     def _costs(self, data: RunData) -> dict[str, float]:
         return {case.id: median(samples) for case in data.cases if (samples := self._samples(data, case))}
@@ -136,7 +126,7 @@ class Search:
         while any(waiting):
             finalists = [[by_id[identity] for identity in ids[:FINALISTS]] for ids in waiting]
             every = [case for cases in finalists for case in cases]
-            yield Batch(every, samples=1 + _FIRST_SAMPLES, profiled=self._needs_profilers())
+            yield Batch(every, samples=1 + _FIRST_SAMPLES, profiled=self._profiled)
             data = results.read(every)
             samples = {case.id: own for case in data.cases if (own := self._samples(data, case))}
             contenders = [case for cases in finalists for case in _contenders(cases, samples)]
@@ -146,6 +136,19 @@ class Search:
             # If every finalist of a group has failed since its trial, the next best take their place.
             ok = {case.id for case in results.read(every).cases if case.status == "ok"}
             waiting = [ids[FINALISTS:] if ok.isdisjoint(ids) else [] for ids in waiting]
+
+
+def needs_profilers(spec: Spec, metric: str | None) -> bool:
+    """Whether the metric is made from counters, which every case must then collect."""
+    for target in spec.targets.values():
+        formulas = {name: each.expr for name, each in target.metrics.items()}
+        names = with_dependencies([metric or "duration_ns"], formulas)
+        needed = names.union(*map(inputs_of, names - {"gflops"} if target.work else names))
+        counters = any(formulas[name].counters for name in names & formulas.keys())
+        captured = target.capture.quantities if target.capture else {}
+        if counters or needed & MEASURED - {"duration_ns", *captured}:
+            return True
+    return False
 
 
 def _contenders(finalists: list[Case], samples: dict[str, list[float]]) -> list[Case]:

@@ -84,6 +84,11 @@ class UnprofiledPass:
             ):
                 raise PassError("failed", f"nothing reported '{name}', which `validate.max` bounds")
 
+    def compile(self) -> None:
+        write_harness_input(self._planned, self._execution)
+        self._run_program(program_steps(self._planned, "compile"))
+        self._harness_result()
+
     def _refusal(self, argv: Argv, ended: Exit) -> PassError:
         """A program that validates itself and has exit codes for a wrong answer fails by any other."""
         codes = self._keys.validation.exit_code if self._keys.validation else []

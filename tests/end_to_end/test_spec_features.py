@@ -60,12 +60,12 @@ def test_a_targets_metrics_get_a_table_and_a_chart_per_group(study, project):
 )
 def test_cases_are_equal_only_where_python_code_cannot_tell_them_apart(project, code, measured):
     from profcollect.spec.load import read_spec
-    from profcollect.spec.plan import expand
+    from profcollect.spec.plan import Space
 
     project.write("code.py", code)
     text = "function: code.py:make\ngrid: {asked: [32, 64, 128]}\nlet: {threads: 'min(asked, 64)'}"
     spec = read_spec(project.write("spec.yaml", text))
-    cases = expand(spec, next(iter(spec.targets)), {}.__getitem__)
+    cases = Space(spec, next(iter(spec.targets)), {}.__getitem__).cases()
     assert sum(case.same_as is None for case in cases) == measured
 
 

@@ -85,9 +85,8 @@ def test_a_tile_size_is_tuned_within_each_job(rate):
 def test_each_of_many_jobs_names_its_best_at_any_tile():
     grid = itertools.product("vwxyz", "ab", [8, 16])
     cases = [case({"op": op, "k": k, "tile": tile}, tile + ord(k)) for op, k, tile in grid]
-    assert (
-        sum("any tile: k=a, tile=8" in line for line in report(cases, rank_within="op").summary.findings) == 5
-    )
+    best = [line for line in report(cases, rank_within="op").summary.findings if line.startswith("Best")]
+    assert best == [f"Best at op={op}: k=a, tile=8 (105 ms)." for op in "vwxyz"]
 
 
 def test_a_shortened_table_of_several_jobs_does_not_claim_the_best_of_all():

@@ -162,7 +162,7 @@ def test_a_crash_of_the_checks_is_in_the_log(project, gpu_check):
         ("--out taken", "taken/gpu-check.log already exists"),
         ("--out taken/gpu-check.log/under", "Not a directory"),
         ("--out a:b", "cannot be on a search path"),
-        ("--out new --studies ftt", "the bundled studies are fft,"),
+        ("--out new --studies ftt", "the bundled studies are attention,"),
         ("--python 3.12", "--python needs --pack"),
         ("--pack new --out new", "--out does not go with --pack"),
         ("--pack new --python 3.9", "expected a version from 3.11 on"),

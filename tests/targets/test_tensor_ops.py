@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from importlib.util import find_spec
 
 import pytest
 
@@ -100,7 +101,8 @@ def test_the_gpu_programs_speedup_sets_its_host_time_against_the_baselines(study
     times = "TIME_KERNEL_MS: 0.002 TIME_HOST_MS: 0.01 TIME_TOTAL_MS: 1"
     project.write("ops", f"#!/bin/sh\necho CHECK: passed {times}\n")
     project.write("tensor-ops/baselines.py", "def cupy_cuda(): return list\ntorch_cuda = cupy_cuda\n")
-    cases = study("tensor-ops", only={"target": ["cuda", "torch_cuda", "cupy"], "op": "copy", "n": 128}).cases
+    baseline = "torch_cuda" if find_spec("torch") else "cupy"
+    cases = study("tensor-ops", only={"target": ["cuda", baseline], "op": "copy", "n": 128}).cases
     ours, theirs = (case.metrics for case in cases if case.status == "ok")
     assert (ours["duration_ns"], ours["speedup"]) == pytest.approx((2000, theirs["duration_ns"] / 10_000))
 
