@@ -191,7 +191,9 @@ class Pass:
     """This pass completes its case."""
     device_state: DeviceState | None = None
     reference_ns: int | None = None
-    """The time of a fixed workload just before, which shows how fast the CPU then was."""
+    """How slow the CPU was just before: the time of a fixed workload, scaled up if the cores were crowded."""
+    cpu_ns: int | None = None
+    """The CPU time of a timed process. Only that part of its time can drift with the CPU's speed."""
     peaks: Peaks | None = None
     """The device's peaks. One pass of each case holds them, so they are replaced along with its samples."""
 

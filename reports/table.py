@@ -264,7 +264,9 @@ def markdown_table(table: Table) -> str:
         f"### {escape_markdown(table.title)}",
         escape_markdown(table.subtitle),
         "\n".join(f"| {' | '.join(row)} |" for row in rows),
-        markdown_sentence("; ".join([*table.notes, *table.legend])),
+        markdown_sentence(
+            joined(" ", *(f"{note.rstrip('.')}." for note in table.notes), "; ".join(table.legend))
+        ),
     ]
     return joined("\n\n", *blocks)
 

@@ -36,8 +36,8 @@ class Evidence:
         if min(len(before), len(after)) >= _FEWEST_READINGS:
             # A few samples may catch the machine at its best in one run, and at its worst in the other.
             slower = _quantile(after, 0.9) - _quantile(before, 0.1)
-            faster = median(before) - median(after)
-            self._cpu = Drift(_MARGIN * max(slower, 0), max(faster, 0), "a reference workload on the CPU")
+            faster = _quantile(before, 0.75) - _quantile(after, 0.25)
+            self._cpu = Drift(_MARGIN * max(slower, 0), _MARGIN * max(faster, 0), "a reference workload")
             self._cpu_noise = min(_spread(before), _spread(after))
         self._reruns = [
             ({case.id: case for case in one.cases}, {case.id: case for case in other.cases})
@@ -59,9 +59,12 @@ class Evidence:
         return Drift(max(each.slower for each in found), max(each.faster for each in found), source)
 
     def _by_reference(self, base: CaseData, new: CaseData, metric: str) -> Drift:
-        """A case that stayed steady while the reference varied does not follow the CPU's speed closely."""
+        """A case that stayed steady while the reference varied, or that mostly waits, drifts less."""
         noise = max(stdev(map(math.log, case.samples[metric])) for case in (base, new))
         share = min(_MARGIN * noise / self._cpu_noise, 1) if self._cpu_noise else 1
+        busy = [each.cpu_ns for case in (base, new) for each in case.passes if each.cpu_ns is not None]
+        if busy and metric.endswith("_ns"):
+            share = min(share, median(busy) / min(base.metrics[metric], new.metrics[metric]))
         return Drift(share * self._cpu.slower, share * self._cpu.faster, self._cpu.source)
 
     def _by_reruns(self, case: CaseData, metric: str) -> Drift:

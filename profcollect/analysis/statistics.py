@@ -17,8 +17,8 @@ TRIMMED = 0.2
 PLAIN_ERRORS = 10
 _LARGEST_EXPONENT = 700.0
 # Pooling needs this many cases, and adds at most this many degrees of freedom, since real noise is not
-# normal. A case whose variance is this many times the typical one is not pooled.
-_FEWEST_POOLED, _MOST_BORROWED_FREEDOM, _NOISIER = 3, 20, 3
+# normal. A case whose variance is this far above or below the typical one is not pooled.
+_FEWEST_POOLED, _MOST_BORROWED_FREEDOM, _NOISIER, _QUIETER = 3, 20, 3, 10
 # The shares of a stake that are put on one side, from cautious to bold.
 _BETS = (0.55, 0.65, 0.75, 0.85, 0.98)
 FEWEST_PAIRS = 8
@@ -138,7 +138,7 @@ def ratio(over: Sequence[float], under: Sequence[float], *, are_rates: bool = Fa
 def pooled(ratios: Sequence[Ratio]) -> list[Ratio]:
     """The same ratios, with what the others show of the noise added to each (Smyth's moderated t-test).
 
-    The more alike the cases' noise is, the more it counts. A case that is plainly noisier keeps its own.
+    The more alike the cases' noise is, the more it counts. A case that plainly differs keeps its own.
     """
     from scipy.special import digamma, polygamma
 
@@ -159,7 +159,7 @@ def pooled(ratios: Sequence[Ratio]) -> list[Ratio]:
         weight = min(2 / max(unexplained, 1e-9), sum(halves), _MOST_BORROWED_FREEDOM)
         typical = math.exp(fmean(logs))
         for index, (shift, own) in known.items():
-            if own <= _NOISIER * typical:
+            if typical / _QUIETER <= own <= typical * _NOISIER:
                 spread = (weight * typical + shift.freedom * own) / (weight + shift.freedom)
                 shifts = list(results[index].shifts)
                 shifts[kind] = _Shift(

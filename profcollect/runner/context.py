@@ -1,11 +1,13 @@
 """What the code that runs passes shares: the run's folders and state, a journal, and a process launcher."""
 
+import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from profcollect.model import Pass, Peaks
@@ -22,8 +24,8 @@ from profcollect.runner.process import Guardian, Launcher, Stop, interrupt_on_te
 # Failures before any success, after which the fault is taken to lie with the profiler and not the cases.
 MAX_FAILURES = 3
 
-# About half a millisecond in every fifty. Stored times are compared, so the workload must never change.
-_REFERENCE_STEPS, _REFERENCE_PAUSE_SECONDS = 10_000, 0.05
+# About 1% of the time. Stored times are compared, so the workload must never change.
+_REFERENCE_STEPS, _REFERENCE_TRIES, _REFERENCE_PAUSE_SECONDS = 3000, 3, 0.03
 
 Announce = Callable[[Note], None]
 
@@ -94,12 +96,24 @@ class Reference:
     def time_if_due(self) -> int | None:
         if time.monotonic() < self._due:
             return None
-        start, total = time.perf_counter_ns(), 0
-        for number in range(_REFERENCE_STEPS):
-            total += number * number
-        taken = time.perf_counter_ns() - start
+        taken = min(_time_workload() for _ in range(_REFERENCE_TRIES))  # the first has cold caches
         self._due = time.monotonic() + _REFERENCE_PAUSE_SECONDS
-        return taken
+        return round(taken * _crowding())
+
+
+def _time_workload() -> int:
+    start, total = time.perf_counter_ns(), 0
+    for number in range(_REFERENCE_STEPS):
+        total += number * number
+    return time.perf_counter_ns() - start
+
+
+def _crowding() -> float:
+    """Runnable threads per core, if over 1. The workload is too short to have to take turns with them."""
+    with suppress(OSError):
+        runnable = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
+        return max(runnable / (os.cpu_count() or 1), 1)
+    return 1
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import statistics
 import time
 from collections.abc import Sequence
@@ -188,6 +189,11 @@ class PendingPasses:
         return result.metrics.get("wall_ns" if by_wall else "duration_ns", 0)
 
 
+def _childrens_cpu_ns() -> int:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return round(1e9 * (usage.ru_utime + usage.ru_stime))
+
+
 class CaseRun:
     """One case while a batch is measured."""
 
@@ -349,7 +355,7 @@ class CaseRun:
         execution = Execution(launcher, result, folders, env, planned.recipe.cwd)
         if need.role == "time":
             result.reference_ns = context.reference.time_if_due()
-        start, ending = time.monotonic(), None
+        start, cpu_start, ending = time.monotonic(), _childrens_cpu_ns(), None
         try:
             if need.gives_time and device and device.kind == "gpu":
                 with context.sensors.watching(planned.target, env, result, self.harness.pid):
@@ -360,6 +366,8 @@ class CaseRun:
             ending = failure
             if need.profiler:  # Oclgrind reports only the first errors of a process
                 self.harness.close()
+        if need.role == "time" and not is_served:
+            result.cpu_ns = _childrens_cpu_ns() - cpu_start
         if is_served and "wall_ns" in result.metrics:
             result.sources["wall_ns"] = "the wall clock around its turn in a process that times many cases"
         if need.gives_time:

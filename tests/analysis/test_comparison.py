@@ -2,6 +2,8 @@
 
 import json
 import os
+import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -40,14 +42,17 @@ def test_the_command_gives_each_verdict_lists_strays_and_gates(timed, project):
     done = project.cli("compare", "old", "now", "--fail-on-slowdown", "5", "--chart", "c.svg", status=1)
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert "k=up slower 10.0 11.8 +18% +17% to +19%" in lines
-    assert lines[-6:] == [
+    assert lines[-8:] == [
         "k=up: 18% slower.",
         "k=down: 2.00x faster.",
         "Only in base: k=gone.",
         "Only in new: k=fresh.",
         "6 cases: 1 slower, 1 faster, 1 cannot tell, 1 same, 2 not compared",
         "Gate failed: 1 case slower by over 5% (k=up: by at least 17%); 1 case no longer ok (k=gone).",
+        "1 case may or may not be over 5% worse (k=wild).",
+        lines[-1],
     ]
+    assert re.fullmatch(r"About \d{3,}.* repeats would settle that; .*|About \d,\d{3} repeats .*", lines[-1])
     assert "k=wild" in (project.folder / "c.svg").read_text("utf-8")
     exported = json.loads(project.cli("compare", "old", "now", "--format", "json").stdout)
     assert [each["verdict"] for each in exported["cases"]] == ["slower", "faster", "same", "cannot tell"]
@@ -60,20 +65,65 @@ def test_a_gate_that_can_judge_no_case_does_not_pass(timed, project):
     timed({"a": "100"}, label="now")
     gate = ["--fail-on-slowdown", "5", "--format", "json"]
     done = project.cli("compare", "old", "now", *gate, status=2)
-    assert "it could judge no case: one sample shows nothing of the noise" in done.stderr
+    assert "cannot be judged, since one sample shows nothing of the noise.\nAbout 10 repeats" in done.stderr
     assert [json.loads(done.stdout)["gate"][key] for key in ("tripped", "judged")] == [False, 0]
     assert "+900%" in project.cli("compare", "old", "now").stdout
 
 
-def test_a_gate_is_not_blind_where_noise_hides_a_change_or_some_case_is_judged():
+def test_a_gate_passes_only_if_every_case_is_shown_to_be_within_the_limit():
     wild = (1, 1.5, 0.6)
-    noisy = compared(case(10, wobble=wild), case(12, wobble=wild), limit=0)
-    assert (noisy.pairs[0].verdict, noisy.tripped, noisy.is_blind) == ("cannot tell", False, False)
-    cases = [case(k="a"), case(k="b", wobble=[1])]
-    assert gate_lines(compared(cases, cases, limit=0)) == [
-        "Gate passed: no case is shown to be over 0% worse.",
-        "The gate could not judge 1 case of 2.",
+    assert compared(case(10), case(10), limit=0.05).outcome == "passed"
+    assert compared(case(10, wobble=wild), case(10, wobble=wild), limit=0.05).outcome == "undecided"
+    one_sample = [case(k="a"), case(k="b", wobble=[1])]
+    assert compared(one_sample, one_sample, limit=0.05).outcome == "undecided"
+    broken = [case(k="a"), replace(case(k="b"), status="failed", cause="no such file")]
+    fixed = [case(k="a"), case(k="b")]
+    assert gate_lines(compared(broken, fixed, limit=0.05)) == [
+        "Gate undecided: 1 case did not work in r (k=b: no such file)."
     ]
+    assert compared([case(k="a")], broken, limit=0.05).outcome == "failed"
+
+
+def noisy_cases(generator, count, repeats, noise, first=10):
+    def wobble():
+        return [generator.lognormvariate(0, noise) for _ in range(repeats)]
+
+    return [case(10 if number else first, k=str(number), wobble=wobble()) for number in range(count)]
+
+
+def test_five_repeats_catch_a_slowdown_of_30_percent_among_many_cases():
+    generator = random.Random(1)
+    outcomes = [
+        compared(
+            noisy_cases(generator, 20, 5, 0.05), noisy_cases(generator, 20, 5, 0.05, 13), limit=0.05
+        ).outcome
+        for _ in range(40)
+    ]
+    assert outcomes.count("failed") >= 37
+    assert "passed" not in outcomes
+
+
+def test_pooling_does_not_make_one_noisy_case_among_quiet_ones_a_false_alarm():
+    generator = random.Random(2)
+
+    def cases():
+        return [
+            *noisy_cases(generator, 8, 5, 0.01),
+            replace(noisy_cases(generator, 1, 5, 0.2)[0], params={"k": "x"}),
+        ]
+
+    assert sum(compared(cases(), cases(), limit=0).tripped for _ in range(200)) <= 2
+
+
+def test_the_repeats_that_it_asks_for_do_settle_the_gate():
+    generator = random.Random(3)
+    first = compared(
+        case(wobble=(1, 1.1, 0.9, 1.05, 0.95)), case(wobble=(1, 1.1, 0.9, 1.05, 0.95)), limit=0.05
+    )
+    count = first.pairs[0].repeats_to_settle(0.05)
+    again = [compared(*(noisy_cases(generator, 1, count, 0.08) for _ in "ab"), limit=0.05) for _ in range(50)]
+    assert (first.outcome, 30 < count < 80) == ("undecided", True)
+    assert sum(each.outcome == "passed" for each in again) >= 35
 
 
 @pytest.mark.parametrize("output_format", ["table", "md"])
@@ -105,7 +155,7 @@ def test_two_builds_are_compared_as_interleaved_targets_of_one_run(timed, projec
     timed({"a": times(1)}, more, label="both")
     sides = ["--base", "target=old", "--new", "target=new"]
     done = project.cli("compare", "both", *sides, "--format", "md", "--fail-on-slowdown", "10%", status=1)
-    assert done.stdout.startswith("## target=new against target=old\n\n**Gate failed: 1 case slower")
+    assert done.stdout.startswith("**Gate failed: 1 case slower")
     assert "| old -\\> new | slower | 10.0 | 12.0 | +20% |" in done.stdout
     assert "Gate failed" in done.stderr
 
@@ -131,7 +181,7 @@ def test_the_gate_needs_the_slowdown_shown_to_exceed_its_limit():
     assert not compared(case(12), case(10), limit=0).tripped
     hidden = compared(case(10, wobble=noisy), case(12, wobble=noisy), limit=0.15)
     assert (hidden.pairs[0].verdict, hidden.tripped) == ("slower", False)
-    assert gate_lines(hidden)[1] == "1 case may be over it, but noise hides that; raise `repeats`."
+    assert gate_lines(hidden)[0] == "Gate undecided: 1 case may or may not be over 15% worse (demo)."
 
 
 def test_the_same_evidence_counts_for_less_among_many_cases():
@@ -165,7 +215,7 @@ def test_times_from_different_clocks_are_not_compared_and_a_changed_device_is_li
     found = compared(case(10), new, limit=0)
     assert (found.pairs[0].change, found.tripped) == (None, False)
     assert gate_lines(found)[0] == (
-        "Gate undecided, since it could judge no case: "
+        "Gate undecided: 1 case cannot be judged, since "
         "base is timed by the program and new is timed by a trace."
     )
     assert found.differences == [
@@ -280,3 +330,19 @@ def test_oclgrind_gates_a_kernel_that_loads_twice_as_much(project, oclgrind):
         project.run(None, "--label", label)
     gate = ["--metric", "global_loads", "--fail-on-slowdown", "0"]
     assert "k: global loads +100% (worse)" in project.cli("compare", "lean", "greedy", *gate, status=1).stdout
+
+
+def test_the_comment_leads_with_the_verdict_and_each_cause_and_folds_the_rest():
+    wild = (1, 1.5, 0.6)
+    base = [case(10, "a", global_load_transactions=100), case(10, "b"), case(10, "c", wobble=wild)]
+    new = [case(15, "a", global_load_transactions=400), case(5, "b"), case(9, "c", wobble=wild)]
+    text = comparison_markdown(compared(base, new, limit=0.05))
+    shown, _, folded = text.partition("<details>")
+    assert shown.startswith("**Gate failed: 1 case slower by over 5%")
+    assert "\n- k=a: 50% slower; global load transactions x4.00.\n" in shown
+    assert ("k=b" in shown, "k=b: 2.00x faster" in folded, folded.endswith("</details>\n")) == (
+        False,
+        True,
+        True,
+    )
+    assert ("`--repeats`" in shown, "\\`" in text) == (True, False)

@@ -380,7 +380,7 @@ def test_names_stay_text_in_markdown():
         MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown_report(report(hostile())))
     )
     spans = [child for token in tokens for child in token.children or ()]
-    assert {span.type for span in spans} == {"text", "strong_open", "strong_close"}
+    assert {span.type for span in spans} == {"text", "code_inline", "strong_open", "strong_close"}
     assert {text.replace("\x1b[2J", "") for text in HOSTILE} <= {span.content for span in spans}
 
 
