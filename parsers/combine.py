@@ -189,6 +189,7 @@ def mean_launch(records: Sequence[Record]) -> Record:
     return mean.model_copy(
         update={
             "metrics": mean.metrics | {"calls": calls},
+            "lines": next((record.lines for record in records if record.lines is not None), None),
             "min_duration_ns": min(extremes, default=None),
             "max_duration_ns": max(extremes, default=None),
         }

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 from typing import Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict
@@ -47,6 +48,22 @@ def most_uncounted(parts: Iterable[Mapping[str, Uncounted]]) -> dict[str, Uncoun
     return dict(sorted(pairs, key=lambda pair: UNCOUNTED.index(pair[1])))
 
 
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    """A line of a kernel's source, with its counters per launch."""
+
+    file: str
+    line: int
+    code: str
+    counters: dict[str, float]
+    shares: dict[str, float]
+    """Each counter's part of the kernel's total."""
+
+    @property
+    def place(self) -> str:
+        return f"{PureWindowsPath(self.file).name}:{self.line}"  # which splits at either slash
+
+
 class Record(BaseModel):
     """A launch; or, where `metrics` has `calls`, the per-launch means of that many launches."""
 
@@ -84,6 +101,8 @@ class Record(BaseModel):
     """That process's rank in a distributed job."""
     operator: str | None = None
     """The innermost framework operator around the launch, such as `aten::mm`."""
+    lines: list[SourceLine] | None = None
+    """In a run, its hottest source lines, if they were counted. Empty if the build has no line table."""
 
     @property
     def name(self) -> str:

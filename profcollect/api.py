@@ -88,7 +88,11 @@ class Run:
             folder = self._store.of_commit(commit)
             own = folder.manifest()
             spec = manifest_spec(own) if self._spec.text == manifest.spec else self._spec
-            parts[commit] = Run(folder, own, spec, iterations=self._iterations).data
+            parts[commit] = data = Run(folder, own, spec, iterations=self._iterations).data
+            data.command[2:3] = [
+                manifest.spec_file,
+                *["--commits", commit.name] * commit.id.startswith(commit.name),
+            ]
         return history_of_commits(
             RunData(manifest.name, self._store.id, [], [], manifest.label, manifest.started), parts
         )

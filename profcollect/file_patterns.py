@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from profcollect.errors import ProfcollectError
-from profcollect.model import Value
+from profcollect.model import FILE, Value
 from profcollect.spec.values import as_typed, names_as_text, parse_value, show_params
 from profcollect.text import listing
 
@@ -84,7 +84,7 @@ def parameters_of(
         stems = [stem if path.is_dir() else Path(stem).stem for path, stem in zip(paths, stems, strict=True)]
         labels = stems if len(set(stems)) == len(stems) else map(str, paths)
         return {
-            path: {"file": name} if len(paths) > 1 else {} for path, name in zip(paths, labels, strict=True)
+            path: {FILE: name} if len(paths) > 1 else {} for path, name in zip(paths, labels, strict=True)
         }
     found = match_paths(paths, patterns, warnings, numbers)
     # A field that only names the profiler must not keep a case's files apart.

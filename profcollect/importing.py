@@ -14,6 +14,7 @@ from profcollect.file_patterns import Params, Pattern, parameters_of
 from profcollect.model import PROFILED, Case, Pass, Role, Value
 from profcollect.parsers import ParseError, Profile, parse
 from profcollect.parsers.errors import BenchmarkFileError, UnknownFormatError
+from profcollect.parsers.formats.ncu.source import source_lines, with_hottest_lines
 from profcollect.parsers.model import Record
 from profcollect.profilers.base import chosen_launches, listed
 from profcollect.profilers.counting import TRACED_METRICS
@@ -174,6 +175,12 @@ def _read(path: Path, case: Case, spec: Spec, decimal: str | None, warnings: lis
         result.status, result.cause = "failed", f"{path}: {error}"
         return _File(result, path)
     _fill(result, chosen)
+    if profile.profiler == "ncu":
+        try:
+            lines = source_lines(path)
+            result.kernels = [with_hottest_lines(record, lines) for record in result.kernels]
+        except ParseError as error:
+            warnings.append(f"no source lines: {error}")
     result.incomplete = "; ".join(profile.incomplete)
     result.name, result.warnings = profile.profiler, list(profile.warnings)
     result.role = "simulation" if profile.simulated else _role(profile.profiler, result.kernels)

@@ -27,6 +27,8 @@ PROFILED: tuple[Role, ...] = ("trace", "counters", "simulation")
 FAULTS = ("invalid", "failed", "timeout")
 COMMIT = "commit"
 """The parameter that a run of several commits adds."""
+FILE = "file"
+"""The parameter that names imported files, where no pattern gives others."""
 RATES = ("gflops", "bandwidth_gbs", "items_per_s")
 
 
@@ -213,12 +215,21 @@ class Peak:
     """The most that a device can do, in GB/s or GFLOP/s."""
 
     value: float
-    source: Literal["measured", "spec"]
+    source: Literal["measured", "spec", "ncu"]
     date: str = ""
     busy: bool = False
     """Other work was using the device when it was measured, so it may be too low."""
     estimate: str = ""
     """Why it is only approximate, if it is."""
+
+
+@dataclass(frozen=True, slots=True)
+class CacheRoof:
+    """The peak bandwidth of the L1 or the L2 cache, and what a case drew from it."""
+
+    level: str
+    peak_gbs: float
+    bandwidth_gbs: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,6 +244,7 @@ class Roofline:
     bandwidth_gbs: float | None
     intensity: float | None
     """FLOPs per byte."""
+    caches: tuple[CacheRoof, ...] = ()
 
 
 @dataclass(slots=True, kw_only=True)
@@ -352,6 +364,11 @@ class RunData:
     reference_ns: list[int] = field(default_factory=list)
     """The times of a fixed workload during the run, which show how fast the CPU was."""
     compile_only: bool = False
+    imported: bool = False
+    command: list[str] = field(default_factory=list)
+    """The command line that measures the spec again, without --only. Empty for imported files."""
+    grid_axes: dict[str, list[str]] = field(default_factory=dict)
+    """By target, the axes that --only can name. The parameters of a program's own rows are not among them."""
 
     def metric(self, name: str) -> Metric:
         """Describe a catalogue metric, one of the spec's own, or a raw counter."""

@@ -1,5 +1,6 @@
 """Builds the tables: one metric by series and x, metrics side by side, kernels, diagnosis and status."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from string import ascii_lowercase
@@ -33,6 +34,7 @@ MAX_CELLS_PER_CASE = 16
 
 # How many characters of a kernel's name the kernel table and the diagnosis table show.
 NAME_LENGTH, DIAGNOSIS_NAME_LENGTH = 60, 40
+MAX_OPERATOR_TABLES, MAX_OPERATORS = 8, 10
 
 
 def _label_cell(value: Value | None) -> Cell:
@@ -202,7 +204,7 @@ def side_by_side(
 
 
 def kernel_tables(
-    cases: Sequence[CaseData], run_axis: str | None, slugs: Slugs, unit: str | None
+    cases: Sequence[CaseData], run_axis: str | None, slugs: Slugs, unit: str | None, place: str
 ) -> Iterator[Table]:
     """Each kernel's time over all cases. Runs, devices and timing sources each get their own table."""
     groups: dict[tuple[str, str, str], list[tuple[CaseData, Record]]] = {}
@@ -213,7 +215,8 @@ def kernel_tables(
                 key = (run, device_name(case.device), record.sources.get("duration_ns", ""))
                 groups.setdefault(key, []).append((case, record))
     for (run, device, source), members in groups.items():
-        title = joined(": ", run, f"Kernels, over {counted(len({id(case) for case, _ in members}), 'case')}")
+        count = counted(len({id(case) for case, _ in members}), "case")
+        title = joined(": ", run, f"{joined(' at ', 'Kernels', place)}, over {count}")
         subtitle = one_line(joined(", ", device, source and f"times from {source}"))
         kernels = rank_kernels(record for _, record in members)
         yield _kernel_table(slugs("kernels", run), title, subtitle, kernels, unit)
@@ -241,6 +244,30 @@ def _kernel_table(name: str, title: str, origin: str, kernels: list[Record], uni
     return Table(name, title, ["Kernel", "Calls", *times, "Share (%)"], rows, 1, origin, notes)
 
 
+def operator_tables(cases: Sequence[CaseData], names: Sequence[str], slugs: Slugs) -> Iterator[Table]:
+    """Where a case's time goes, for the first few cases whose trace names a framework's operators."""
+    traced = [case for case in cases if case.status == "ok" and any(part.operator for part in case.breakdown)]
+    for case in traced[:MAX_OPERATOR_TABLES]:
+        times = Counter[str]()
+        for part in case.breakdown:
+            times.update({part.operator or "(no operator)": part.total_ns})
+        longest = times.most_common(MAX_OPERATORS)
+        if rest := len(times) - len(longest):
+            longest.append((counted(rest, "other"), times.total() - sum(time for _, time in longest)))
+        unit = choose_unit(CATALOGUE["duration_ns"], [time for _, time in longest])
+        rows = [
+            [
+                Cell(shorten(one_line(name), NAME_LENGTH), name),
+                number_cell(time, unit),
+                number_cell(100 * time / times.total(), Unit()),
+            ]
+            for name, time in longest
+        ]
+        name = axes.case_name(case, axes.varying(cases, names))
+        headers = ["Operator", unit.header("Kernel time"), "Share (%)"]
+        yield Table(slugs("operators", name), f"Where the time goes: {name}", headers, rows, 1)
+
+
 def diagnosis_table(cases: Sequence[CaseData], names: Sequence[str], slugs: Slugs) -> Table | None:
     """A row per kernel and finding, with the evidence from the case in which it is strongest."""
     found: dict[tuple[str, str], list[tuple[Finding, CaseData]]] = {}
@@ -262,6 +289,8 @@ def diagnosis_table(cases: Sequence[CaseData], names: Sequence[str], slugs: Slug
             Cell(evidence, evidence),
             Cell(f"{len(pairs):,}", len(pairs)),
         ])  # fmt: skip
+    unplaced = (finding for pairs in found.values() for finding, _ in pairs if not finding.lines)
+    steps |= {text: text for finding in unplaced for text, _ in finding.line_texts()}
     headers = ["Kernel", "Finding", "Evidence, where strongest", "Cases"]
     return Table(slugs("diagnosis"), "What limits each kernel", headers, rows, 3, notes=list(steps.values()))
 

@@ -3,6 +3,7 @@
 Rows have fixed field names, so Vega-Lite never reads a name from a spec or a profiler as a field path.
 """
 
+import colorsys
 import math
 import re
 import textwrap
@@ -28,7 +29,10 @@ ERROR_BAR_REACH = 2
 
 # Okabe and Ito's palette for colour-blind readers, without the yellow, which is faint on white.
 HUES = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#333333")
-# Six markers and seven hues give 42 distinct pairs. The markers also work in a greyscale print.
+# Further series take these, and then hues that step round the colour wheel.
+_MORE_HUES = ("#7b3fe4", "#8c564b", "#9aa800", "#e7298a", "#00b8b0")
+_GOLDEN_TURN = 0.382
+# The markers also work in a greyscale print.
 SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross")
 # Each series of a `family` is lighter than the one before by SHADE, up to LIGHTEST in total.
 SHADE, LIGHTEST = 0.4, 0.56
@@ -154,6 +158,7 @@ def _figures(case: CaseData, metric: ShownMetric, log: bool) -> Row:
         row["low"] = float(unit.convert(value if log and found.low <= 0 else found.low))
         row["high"] = float(unit.convert(found.high))
         row["top"] = max(row["y"], row["high"])
+        row["from"], row["to"] = float(unit.convert(found.low)), row["high"]  # the drawn ends may be cut
         row["spread"] = f"{unit.format(found.low)} to {unit.quantity(found.high)} ({found.kind})"
     return row
 
@@ -226,13 +231,20 @@ class Palette:
             families.setdefault((own[0], ()) if len(own) == 1 else (None, line), []).append(line)
         styles = {}
         for index, ((family, _), members) in enumerate(families.items()):
-            hue = self._colors.get(format_value(family), HUES[index % len(HUES)])
+            hue = self._colors.get(format_value(family), _hue(index))
             for position, line in enumerate(members):
                 shade = _lighten(hue, position * min(SHADE, LIGHTEST / max(len(members) - 1, 1)))
                 color = self._colors.get(axes.key_name(series, line, bare=True), shade)
                 marker = index if family is None else position + index // len(HUES)
                 styles[line] = Style(color, SHAPES[marker % len(SHAPES)])
         return styles
+
+
+def _hue(index: int) -> str:
+    if index < len(named := (*HUES, *_MORE_HUES)):
+        return named[index]
+    channels = colorsys.hls_to_rgb(index * _GOLDEN_TURN % 1, 0.35 + 0.1 * (index % 3), 0.6)
+    return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 
 
 def _lighten(color: str, amount: float) -> str:

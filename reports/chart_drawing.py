@@ -1,4 +1,4 @@
-"""Draws line charts, bar charts, heat maps and rooflines with Altair, and turns charts into files."""
+"""Draws line charts, bar charts and heat maps with Altair, and turns charts into files."""
 
 import json
 import math
@@ -10,7 +10,6 @@ import altair as alt
 from altair.utils.schemapi import debug_mode
 
 from profcollect.analysis import axes
-from profcollect.quantities import format_number
 from profcollect.reports.chart_data import Palette, Points, Row, literal, points, series_name, wrapped
 from profcollect.reports.chart_plans import ChartPlan
 from profcollect.reports.renderer import render
@@ -49,6 +48,7 @@ PANEL_WIDTH, PANEL_HEIGHT = 280, 180
 MAX_WIDTH = 900
 LABEL_HEIGHT = 13
 BAR_STEP = 30
+DODGE_STEP, DODGE_WIDTH = 3, 24
 CELL_WIDTH, CELL_HEIGHT = 54, 32
 # Widths in pixels: of one character of a subtitle, and of the axis and the legend together.
 CHARACTER, MARGINS = 6, 110
@@ -67,10 +67,6 @@ _NUMBER_LABEL = (
 )
 _POWER_LABEL = "'2^' + round(log(datum.value) / LN2)"
 
-# Room around the points and the ridge, as a factor on both log axes.
-_ROOFLINE_MARGIN = 4
-_ROOFLINE_SHAPES = {"counted": "circle", "declared": "diamond"}
-
 VegaLite = dict[str, Any]
 
 VEGA_LITE_VERSION = ".".join(alt.SCHEMA_VERSION.removeprefix("v").split(".")[:2])
@@ -80,7 +76,9 @@ PNG_SCALE = 3
 
 def draw(plan: ChartPlan | RooflinePlan, palette: Palette) -> Chart:
     if isinstance(plan, RooflinePlan):
-        return _draw_roofline(plan, palette)
+        from profcollect.reports.roofline_chart import draw_roofline
+
+        return draw_roofline(plan, palette)
     data = points(plan)
     width, height = _plot_size(plan, data)
     # Altair checks each object against the schema as it is made, and the whole chart again when saved.
@@ -101,7 +99,18 @@ def draw(plan: ChartPlan | RooflinePlan, palette: Palette) -> Chart:
         subtitle = wrapped(data.notes, room) or alt.Undefined
         chart.title = alt.Title(wrapped([plan.title], room * 3 // 4), subtitle=subtitle)
         chart.config = THEME
+        chart.usermeta = page_data(data.rows, _columns(data))
     return chart
+
+
+def page_data(rows: list[Row], columns: Mapping[str, str]) -> dict[str, Any]:
+    """What the page needs: the series that a legend can choose, and the columns of a download."""
+    return {"series": list(dict.fromkeys(row["series"] for row in rows)), "columns": dict(columns)}
+
+
+def _columns(data: Points) -> dict[str, str]:
+    names = {field: title for field, title in data.tooltips.items() if field not in ("value", "spread")}
+    return names | {"y": data.metric.unit.header(data.tooltips["value"]), "from": "Low", "to": "High"}
 
 
 def _plot_size(plan: ChartPlan, data: Points) -> tuple[int, int]:
@@ -134,14 +143,15 @@ def _lines(plan: ChartPlan, data: Points, palette: Palette, height: int) -> Laye
             "metric:N", scale=scale, title=None, legend=None if labelled else legend
         )
     dense = len(data.categories) > MAX_MARKERS
+    dodge = {} if dense else _dodge(data)
     layers = [
         _layer(
-            {"type": "line", "strokeWidth": 2, "clip": clip, "aria": False},
+            {"type": "line", "strokeWidth": 2, "clip": clip, "aria": False, **dodge},
             x=x, y=alt.Y("y:Q", **y), color=color, detail=alt.Detail("segment:N"), **dash,
         ),
-        *_error_bars(data, y, x=x, color=color),
+        *_error_bars(data, y, dodge, x=x, color=color),
         _layer(
-            {"type": "point", "filled": True, "size": 8 if dense else 55, "opacity": 1, "clip": clip},
+            {"type": "point", "filled": True, "size": 8 if dense else 55, "opacity": 1, "clip": clip} | dodge,
             x=x, y=alt.Y("y:Q", **y), color=color, shape=shape, tooltip=_tooltips(data),
         ),
     ]  # fmt: skip
@@ -180,7 +190,7 @@ def _bars(plan: ChartPlan, data: Points, palette: Palette, width: int) -> Layers
         mark |= {"type": "point", "filled": True, "size": 110, "opacity": 1}
     layers = [
         _layer(mark, y=alt.Y("y:Q", stack=None, **y), color=color, tooltip=_tooltips(data), **place),
-        *_error_bars(data, y, color=alt.value(INK), **place),
+        *_error_bars(data, y, {}, color=alt.value(INK), **place),
     ]
     if len(data.categories) * max(len(names), 1) * BAR_STEP <= MAX_WIDTH:
         low, high = _extent(data)
@@ -234,10 +244,21 @@ def _layer(mark: dict[str, Any], needs: str | None = None, **channels: Any) -> a
     return chart
 
 
-def _error_bars(data: Points, y: dict[str, Any], **channels: Any) -> Layers:
+def _dodge(data: Points) -> dict[str, Any]:
+    """Mark options that move each series a few pixels sideways, so that error bars do not overlap."""
+    names = {name: place for place, name in enumerate(dict.fromkeys(row["series"] for row in data.rows))}
+    if len(names) < 2 or not any("low" in row for row in data.rows):
+        return {}
+    step = min(DODGE_STEP, DODGE_WIDTH / (len(names) - 1))
+    for row in data.rows:
+        row["dodge"] = round(step * (names[row["series"]] - (len(names) - 1) / 2), 2)
+    return {"xOffset": alt.ExprRef("datum.dodge")}
+
+
+def _error_bars(data: Points, y: dict[str, Any], options: dict[str, Any], **channels: Any) -> Layers:
     if not any("low" in row for row in data.rows):
         return []
-    mark = {"type": "rule", "strokeWidth": 1.2, "clip": True, "aria": False}
+    mark = {"type": "rule", "strokeWidth": 1.2, "clip": True, "aria": False, **options}
     return [
         _layer(mark, "low", y=alt.Y("low:Q", **y), y2=alt.Y2("high"), tooltip=_tooltips(data), **channels)
     ]
@@ -390,66 +411,6 @@ def _log_ticks(low: float, high: float, scale: Scale) -> list[float]:
     return ticks[:: math.ceil(len(ticks) / MAX_TICKS) or 1] or [low, high]
 
 
-def _draw_roofline(plan: RooflinePlan, palette: Palette) -> alt.LayerChart:
-    """Each case's GFLOP/s against its FLOPs per byte, under the device's peaks."""
-    rows = _roofline_points(plan)
-    xs = [row["x"] for row in rows] + [peak / plan.bandwidth for peak in plan.compute.values()]
-    left, right = min(xs) / _ROOFLINE_MARGIN, max(xs) * _ROOFLINE_MARGIN
-    ys = [row["y"] for row in rows] + [*plan.compute.values(), left * plan.bandwidth]
-    x = alt.X("x:Q", title="Arithmetic intensity (FLOP/B)", **_log_axis(left, right))
-    y = alt.Y("y:Q", title="GFLOP/s", **_log_axis(min(ys) / 1.5, max(ys) * 2))
-    roofs: list[Row] = []
-    flat_labels: list[Row] = []
-    for precision, peak in plan.compute.items():
-        corners = (left, peak / plan.bandwidth, right)
-        roofs += [{"roof": precision, "x": at, "y": min(peak, at * plan.bandwidth)} for at in corners]
-        flat_labels.append({"x": right, "y": peak, "text": f"{precision.upper()} {format_number(peak)}"})
-    slope_label = {"x": left, "y": left * plan.bandwidth, "text": f"{format_number(plan.bandwidth)} GB/s"}
-
-    present = {row["series"] for row in rows}
-    styles = palette.styles(plan.series).items()
-    named = {axes.key_name(plan.series, line, bare=True): style.color for line, style in styles}
-    colors = {name: color for name, color in named.items() if name in present}
-    legend = alt.Legend() if plan.series else None
-    color = alt.Color(
-        "series:N", title=literal(", ".join(plan.series)), scale=scale_of(colors), legend=legend
-    )
-    shapes = {
-        kind: shape for kind, shape in _ROOFLINE_SHAPES.items() if any(r["bytes"] == kind for r in rows)
-    }
-    shape = alt.Shape("bytes:N", title="Bytes", scale=scale_of(shapes))
-    titles = {"case": "Case", "rate": "GFLOP/s", "intensity": "FLOP/B", "share": "Of peak", "bytes": "Bytes"}
-    tooltips = [alt.Tooltip(f"{field}:N", title=title) for field, title in titles.items()]
-    text: dict[str, Any] = {"fontSize": 11, "color": INK, "aria": False}
-    chart = alt.layer(
-        chart_of(roofs).mark_line(color=MUTED, strokeWidth=2, aria=False).encode(x, y, detail="roof:N"),
-        chart_of(flat_labels).mark_text(align="right", dy=-8, **text).encode(x, y, text="text:N"),
-        chart_of([slope_label]).mark_text(align="left", dx=16, dy=3, **text).encode(x, y, text="text:N"),
-        chart_of(rows)
-        .mark_point(filled=True, size=60, opacity=0.85)
-        .encode(x, y, color, shape, tooltip=tooltips),
-    )
-    title = alt.Title("Roofline", subtitle=wrapped(plan.notes, WIDTH // 5))
-    return alt.LayerChart(layer=chart.layer, width=WIDTH, height=HEIGHT, title=title, config=THEME)
-
-
-def _roofline_points(plan: RooflinePlan) -> list[dict[str, Any]]:
-    return [
-        {
-            "x": line.intensity,
-            "y": case.metrics["gflops"],
-            "series": axes.key_name(plan.series, axes.key(case, plan.series), bare=True),
-            "case": axes.case_name(case, plan.names),
-            "rate": format_number(case.metrics["gflops"]),
-            "intensity": format_number(line.intensity),
-            "share": f"{format_number(case.metrics['percent_of_peak'])}%",
-            "bytes": line.bytes,
-        }
-        for case in plan.cases
-        if (line := case.roofline) and line.intensity
-    ]
-
-
 def chart_of(rows: list[dict[str, Any]]) -> alt.Chart:
     return alt.Chart(alt.InlineData(values=rows))
 
@@ -457,12 +418,6 @@ def chart_of(rows: list[dict[str, Any]]) -> alt.Chart:
 def scale_of(styles: Mapping[str, str]) -> alt.Scale:
     """A scale that gives each name its colour or shape."""
     return alt.Scale(domain=list(styles), range=list(styles.values()))
-
-
-def _log_axis(low: float, high: float) -> dict[str, Any]:
-    decades = [10.0**power for power in range(-12, 13) if low <= 10.0**power <= high]
-    axis = alt.Axis(format=",~g", values=decades) if len(decades) > 1 else alt.Axis(format=",~g")
-    return {"scale": alt.Scale(type="log", domain=[low, high], nice=False), "axis": axis}
 
 
 def chart_files(charts: Mapping[str, VegaLite], kinds: Sequence[str]) -> tuple[dict[str, bytes], str]:

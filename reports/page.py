@@ -1,37 +1,29 @@
 """The report as one HTML page that needs no network and no other file."""
 
-import math
-import shlex
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from importlib.metadata import PackageNotFoundError, version
 from importlib.resources import files
-from typing import Any
 
 from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
 
-from profcollect.analysis import axes
-from profcollect.analysis.figures import caveats, figure, origin
 from profcollect.atomic import replace_files
-from profcollect.model import CaseData, Pass, RunData
-from profcollect.parsers.catalogue import CATALOGUE
-from profcollect.quantities import choose_unit, format_number, format_quantity
 from profcollect.reports.chart_data import Palette
 from profcollect.reports.chart_drawing import VEGA_LITE_VERSION, VegaLite, draw
 from profcollect.reports.chart_plans import ChartPlan
-from profcollect.reports.layout import ShownMetric
+from profcollect.reports.page_cases import case_list
 from profcollect.reports.renderer import NOT_INSTALLED, render
 from profcollect.reports.report import CLOSING_SECTIONS, Item, Report, Section
 from profcollect.reports.status import (
-    all_warnings,
     case_warnings,
     measurement_warning_lines,
     run_details,
     status_counts,
 )
-from profcollect.text import assignments, format_value, joined, one_line, printable, withheld_lines
+from profcollect.reports.table import CODE, Table
+from profcollect.text import Slugs, csv_text, printable
 from profcollect.tools import cache_folder
 
 # The most tables and charts on the page, and rows in a table. A browser lays out more only slowly.
@@ -39,11 +31,6 @@ MAX_ITEMS = 200
 MAX_ROWS = 200
 # A table wider than this in characters, or a plot in pixels, gets the full width of the page.
 HALF_TABLE, HALF_CHART = 78, 560
-
-# A case takes up to 2 kB, and a browser opens some tens of megabytes without a wait.
-MAX_CASES = 20_000
-MAX_METRICS = 6
-OUTPUT_LENGTH = 4_000
 
 # Given a snippet, vl-convert bundles without starting its JavaScript engine, so this works under `ulimit -v`.
 _SNIPPET = "window.vegaEmbed = vegaEmbed; window.vegaLite = vegaLite; window.vega = vega;"
@@ -79,15 +66,17 @@ def render_page(report: Report, charts: dict[str, VegaLite]) -> tuple[str, str]:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters["sentence"] = _sentence
     template = environment.from_string((folder / "page.html.j2").read_text("utf-8"))
     sections = _page_sections(report)
     left_out = sum(len(s.items) for s in report.sections) - sum(len(s.items) for s in sections)
     if failure:
         charts, sections = {}, _without_charts(sections)
-    data = report.data
+    data, anchors = report.data, Slugs()
     page = template.render(
         report=report,
-        sections=sections,
+        sections=[(anchors("section", section.title), section) for section in sections],
+        tables={item.table.name: _csv(item.table) for each in sections for item in each.items if item.table},
         left_out=left_out,
         is_wide=_is_wide,
         max_rows=MAX_ROWS,
@@ -98,13 +87,25 @@ def render_page(report: Report, charts: dict[str, VegaLite]) -> tuple[str, str]:
         statuses=status_counts(data.cases),
         warnings=[*report.warnings, *measurement_warning_lines(data), *case_warnings(data, 5)],
         charts=charts,
-        cases=_case_list(report),
+        cases=case_list(report),
         style=(folder / "page.css").read_text("utf-8"),
-        script=(folder / "page.js").read_text("utf-8"),
+        script="".join((folder / f"page{part}.js").read_text("utf-8") for part in ("", "_charts", "_cases")),
         bundle=bundle,
         failure=failure,
     )
     return page, failure
+
+
+def _sentence(text: str) -> Markup:
+    """HTML in which what our messages put in backticks is code, and all else is plain text."""
+    parts = CODE.split(printable(text))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if index % 2 else part for index, part in enumerate(parts)
+    )
+
+
+def _csv(table: Table) -> str:
+    return csv_text(table.unrounded()[: 1 + MAX_ROWS])
 
 
 def _without_charts(sections: list[Section]) -> list[Section]:
@@ -122,123 +123,6 @@ def _is_wide(item: Item, charts: dict[str, VegaLite]) -> bool:
     columns = zip(item.table.headers, *item.table.rows[:MAX_ROWS], strict=True)
     widths = [max(len(header), *(len(c.text + c.spread) for c in cells)) + 2 for header, *cells in columns]
     return sum(widths) > HALF_TABLE
-
-
-def _case_list(report: Report) -> dict[str, Any]:
-    """The data of the page's list of cases, which page.js filters, sorts and lays out."""
-    data = report.data
-    cases = data.cases
-    if len(cases) > MAX_CASES:
-        cases = sorted(cases, key=lambda case: case.status == "ok")[:MAX_CASES]
-    names = axes.all_axes(data) or [axes.TARGET]
-    wanted = {metric.name: metric for metric in (*report.choice.summary(), *report.choice.per_group())}
-    shown = [
-        report.choice.show(metric, cases) for metric in wanted.values() if report.choice.has(metric.name)
-    ]
-    shown = shown[:MAX_METRICS]
-    origins = [{origin(case, m.name) for case in cases if figure(case, m.name) is not None} for m in shown]
-    columns: list[dict[str, Any]] = [
-        {"title": name, "numeric": axes.numeric(axes.values(cases, name))} for name in names
-    ]
-    columns.append({"title": "Status", "numeric": False})
-    for metric, sources in zip(shown, origins, strict=True):
-        drawn = [case for case in cases if figure(case, metric.name) is not None]
-        words = {word for case in drawn for word in caveats(case, metric.name)}
-        if "simulated" not in words and all(case.device and case.device.kind == "cpu" for case in drawn):
-            words.add("CPU")
-        caveat = ", ".join(sorted(words)) if len(sources) == 1 else "mixed origins"
-        columns.append(
-            {"title": metric.header, "numeric": True, "origins": sorted(sources), "caveat": caveat}
-        )
-    # Sorting can put figures from different devices or clocks side by side, so each row names its own.
-    mixed = next((metric for metric, sources in zip(shown, origins, strict=True) if len(sources) > 1), None)
-    if mixed:
-        columns.append({"title": "Origin", "numeric": False})
-    texts = _Texts()
-    return {
-        "columns": columns,
-        "cases": [_case(data, case, names, shown, mixed, texts) for case in cases],
-        "texts": list(texts),
-        "total": len(data.cases),
-    }
-
-
-class _Texts(dict[str, int]):
-    """Numbers each distinct text. Labels and sources repeat in every case, so cases hold only the numbers."""
-
-    def __missing__(self, text: str) -> int:
-        self[text] = len(self)
-        return self[text]
-
-
-def _case(
-    data: RunData,
-    case: CaseData,
-    names: Sequence[str],
-    shown: Sequence[ShownMetric],
-    mixed: ShownMetric | None,
-    texts: _Texts,
-) -> dict[str, Any]:
-    place = axes.key(case, names)
-    figures = [figure(case, metric.name) for metric in shown]
-    cells = [*map(format_value, place), case.status]
-    for metric, value in zip(shown, figures, strict=True):
-        cells.append("" if value is None else metric.unit.format(value))
-    keys = [*place, case.status, *figures]
-    if mixed:
-        cells.append(origin(case, mixed.name) if figure(case, mixed.name) is not None else "")
-        keys.append(cells[-1] or None)
-    details = {
-        "cause": one_line(case.cause),
-        "output": _tail(case.output),
-        "notes": [
-            one_line(line)
-            for line in (*map(str, case.findings), *withheld_lines([case.withheld]), *all_warnings(case))
-        ],
-        "params": assignments(case.params),
-        "metrics": [_metric(data, case, name, texts) for name, v in case.metrics.items() if math.isfinite(v)],
-        "kernels": _kernels(case, texts),
-        "passes": [_pass(step, case) for step in case.passes],
-    }
-    row = {"id": case.id, "status": case.status, "cells": cells, "keys": keys}
-    return row | {name: value for name, value in details.items() if value}
-
-
-def _metric(data: RunData, case: CaseData, name: str, texts: _Texts) -> list[int | str]:
-    metric, value = data.metric(name), case.metrics[name]
-    unit = choose_unit(metric, [value])
-    source = joined("; ", origin(case, name), case.sources.get(name))
-    samples = ", ".join(unit.format(sample) for sample in case.samples.get(name, ()))
-    quantity = " ".join([unit.quantity(value), *(f"({word})" for word in caveats(case, name))])
-    if (interval := case.intervals.get(name)) and interval[0] < interval[1]:
-        quantity += f" (95%: {' to '.join(map(unit.format, interval))})"
-    return [texts[one_line(metric.label)], quantity, samples, texts[one_line(source)]]
-
-
-def _kernels(case: CaseData, texts: _Texts) -> list[list[int | str]]:
-    rows: list[list[int | str]] = []
-    for record in case.kernels:
-        calls = record.metrics.get("calls")
-        times = (record.metrics.get("duration_ns"), record.min_duration_ns, record.max_duration_ns)
-        launch = " / ".join("x".join(map(str, size)) for size in (record.grid, record.block) if size)
-        rows.append([
-            texts[one_line(record.name)],
-            texts[one_line(record.kernel)],
-            "" if calls is None else format_number(round(calls) if calls % 1 == 0 else calls),
-            *("" if time is None else format_quantity(time, CATALOGUE["duration_ns"]) for time in times),
-            launch,
-        ])  # fmt: skip
-    return rows
-
-
-def _pass(step: Pass, case: CaseData) -> list[str]:
-    commands = printable("\n".join(map(shlex.join, step.commands)))
-    output = _tail(step.output) if step.status != "ok" and step.output != case.output else ""
-    return [step.name, step.status, commands, one_line(step.cause), output]
-
-
-def _tail(output: str) -> str:
-    return printable(output[-OUTPUT_LENGTH:])
 
 
 def vega_bundle() -> tuple[str, str]:

@@ -163,5 +163,8 @@ def _numbered(findings: list[Finding], width: int) -> Iterator[str]:
 
     for number, finding in enumerate(findings, 1):
         yield wrapped(f"{number}. ", f"{finding.title[0].upper()}{finding.title[1:]}: {finding.evidence}.")
+        for place, code in finding.line_texts():
+            yield wrapped("", place)
+            yield from [f"{'':9}{shorten(one_line(code), width - 9)}"] * bool(code)
         yield wrapped("", f"Next: {finding.step}.")
     yield ""

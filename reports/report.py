@@ -8,12 +8,20 @@ from typing import TYPE_CHECKING
 from profcollect.analysis import axes
 from profcollect.analysis.figures import SAY_ITERATIONS, any_has
 from profcollect.analysis.leaderboard import Leaderboard, leaderboards
-from profcollect.model import RATES, CaseData, RunData
+from profcollect.model import FILE, RATES, CaseData, RunData
 from profcollect.reports import leaderboard
-from profcollect.reports.case_tables import diagnosis_table, kernel_tables, pivot, side_by_side, status_table
+from profcollect.reports.case_tables import (
+    diagnosis_table,
+    kernel_tables,
+    operator_tables,
+    pivot,
+    side_by_side,
+    status_table,
+)
 from profcollect.reports.chart_plans import ChartPlan, declared_charts, panel_chart, summary_bars
 from profcollect.reports.layout import MetricChoice, choose_layout, panels
 from profcollect.reports.roofline import RooflinePlan, rooflines
+from profcollect.reports.source_lines import findings_table
 from profcollect.reports.status import problem_lines, run_name, status_line
 from profcollect.reports.summary import Summary, summarise
 from profcollect.reports.table import Table
@@ -59,6 +67,10 @@ class Report:
         # A target whose cases were all skipped, as when its fallback ran, appears only in the status table.
         tried = {case.target for case in self._selected if case.status != "skipped"}
         self.cases = [case for case in self._selected if case.target in tried]
+        if _are_unrelated(data, self.cases):
+            self.settings = self.settings.model_copy(
+                update={"rank_within": [*self.settings.rank_within, FILE]}
+            )
         self.layout = choose_layout(data, self.cases, self.settings)
         self.choice = MetricChoice(data, self.cases, self.settings)
         self.title = one_line(self.settings.title or data.name)
@@ -74,7 +86,7 @@ class Report:
             return self.history.summary()
         if self.leaderboards:
             return leaderboard.summarise(self.leaderboards, self.data, self.choice)
-        return summarise(self.cases, self.layout, self.choice, self.settings)
+        return summarise(self.cases, self.layout, self.choice, self.settings, imported=self.data.imported)
 
     @cached_property
     def history(self) -> "History | None":
@@ -126,13 +138,14 @@ class Report:
             charts = [Item(chart=chart) for chart in history.charts(self._slugs)]
             parts = {"Summary": summary, "History": [*charts, *whole], STATUS: status}
             return [Section(title, items) for title, items in parts.items() if items]
+        lines = findings_table(self.cases, self.layout.axes, self._slugs("source-lines"))
         is_tuning = bool(self.leaderboards)
         sections = [
             Section(
                 "Summary", [*summary, *(() if is_tuning and self.settings.bars is None else self._bars())]
             ),
             Section("Leaderboard", list(self._leaderboard_items())),
-            Section("Diagnosis", [Item(diagnosis)] if diagnosis else []),
+            Section("Diagnosis", [Item(table) for table in (diagnosis, lines) if table]),
             Section("Roofline", list(self._rooflines())),
             Section("Tables", list(self._declared_tables())),
             Section("Charts", list(self._declared_charts())),
@@ -173,7 +186,17 @@ class Report:
 
     def _kernel_tables(self) -> Iterator[Table]:
         times = (metric.unit for metric in self.settings.metrics or () if metric.name == "duration_ns")
-        return kernel_tables(self.cases, self.data.run_axis, self._slugs, next(times, None))
+        # Pooled over sizes, a kernel that also ran at larger ones would seem the slower.
+        x, cases, place = self.layout.x, self.summary.cases or self.cases, ""
+        if (
+            x
+            and len(sizes := axes.values([case for case in cases if case.kernels], x))
+            and axes.numeric(sizes)
+        ):
+            cases = [case for case in cases if axes.coordinate(case, x) in (sizes[-1], None)]
+            place = assignments({x: sizes[-1]})
+        yield from kernel_tables(cases, self.data.run_axis, self._slugs, next(times, None), place)
+        yield from operator_tables(cases, self.layout.axes, self._slugs)
 
     def _rooflines(self) -> Iterator[Item]:
         for table, plan in rooflines(
@@ -243,6 +266,20 @@ class Report:
         if self._selected and not axes.select(self._selected, view):
             self.warnings.append(f"report.{place}: no case matches {axes.describe_filter(view)}")
         return cases
+
+
+def _are_unrelated(data: RunData, cases: Sequence[CaseData]) -> bool:
+    """Imported files of different kernels, with no pattern, work or baseline to say that they do one job."""
+    return (
+        data.imported
+        and data.axes == [FILE]
+        and not any(
+            "speedup" in case.metrics or "work." in case.sources.get(rate, "")
+            for case in cases
+            for rate in RATES
+        )
+        and len({frozenset(record.name for record in case.kernels) for case in cases if case.kernels}) > 1
+    )
 
 
 def _missing_metric_lines(data: RunData, cases: Sequence[CaseData], settings: ReportSettings) -> list[str]:

@@ -49,12 +49,16 @@ def rooflines(
     for case in cases:
         if case.roofline and case.status == "ok":
             run = axes.coordinate(case, layout.run_axis) if layout.run_axis else None
-            devices.setdefault((run, case.device, case.roofline.bandwidth), []).append(case)
+            # ncu's peaks follow the clocks of each launch.
+            peak = case.roofline.bandwidth
+            devices.setdefault(
+                (run, case.device, "ncu" if peak and peak.source == "ncu" else peak), []
+            ).append(case)
     for members in devices.values():
         name, notes = slugs("roofline"), _notes(members)
         wanted = [MetricSettings(name=m) for m in _COLUMNS if any(m in case.metrics for case in members)]
         table = side_by_side(
-            members, choice.show_together(wanted, members), layout.axes, [], name, "Percent of peak"
+            members, choice.show_together(wanted, members), layout.axes, layout.rank_within, name, "Percent of peak"
         )
         plan = _plan(name, members, layout, notes)
         if not plan and not any(case.roofline and case.roofline.bytes for case in members):
@@ -64,10 +68,14 @@ def rooflines(
 
 def _notes(cases: list[CaseData]) -> list[str]:
     lines = [case.roofline for case in cases if case.roofline]
-    peaks = [_peak(line.compute, f"GFLOP/s in {line.precision.upper()}") for line in lines if line.compute]
-    peaks += [_peak(line.bandwidth, "GB/s") for line in lines[:1] if line.bandwidth]
+    roofs: dict[str, list[Peak]] = {}
+    for line in lines:
+        for unit, peak in ((f"GFLOP/s in {line.precision.upper()}", line.compute), ("GB/s", line.bandwidth)):
+            if peak:
+                roofs.setdefault(unit, []).append(peak)
+    peaks = [_peaks(found, unit) for unit, found in sorted(roofs.items(), key=lambda item: item[0] == "GB/s")]
     kinds = dict.fromkeys(BYTES[line.bytes] for line in lines if line.bytes)
-    notes = ["; ".join([f"Peaks: {', '.join(dict.fromkeys(peaks))}", *kinds]) + "."]
+    notes = ["; ".join([f"Peaks: {', '.join(peaks)}", *kinds]) + "."]
     return [*notes, BUSY] if any(map(was_busy, cases)) else notes
 
 
@@ -76,9 +84,11 @@ def was_busy(case: CaseData) -> bool:
     return line is not None and any(peak and peak.busy for peak in (line.compute, line.bandwidth))
 
 
-def _peak(peak: Peak, unit: str) -> str:
-    how = "from the spec" if peak.source == "spec" else f"measured {peak.date}".strip()
-    return f"{format_number(peak.value)} {unit} ({how})"
+def _peaks(peaks: list[Peak], unit: str) -> str:
+    origins = {"spec": "from the spec", "ncu": "from ncu, at each launch's clock"}
+    hows = dict.fromkeys(origins.get(peak.source, f"measured {peak.date}".strip()) for peak in peaks)
+    ends = dict.fromkeys(format_number(end(peak.value for peak in peaks)) for end in (min, max))
+    return f"{' to '.join(ends)} {unit} ({' or '.join(hows)})"
 
 
 def _plan(name: str, cases: list[CaseData], layout: Layout, notes: list[str]) -> RooflinePlan | None:
@@ -88,9 +98,14 @@ def _plan(name: str, cases: list[CaseData], layout: Layout, notes: list[str]) ->
         line = case.roofline
         # One roof is drawn per precision, so a case whose target declares a different peak is left out.
         if line and line.intensity and line.compute and line.bandwidth and figure(case, "gflops"):
-            if roofs.setdefault(line.precision, line.compute.value) == line.compute.value:
+            if line.compute.source == "ncu":
+                roofs[line.precision] = max(roofs.get(line.precision, 0), line.compute.value)
+            if (
+                roofs.setdefault(line.precision, line.compute.value) == line.compute.value
+                or line.compute.source == "ncu"
+            ):
                 drawn.append(case)
-            bandwidth = line.bandwidth.value
+            bandwidth = max(bandwidth or 0, line.bandwidth.value)
     if bandwidth is None:
         return None
     drawn = drawn[:MAX_POINTS]

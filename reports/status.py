@@ -4,14 +4,15 @@
 """
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
 from profcollect.analysis import axes
 from profcollect.analysis.figures import TIMING, device_name
-from profcollect.model import CaseData, Device, MeasurementWarning, RunData, Status, WarningKind
-from profcollect.text import counted, joined, one_line, shorten
+from profcollect.model import CaseData, Device, MeasurementWarning, RunData, Status, Value, WarningKind
+from profcollect.text import counted, format_value, joined, one_line, shorten
 
 # Causes may quote a figure, so every case can have a different one.
 MAX_CAUSES = 10
@@ -155,3 +156,21 @@ def _warning_line(
 
 def all_warnings(case: CaseData) -> list[str]:
     return [*case.warnings, *(warning.text for warning in case.measurement_warnings)]
+
+
+def repeat_command(data: RunData, case: CaseData) -> str:
+    """The command that measures this case again. Empty for an imported one."""
+    run = data.parts[str(case.params[data.run_axis])] if data.run_axis else data
+    if not run.command:
+        return ""
+    place = {axes.TARGET: case.target} if len(run.grid_axes) > 1 else {}
+    values = place | {name: case.params[name] for name in run.grid_axes[case.target] if name in case.params}
+    return shlex.join([*run.command, *(word for pair in values.items() for word in ("--only", _only(*pair)))])
+
+
+def _only(name: str, value: Value) -> str:
+    """Quotes keep text from being read as a list, a range or a number."""
+    text = format_value(value)
+    if isinstance(value, str) and not re.fullmatch(r"(?!true$|false$)[A-Za-z_][\w-]*", value):
+        text = f'"{value}"' if "'" in value else f"'{value}'"
+    return f"{name}={text}"

@@ -25,7 +25,7 @@ from profcollect.quantities import format_interval, format_number
 from profcollect.reports.case_tables import side_by_side
 from profcollect.reports.layout import Layout, MetricChoice, ShownMetric, compared_axes, largest_shared_x
 from profcollect.reports.roofline import was_busy
-from profcollect.reports.table import Table
+from profcollect.reports.table import Cell, Table
 from profcollect.spec.report import MetricSettings, ReportSettings
 from profcollect.text import assignments, counted, format_value, joined, listing, one_line, shorten
 
@@ -36,6 +36,7 @@ MAX_ROWS = 24
 MAX_RANKINGS, MAX_TIES, MAX_KERNEL_SETS, MAX_SHARES = 12, 2, 3, 4
 
 _NAME_LENGTH = 40
+_ONE_SAMPLE = "It has one sample, so the order may be noise"
 _OVERLAPS = {INTERVAL: "95% intervals", RANGE: "samples", DEVIATION: "standard deviations"}
 _TIMES = ("duration_ns", "host_duration_ns", "wall_ns")
 
@@ -60,7 +61,12 @@ class Summary:
 
 
 def summarise(
-    cases: Sequence[CaseData], layout: Layout, choice: MetricChoice, settings: ReportSettings
+    cases: Sequence[CaseData],
+    layout: Layout,
+    choice: MetricChoice,
+    settings: ReportSettings,
+    *,
+    imported: bool = False,
 ) -> Summary:
     wanted = choice.summary()
     if not wanted:
@@ -83,6 +89,8 @@ def summarise(
 
     size = x if x in within and x not in settings.rank_within else None
     lines = _ranking_lines(rankings, metrics, names, settings.rank_within, size)
+    if imported:
+        lines = [_for_imports(line) for line in lines]
     x_may_not_be_a_size = settings.x is None and same_work_within(cases, settings.rank_within) is None
     if size and x_may_not_be_a_size and has_ranking:
         lines += _best_at_any_x(cases, choice.show(wanted[0], cases), layout)
@@ -102,15 +110,40 @@ def summarise(
         share = MetricSettings(name="percent_of_peak", label=label, better="none")
         metrics = [*metrics, choice.show(share, rows)]
     table = side_by_side(rows, metrics, layout.axes, within, "summary", _title(compared, size))
+    if table and imported and not has_ranking and any(case.findings for case in rows):
+        table = _with_findings(table, rows)
     if table and len(rows) < len(compared):
-        count = f"{len(rows)} of {len(compared):,} cases"
+        count = f"{len(rows)} of the {len(compared):,} cases compared here"
         if not (has_ranking and all(ranking.is_fair for ranking in rankings)):
-            which = f"Only {count}"
+            which = count
         else:
             which = f"The best {count}" if len(rankings) == 1 else f"{count}, the best of each ranking"
-        note = f"{which}; the full report has them all."
+        note = f"{which}; each metric's own table has them all."
         table = replace(table, notes=[*table.notes, note])
     return Summary(compared, rankings, table, lines)
+
+
+def _for_imports(line: Line) -> Line:
+    """Imported files have no spec to change."""
+    if line.text.startswith(_ONE_SAMPLE):
+        return Line(f"{_ONE_SAMPLE}.")
+    if line.text.startswith("No two measured cases do the same job"):
+        return Line("These files may do different jobs, so none is ranked; `import --pattern` ranks them.")
+    return line
+
+
+def _with_findings(table: Table, cases: list[CaseData]) -> Table:
+    """Each case's main finding, as the last of the table's labels."""
+    at, rows = table.labels, []
+    for case, row in zip(cases, table.rows, strict=True):
+        text = "".join(
+            each.title + "".join(f" ({line.place})" for line in each.lines[:1])
+            for each in case.findings[:1]
+        )
+        rows.append([*row[:at], Cell(one_line(text), text), *row[at:]])
+    return replace(
+        table, headers=[*table.headers[:at], "Finding", *table.headers[at:]], rows=rows, labels=at + 1
+    )
 
 
 def _compared(
@@ -260,7 +293,7 @@ def _uncertainty_lines(ranking: Ranking, ties: list[CaseData], names: list[str])
         in_rate = " in rate" if ranking.metric in RATES and same_work(ranking.cases) is False else ""
         return [f"It cannot be told apart{in_rate} from {others}: their {why}."]
     if ranking.metric in _TIMES and not found:
-        return ["It has one sample, so the order may be noise; raise `repeats`."]
+        return [_ONE_SAMPLE + "; raise `repeats`."]
     return []
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from profcollect.analysis.edits import apply_edits, iterations_of
 from profcollect.analysis.formulas import add_derived, add_spec_metrics, add_speedups, formula_order
 from profcollect.analysis.measured import fill_measured, set_clock, set_device
+from profcollect.analysis.ncu_peaks import ncu_peaks
 from profcollect.analysis.noise import NO_SENSORS, SENSED, add_device_state, add_intervals, add_noise_warnings
 from profcollect.analysis.roofline import SHARES, add_findings, add_roofline, device_peaks, why_no_shares
 from profcollect.analysis.rows import split_rows
@@ -106,6 +107,11 @@ def assemble(
             if result.reference_ns
         ],
         compile_only=manifest.options.compile_only,
+        imported=manifest.imported,
+        command=[]
+        if manifest.imported
+        else ["profcollect", "run", manifest.spec_file, *manifest.options.flags],
+        grid_axes={name: target.axes for name, target in targets.items()},
         cpu_only=all(targets[case.target].device == "cpu" for case in cases if case.status == "ok"),
         warnings=list(dict.fromkeys(warnings)),
     )
@@ -205,7 +211,7 @@ def _cases(
     measured = next(
         (result.peaks for result in stored.results() if result.peaks and result.peaks.rates), None
     )
-    peaks = device_peaks(target, measured) if measured or target.peaks else {}
+    known = device_peaks(target, measured) if measured or target.peaks else {}
     for each in cases:
         if each.metrics or each.withheld:
             add_derived(each, target, scope if each is case else scope.including(each.params))
@@ -213,7 +219,7 @@ def _cases(
         if each.status != "ok":
             continue
         add_device_state(each, stored)
-        if peaks:
+        if peaks := ncu_peaks(each) | known if each.raw else known:
             add_roofline(each, target, peaks)
         if each.kernels or each.roofline:
             add_findings(each, target, peaks)

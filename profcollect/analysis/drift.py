@@ -11,7 +11,9 @@ from profcollect.model import CaseData, RunData
 
 _FEWEST_READINGS, _FEWEST_RERUNS = 2, 3
 # A program may feel a busy neighbour more than the reference workload does.
-_MARGIN = 1.5
+_MARGIN = 1.1
+# Five samples can understate the noise by this factor.
+_NOISE_MARGIN = 1.5
 # For normal drift, a difference is this many times the median difference once in 100, and once in 10.
 _RARE, _UNUSUAL = 3.5, 1.9
 
@@ -61,7 +63,10 @@ class Evidence:
     def _by_reference(self, base: CaseData, new: CaseData, metric: str) -> Drift:
         """A case that stayed steady while the reference varied, or that mostly waits, drifts less."""
         noise = max(stdev(map(math.log, case.samples[metric])) for case in (base, new))
-        share = min(_MARGIN * noise / self._cpu_noise, 1) if self._cpu_noise else 1
+        share = min(_NOISE_MARGIN * noise / self._cpu_noise, 1) if self._cpu_noise else 1
+        timed = [each.metrics for each in (*base.passes, *new.passes) if "wall_ns" in each.metrics]
+        if any(each.get("duration_ns", 0) > each["wall_ns"] for each in timed):
+            return NO_DRIFT  # a time longer than its process was not spent on this CPU
         busy = [each.cpu_ns for case in (base, new) for each in case.passes if each.cpu_ns is not None]
         if busy and metric.endswith("_ns"):
             share = min(share, median(busy) / min(base.metrics[metric], new.metrics[metric]))

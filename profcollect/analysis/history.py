@@ -55,6 +55,7 @@ def _joined(named: dict[str, RunData], axis: str) -> RunData:
         run_axis=axis,
         parts=named,
         cpu_only=all(run.cpu_only for run in runs),
+        imported=all(run.imported for run in runs),
         compile_only=all(run.compile_only for run in runs),
     )
     for name, run in named.items():

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from profcollect.analysis.measured import inherit_labels
+from profcollect.analysis.ncu_peaks import cache_roofs
 from profcollect.model import CaseData, MeasurementWarning, Peak, Peaks, Roofline
 from profcollect.parsers.catalogue import Number
 from profcollect.parsers.derived import FLOPS
@@ -70,7 +71,9 @@ def add_roofline(case: CaseData, target: Target, peaks: Mapping[str, Peak]) -> N
             case.mark_estimate("arithmetic_intensity", reason)
     elif declared:
         origin, intensity = "declared", gflops and gflops / declared
-    case.roofline = Roofline(precision, compute, bandwidth, origin, metrics.get(rate), intensity or None)
+    case.roofline = Roofline(
+        precision, compute, bandwidth, origin, metrics.get(rate), intensity or None, cache_roofs(case)
+    )
     if gflops and compute:
         is_declared = target.work and target.work.flops
         causes = f"{'`work.flops` is wrong, ' if is_declared else ''}the timer does not wait for the device, "
@@ -131,7 +134,7 @@ def _add_share(case: CaseData, name: str, rate: str, peak: Peak, title: str, par
 
 
 def _described(peak: Peak, title: str) -> str:
-    how = "measured" if peak.source == "measured" else "given"
+    how = {"measured": "measured", "spec": "given", "ncu": "theoretical"}[peak.source]
     return f"{how} {title} of {format_number(peak.value)}" + (" (on a busy device)" if peak.busy else "")
 
 

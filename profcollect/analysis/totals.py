@@ -134,6 +134,7 @@ def _merged(first: Record, second: Record) -> Record:
             "weights": second.weights | first.weights,
             "uncounted": most_uncounted([first.uncounted, second.uncounted]),
             "uncounted_tensor_work": first.uncounted_tensor_work or second.uncounted_tensor_work,
+            "lines": second.lines if first.lines is None else first.lines,
             "grid": first.grid or second.grid,
             "block": first.block or second.block,
             "device": first.device or second.device,

@@ -3,12 +3,18 @@
 import io
 import shutil
 import sys
+from dataclasses import asdict
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from profcollect.errors import ProfcollectError
+
+if TYPE_CHECKING:
+    from profcollect.parsers import Record
+    from profcollect.parsers.diagnosis import Finding
 
 
 class Format(StrEnum):
@@ -39,6 +45,9 @@ def parse(
     explain: Annotated[
         bool, typer.Option("--explain", help="Say what limits each kernel, and what to try next.")
     ] = False,
+    lines: Annotated[
+        bool, typer.Option("--lines", help="Show the counters of each source line in an .ncu-rep file.")
+    ] = False,
     decimal: Annotated[
         str | None, typer.Option(metavar=".|,", help="The decimal mark, where the file is ambiguous.")
     ] = None,
@@ -49,10 +58,12 @@ def parse(
       profcollect parse report.nsys-rep --summary --format csv
       profcollect parse trace.json.gz --summary --by operator
       profcollect parse ncu.csv --kernel matmul --explain
+      profcollect parse report.ncu-rep --lines
     """
     from profcollect import parsers
     from profcollect.cli.output import terminal, warn
     from profcollect.parsers import diagnosis
+    from profcollect.parsers.formats.ncu.source import source_lines
     from profcollect.reports import time_breakdown
     from profcollect.reports.parsed_profile import explanation, profile_csv, profile_json, profile_tables
 
@@ -78,7 +89,14 @@ def parse(
     profile = launches.summary().slowest_first() if summary else launches
     groups = time_breakdown.groups_by(profile if key == "kernel" else launches, key, path) if summary else []
     total = sum(group.total_ns for group in groups)
-    kernels, process = diagnosis.explain(profile) if explain else ([], [])
+    source = source_lines(Path(path)) if (explain or lines) and profile.profiler == "ncu" else {}
+    kernels, process = diagnosis.explain(profile, source) if explain or lines else ([], [])
+    located = [(record, record.lines) for record, _ in kernels if record.lines]
+    if lines and not located:
+        raise ProfcollectError(
+            f"{path} has no source lines; build with -lineinfo, and give an .ncu-rep file "
+            "made with `ncu --section SourceCounters --import-source on`"
+        )
     # With some kernels left out, copies and launch overhead would seem a larger share of the time.
     process = [] if selected else process
     if format is Format.json:
@@ -90,10 +108,15 @@ def parse(
             }
         if explain:
             more["findings"] = [*(finding for _, found in kernels for finding in found), *process]
+        if lines:
+            more["lines"] = [{"kernel": each.kernel, **asdict(line)} for each, own in located for line in own]
         sys.stdout.writelines(profile_json(profile, warnings, more))
-    elif explain:
-        lines = explanation(kernels, process, max(min(shutil.get_terminal_size().columns, 110), 40))
-        typer.echo("\n".join(lines).rstrip())
+    elif explain or lines:
+        if explain:
+            text = explanation(kernels, process, max(min(shutil.get_terminal_size().columns, 110), 40))
+            typer.echo("\n".join(text).rstrip() + "\n" * lines)
+        if lines:
+            _print_lines(kernels, format)
     elif format is Format.csv and key != "kernel":
         sys.stdout.write(time_breakdown.groups_csv(groups, key))
     elif format is Format.csv:
@@ -112,4 +135,22 @@ def parse(
                     print_line(console, line)
             for table in tables:
                 print_table(console, table)
+                console.print()
+
+
+def _print_lines(kernels: "list[tuple[Record, list[Finding]]]", format: Format) -> None:
+    from profcollect.cli.output import terminal, warn
+    from profcollect.reports.source_lines import lines_csv, lines_table
+    from profcollect.reports.table import print_table
+    from profcollect.text import listing
+
+    if lacking := [record.name for record, _ in kernels if not record.lines]:
+        warn(f"no source lines for {listing(lacking, 3)}; build with -lineinfo")
+    if format is Format.csv:
+        sys.stdout.write(lines_csv([(record, record.lines or []) for record, _ in kernels]))
+        return
+    with terminal() as console:
+        for record, findings in kernels:
+            if record.lines:
+                print_table(console, lines_table(record, record.lines, findings))
                 console.print()

@@ -76,9 +76,9 @@ def _lines(case: "CaseData", data: "RunData", folder: Path) -> Iterator[str]:
 
     from profcollect.analysis.figures import SAY_ITERATIONS
     from profcollect.cli.output import columns
-    from profcollect.reports.status import all_warnings
+    from profcollect.reports.status import all_warnings, repeat_command
     from profcollect.spec.values import show_case
-    from profcollect.text import one_line, withheld_lines
+    from profcollect.text import joined, one_line, withheld_lines
 
     yield show_case(case.target, case.params)
     overview = [
@@ -93,7 +93,11 @@ def _lines(case: "CaseData", data: "RunData", folder: Path) -> Iterator[str]:
         )
         overview.append(["device", f"{case.device.name} ({', '.join(details)})"])
     overview += [["warning", warning] for warning in all_warnings(case)]
-    overview += [["finding", one_line(str(finding))] for finding in case.findings]
+    for finding in case.findings:
+        overview.append(["finding", str(finding)])
+        overview += [["", joined(": ", *texts)] for texts in finding.line_texts()]
+    if command := repeat_command(data, case):
+        overview.append(["repeat", command])
     yield columns(overview, "  ")
     if case.metrics:
         yield "\nMetrics"

@@ -51,6 +51,8 @@ def build(program: Program, capability: int, log: list[str] | None = None) -> tu
     )
     given = [option for option in program.options if option.startswith(("-arch", "--gpu-architecture"))]
     options = [*([] if given else [f"--gpu-architecture={target}"]), *program.options, *_include_options()]
+    if {"-G", "--device-debug", "-lineinfo", "--generate-line-info"}.isdisjoint(options):
+        options.append("-lineinfo")  # which lets ncu name source lines, and leaves the code as it is
     if log is not None:  # a hit in the driver's cache would skip ptxas
         options += ["--ptxas-options=-v", *["--no-cache"] * (nvrtc.getVersion() >= (12, 9))]
     names = kernel_names(program)

@@ -316,6 +316,14 @@ class Profiler(ABC, Generic[S]):
     def read(self, job: Job, output: str) -> Reading:
         """Read the files that the commands wrote. Raises ProfilerFailure or ParseError."""
 
+    def source_commands(self, job: Job) -> list[Invocation]:
+        """What to run to count the source lines of the job's kernels, if the tool can."""
+        return []
+
+    def with_source_lines(self, job: Job, kernels: list[Record]) -> list[Record]:
+        """The kernels with the lines that `source_commands` counted. Raises as `read` does."""
+        return kernels
+
     def explain(self, job: Job, output: str) -> ProfilerFailure | None:
         """The known cause, if any, of a command that failed or a reading with no kernel."""
         return None

@@ -40,6 +40,7 @@ _TURING, _LAST_FOR_VOLTA = 7.5, (2025, 2)
 # Each counted launch is replayed several times. Launches of one shape count alike, so a few are enough.
 _DEFAULT_LAUNCHES = 3
 _UNITS = ("base", "auto")
+_SOURCE = "source-page.csv"
 _RANGE_FILTERS = ("--nvtx-include", "--nvtx-exclude")
 _OWN_FILTERS = (
     *("--kernel-id", "--kernel-name", "-k", "--kernel-regex", "--kernel-name-base", "--filter-mode"),
@@ -209,6 +210,37 @@ class Ncu(VendorTool[NcuSettings]):
         # Base units round ratios to two decimals and scaled units round counts, so both are printed.
         pages = [["--print-units", units, "--log-file", str(_page(job, units))] for units in _UNITS]
         return [collect, *(Invocation([*printing, *page], {"LC_ALL": "C"}) for page in pages)]
+
+    def source_commands(self, job: Job) -> list[Invocation]:
+        """One launch of each kernel is enough to rank its lines."""
+        from profcollect.parsers.formats.ncu.source import SOURCE_PAGE
+
+        if not self._may_filter:
+            return []
+        tool = [*self.launcher, self.program, *" ".join(self._no_config_files()).split()]
+        options = [*self.unless_given("--target-processes all", "--clock-control none"), *self.settings.args]
+        options += ["--section", "SourceCounters", *self.unless_given("--import-source on")]
+        options += [*launch_filters(job.kernels, 1), "--export", escape_macros(job.folder / "source")]
+        page = [
+            "--import",
+            str(job.folder / "source.ncu-rep"),
+            *SOURCE_PAGE,
+            "--log-file",
+            str(job.folder / _SOURCE),
+        ]
+        return [
+            Invocation([*tool, *options, "--force-overwrite", *job.argv]),
+            Invocation([*tool, *page], {"LC_ALL": "C"}),
+        ]
+
+    def with_source_lines(self, job: Job, kernels: list[Record]) -> list[Record]:
+        from profcollect.parsers.formats.ncu.source import read_source_page, with_hottest_lines
+
+        if not (job.folder / _SOURCE).exists():
+            raise ProfilerFailure("it printed no source page")
+        lines = read_source_page(job.folder / _SOURCE)
+        # Without line information, the page has no table for a kernel.
+        return [with_hottest_lines(record.model_copy(update={"lines": []}), lines) for record in kernels]
 
     def read(self, job: Job, output: str) -> Reading:
         from profcollect.parsers.formats.ncu import write_most_exact

@@ -57,6 +57,13 @@ class Options:
     compile_only: bool = False
 
     @property
+    def flags(self) -> list[str]:
+        """Those that decide how a case is measured, as the command line has them."""
+        pairs = [*(("--set", pair) for pair in self.set), *(("--profiler", name) for name in self.profilers)]
+        pairs += [("--repeats", str(self.repeats))] * bool(self.repeats)
+        return [word for pair in pairs for word in pair] + ["--compile-only"] * self.compile_only
+
+    @property
     def settings(self) -> dict[str, str]:
         """Each NAME=VALUE of --set, by its name."""
         return {pair.partition("=")[0].strip(): pair for pair in self.set}

@@ -33,6 +33,7 @@ from profcollect.runner.function_passes import read_function
 from profcollect.runner.plan import PlannedCase
 from profcollect.runner.ranks import invocations_of, rank_jobs, read_ranks
 from profcollect.runner.row_kernels import row_choices, row_parts
+from profcollect.runner.source_lines import add_source_lines
 from profcollect.spec.formulas import Scope
 from profcollect.spec.profiling import KernelChoice
 
@@ -127,10 +128,11 @@ def _measure(
         raise _only_collectives(result, jobs[0].left_out)
     iterations = planned.recipe.iterations
     read = partial(_read, profiler=profiler, execution=execution, timeout=min(timeout, left or timeout))
-    readings, nothing = [], []
+    readings, nothing, counted = [], [], []
     for job in jobs:
         try:
             readings.append(read_function(job, profiler, iterations, read) if keys.function else read(job))
+            counted.append((job, readings[-1]))
         except NoKernel as empty:
             nothing.append(empty)  # one step of several may well launch none
     kernels = one_per_kernel([record for reading in readings for record in reading.kernels])
@@ -149,6 +151,9 @@ def _measure(
     elif result.role == "trace":
         raise ProfilerFailure("the trace holds no times")
     _fill(result, kernels, readings)
+    if result.role == "counters" and not keys.rows:
+        for job, reading in counted:
+            add_source_lines(context, profiler, execution, job, reading, timeout)
     if keys.rows:
         _add_rows(context, planned, profiler, execution, jobs)
     for reading in readings:

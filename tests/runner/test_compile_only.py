@@ -70,7 +70,7 @@ def test_compare_sees_a_kernel_grow_behind_a_larger_one_and_make_rebuilds(projec
         project.run("setup: make\ncommand: 'true'", "--compile-only", "--label", label)
     gate = ["--metric", "local_memory_bytes", "--fail-on-slowdown", "0", "--format", "md"]
     assert (
-        "stacked(float\\*) on sm_86: local memory +100%"
+        "Gate failed: 1 case worse by over 0% (spec: stacked(float\\*) on sm_86"
         in project.cli("compare", "old", "now", *gate, status=1).stdout
     )
     assert "Gate passed" in project.cli("compare", "now", "again", *gate).stdout

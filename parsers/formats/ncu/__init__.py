@@ -88,7 +88,7 @@ def _ranges(action: Any) -> tuple[str, ...]:
     )
 
 
-def _read_with_ncu(report: Path, name: str) -> Contents:
+def importing_command(report: Path, name: str) -> list[str | Path]:
     if (ncu := find_tool("ncu")) is None:
         raise ParseError(
             f"{name}: reading this report takes ncu, which was not found. Put it on PATH, or "
@@ -100,7 +100,11 @@ def _read_with_ncu(report: Path, name: str) -> Contents:
         raise ParseError(f"{name}: {error}") from None
     # A file in the user's home would rename kernels, in the releases that have this option.
     own_names = ["--rename-kernels", "off"] if "--rename-kernels " in usage else []
-    command: list[str | Path] = [ncu, *own_names, "--import", report, "--csv", "--page", "raw"]
+    return [ncu, *own_names, "--import", report]
+
+
+def _read_with_ncu(report: Path, name: str) -> Contents:
+    command = [*importing_command(report, name), "--csv", "--page", "raw"]
     with scratch_folder() as folder:
         base, auto, merged = (folder / f"{stem}.csv" for stem in ("base", "auto", "merged"))
         for page in (base, auto):
