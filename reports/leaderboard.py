@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from profcollect.analysis import axes
-from profcollect.analysis.causes import moved_counters
+from profcollect.analysis.causes import LEAST_MOVE, moved_counters
 from profcollect.analysis.figures import figure, spread
 from profcollect.analysis.leaderboard import Leaderboard
 from profcollect.model import CaseData, RunData, Value
@@ -147,7 +147,13 @@ def _why(board: Leaderboard) -> str:
     if not counted_cases:
         return ""
     rival = counted_cases[-1 if board.finalists else len(counted_cases) // 2]
-    moves = ", ".join(move_text(move, board.winner) for move in moved_counters(rival, board.winner)[:3])
+    # A simulator shows the slightest change, which explains nothing.
+    large = [
+        move
+        for move in moved_counters(rival, board.winner)
+        if abs(move.new - move.base) > LEAST_MOVE * move.base
+    ]
+    moves = ", ".join(move_text(move, board.winner) for move in large[:3])
     number = next(number for number, case in enumerate(board.ranking.cases, 1) if case is rival)
     limit = f"Its limit: {board.winner.findings[0].title}." if board.winner.findings else ""
     return one_line(joined(" ", moves and f"Against rank {number}, it has {moves}.", limit))

@@ -39,7 +39,7 @@ const narrow = matchMedia("screen and (max-width: 860px)");
 // On a narrow screen, a table that does not fit gets a block for each row.
 function fitTables(tables = [...document.querySelectorAll("table")]) {
   tables.forEach((table) => table.classList.remove("stacked"));
-  const wide = tables.filter((table) => narrow.matches && table.offsetWidth > table.parentElement.clientWidth + 1);
+  const wide = tables.filter((table) => narrow.matches && (table.closest(".details") || table.offsetWidth > table.parentElement.clientWidth + 1));
   for (const table of wide) {
     const labels = [...table.tHead.rows[0].cells].map((cell) => [...cell.childNodes].map((node) => node.textContent).join(", "));
     for (const row of table.tBodies[0].rows) {

@@ -31,11 +31,11 @@
   // On a phone, a narrower plot with its legend below keeps the text at a size that can be read.
   function fit(spec, room) {
     if (room >= PHONE || !spec.width || spec.width > 1.1 * PHONE) return spec;
-    const wrap = (lines, length) => [lines ?? []].flat().join(" ").match(new RegExp(`\\S.{0,${length}}(?=\\s|$)|\\S+`, "g")) ?? [];
+    const wrap = (lines, length) => [lines ?? []].flat().flatMap((line) => line.match(new RegExp(`\\S.{0,${length}}(?=\\s|$)|\\S+`, "g")) ?? []);
     return {
       ...spec,
       width: Math.min(spec.width, Math.max(room - 80, 200)),
-      title: { ...spec.title, text: wrap(spec.title.text, 40), subtitle: wrap(spec.title.subtitle, 56) },
+      title: { ...spec.title, text: wrap(spec.title.text, 34), subtitle: wrap(spec.title.subtitle, 56) },
       config: { ...spec.config, legend: { ...spec.config.legend, orient: "bottom", columns: 2 } },
     };
   }

@@ -58,7 +58,12 @@ def rooflines(
         name, notes = slugs("roofline"), _notes(members)
         wanted = [MetricSettings(name=m) for m in _COLUMNS if any(m in case.metrics for case in members)]
         table = side_by_side(
-            members, choice.show_together(wanted, members), layout.axes, layout.rank_within, name, "Percent of peak"
+            members,
+            choice.show_together(wanted, members),
+            layout.axes,
+            layout.rank_within,
+            name,
+            "Percent of peak",
         )
         plan = _plan(name, members, layout, notes)
         if not plan and not any(case.roofline and case.roofline.bytes for case in members):

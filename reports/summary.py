@@ -137,8 +137,7 @@ def _with_findings(table: Table, cases: list[CaseData]) -> Table:
     at, rows = table.labels, []
     for case, row in zip(cases, table.rows, strict=True):
         text = "".join(
-            each.title + "".join(f" ({line.place})" for line in each.lines[:1])
-            for each in case.findings[:1]
+            each.title + "".join(f" ({line.place})" for line in each.lines[:1]) for each in case.findings[:1]
         )
         rows.append([*row[:at], Cell(one_line(text), text), *row[at:]])
     return replace(
