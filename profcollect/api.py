@@ -180,14 +180,13 @@ def runs_like(
             options.set,
             options.compile_only,
             options.validate_only,
-            bool(manifest.commits),
             same_label and manifest.label,
         )
 
     for listed in reversed(list_runs(last.parent, "*")):
         if listed.started <= wanted.started and len(found) < most:
             with suppress(ProfcollectError):
-                if kind(listed.folder.manifest()) == kind(wanted):
+                if kind(manifest := listed.folder.manifest()) == kind(wanted) and not manifest.commits:
                     run = load(listed.folder.path, spec=spec, iterations=iterations)
                     found += [run] * any(case.status == "ok" for case in run.cases)
     return found[::-1]

@@ -1,9 +1,9 @@
-"""What `profcollect compare` prints: tables, sentences on what changed, and the gate's result."""
+"""What `profcollect compare` and `gate` print: tables, and sentences on what changed."""
 
 import html
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
@@ -20,6 +20,7 @@ from profcollect.model import CaseData
 from profcollect.parsers.catalogue import CATALOGUE, Metric
 from profcollect.quantities import choose_unit, format_change, format_interval, format_number
 from profcollect.reports.exports import case_per_line, run_fields
+from profcollect.reports.gate import CAUSE_LENGTH, NOTABLE_DRIFT, gate_lines
 from profcollect.reports.status import measurement_warning_lines
 from profcollect.reports.table import (
     NOT_MEASURED,
@@ -36,8 +37,7 @@ from profcollect.text import counted, joined, listing, one_line, shorten
 
 # Limits that keep the verdict easy to find on a screen or in a pull request. JSON has everything.
 MAX_ROWS, MAX_NAMED, MAX_MOVES = 100, 10, 3
-_CAUSE_LENGTH, _NAME_LENGTH = 120, 40
-_NOTABLE_DRIFT = 0.01
+_NAME_LENGTH = 40
 
 
 def print_comparison(console: Console, comparison: Comparison) -> None:
@@ -219,7 +219,7 @@ def _metric_table(metric: Metric, pairs: list[Pair], tolerance: float) -> Table:
     if any(isinstance(pair.test, PairedRatio) for pair in shown):
         notes.append("The change is the median over pairs of processes that ran one after the other.")
     drift = max((pair.drift for pair in pairs), key=lambda each: max(each.slower, each.faster))
-    if (allowed := math.expm1(max(drift.slower, drift.faster))) >= _NOTABLE_DRIFT:
+    if (allowed := math.expm1(max(drift.slower, drift.faster))) >= NOTABLE_DRIFT:
         notes.append(f"The intervals allow for a drift of up to {allowed:.0%}, going by {drift.source}.")
     if len(shown) < len(pairs):
         notes.append(
@@ -331,63 +331,7 @@ def _unpaired(case: Unpaired) -> tuple[str, str]:
         only = base or new
         assert only
         return f"Only in {'base' if base else 'new'}", "" if only.status == "ok" else only.status
-    cause = shorten(one_line(new.cause or base.cause), _CAUSE_LENGTH)
+    cause = shorten(one_line(new.cause or base.cause), CAUSE_LENGTH)
     if base.status == new.status:
         return f"{base.status.capitalize()} in both", ""
     return f"Was {base.status}, now {new.status}", cause
-
-
-def gate_lines(comparison: Comparison) -> list[str]:
-    """The result of `--fail-on-slowdown`, and then what is left open. Empty without that option."""
-    if (limit := comparison.limit) is None:
-        return []
-    allowed = f"{100 * limit:g}%"
-    if comparison.outcome == "passed":
-        return [f"Gate passed: every case is shown to be at most {allowed} worse."]
-    gaps = list(_open_questions(comparison, limit, allowed))
-    if comparison.tripped:
-        return [one_line(line) for line in (f"Gate failed: {_gate_failures(comparison, allowed)}.", *gaps)]
-    first, *rest = gaps or ["No case has the metric on both sides."]
-    return [one_line(line) for line in (f"Gate undecided: {first[0].lower()}{first[1:]}", *rest)]
-
-
-def _open_questions(comparison: Comparison, limit: float, allowed: str) -> Iterator[str]:
-    undecided = comparison.undecided
-    if noisy := [pair for pair in undecided if pair.test]:
-        names = listing([pair.name for pair in gravest_first(noisy)], 3, "; ")
-        yield f"{counted(len(noisy), 'case')} may or may not be over {allowed} worse ({names})."
-    if reasons := Counter(pair.reason for pair in undecided if not pair.test):
-        yield f"{counted(reasons.total(), 'case')} cannot be judged, since {listing(list(reasons), 2, '; ')}."
-    needed = [pair.repeats_to_settle(limit) for pair in undecided]
-    how = "raise --time-limit" if comparison.is_gate else "measure both sides with `--repeats`"
-    if most := max(filter(None, needed), default=0):
-        yield f"About {most:,} repeats would settle {'that' if all(needed) else 'some of them'}; {how}."
-    if stuck := [pair for pair, count in zip(undecided, needed, strict=True) if pair.test and not count]:
-        if any(max(pair.drift.slower, pair.drift.faster) >= _NOTABLE_DRIFT for pair in stuck):
-            yield (
-                "No number of repeats settles what the machine's drift between two runs can explain; "
-                "`profcollect gate` measures both sides together."
-            )
-        else:
-            yield f"No number of repeats is likely to settle a change this close to {allowed}."
-    if broken := [case for case in comparison.unpaired if case.lacks_base and case.base]:
-        cause = shorten(broken[0].base.cause if broken[0].base else "", _CAUSE_LENGTH)
-        side = comparison.names[0] or "the base"
-        yield f"{counted(len(broken), 'case')} did not work in {side} ({broken[0].name}: {cause})."
-    if pending := comparison.base.pending:
-        yield f"The base has {counted(pending, 'case')} that it has not measured yet."
-
-
-def _gate_failures(comparison: Comparison, allowed: str) -> str:
-    faults = []
-    if over := comparison.over_limit:
-        worst = max(over, key=lambda pair: pair.least_loss or 0)
-        least = worst.least_loss or 0
-        size = "up from 0" if math.isinf(least) else f"by at least {format_change(least).lstrip('+')}"
-        faults.append(
-            f"{counted(len(over), 'case')} {worst.verdict} by over {allowed} ({worst.name}: {size})"
-        )
-    if lost := [case.name for case in comparison.lost]:
-        where = f" in {comparison.names[1]}" * comparison.is_gate
-        faults.append(f"{counted(len(lost), 'case')} no longer ok{where} ({listing(lost, 3, '; ')})")
-    return "; ".join(faults)

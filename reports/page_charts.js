@@ -92,7 +92,7 @@
       actions: { export: true, source: false, compiled: false, editor: false },
       downloadFileName: name,
       scaleFactor: 3,
-      tooltip: (_, event, item, values) => !event.sourceCapabilities?.firesTouchEvents && showTooltip(event, values),
+      tooltip: (_, event, item, values) => !event?.sourceCapabilities?.firesTouchEvents && showTooltip(event, values),
     };
     try {
       holder.style.minHeight = holder.embedded ? `${holder.offsetHeight}px` : "";

@@ -177,6 +177,7 @@ def _read(
 def _print(comparison: "Comparison", output_format: Format) -> None:
     from profcollect.cli.output import print_document, tell, terminal, warn
     from profcollect.reports import comparison as text
+    from profcollect.reports.gate import gate_lines
 
     if output_format is Format.table:
         with terminal() as console:
@@ -188,7 +189,7 @@ def _print(comparison: "Comparison", output_format: Format) -> None:
         warn(line)
     if output_format is not Format.table:
         # Stdout is probably redirected, and a CI log must still say why the job failed.
-        for line in text.gate_lines(comparison):
+        for line in gate_lines(comparison):
             tell(line)
 
 

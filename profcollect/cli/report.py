@@ -117,7 +117,7 @@ def report(
 
 
 def _data(runs: "list[Run]", history: bool, spec: Path | None, iterations: str | None) -> "RunData":
-    if len(runs) == 1 and (not history or runs[0].data.history):
+    if len(runs) == 1 and not history:
         return runs[0].data
     from profcollect.analysis.history import history_of_runs, overlay
     from profcollect.api import runs_like
@@ -126,6 +126,8 @@ def _data(runs: "list[Run]", history: bool, spec: Path | None, iterations: str |
         return overlay([run.data for run in runs])
     if len(runs) == 1:
         runs = runs_like(runs[0].folder, MAX_HISTORY, spec=spec, iterations=iterations) or runs
+    if len(runs) == 1 and runs[0].data.history:  # the spec has only runs of several commits
+        return runs[0].data
     return history_of_runs(sorted((run.data for run in runs), key=lambda data: data.started))
 
 

@@ -33,7 +33,6 @@ from profcollect.runner.function_passes import read_function
 from profcollect.runner.plan import PlannedCase
 from profcollect.runner.ranks import invocations_of, rank_jobs, read_ranks
 from profcollect.runner.row_kernels import row_choices, row_parts
-from profcollect.runner.source_lines import add_source_lines
 from profcollect.spec.formulas import Scope
 from profcollect.spec.profiling import KernelChoice
 
@@ -152,6 +151,8 @@ def _measure(
         raise ProfilerFailure("the trace holds no times")
     _fill(result, kernels, readings)
     if result.role == "counters" and not keys.rows:
+        from profcollect.runner.source_lines import add_source_lines
+
         for job, reading in counted:
             add_source_lines(context, profiler, execution, job, reading, timeout)
     if keys.rows:

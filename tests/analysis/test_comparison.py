@@ -11,8 +11,9 @@ import pytest
 from profcollect import ProfcollectError
 from profcollect.analysis.comparison import Side, compare_runs
 from profcollect.model import CaseData, Device, RunData
-from profcollect.reports.comparison import comparison_json, comparison_markdown, findings, gate_lines
+from profcollect.reports.comparison import comparison_json, comparison_markdown, findings
 from profcollect.reports.comparison_chart import draw_comparison
+from profcollect.reports.gate import gate_lines
 
 WOBBLE = (1, 1.004, 0.996, 1.002, 0.998)
 GPU = Device("Synthetic GPU", "gpu", "cuda", driver="550")
@@ -52,7 +53,7 @@ def test_the_command_gives_each_verdict_lists_strays_and_gates(timed, project):
         "1 case may or may not be over 5% worse (k=wild).",
         lines[-1],
     ]
-    assert re.fullmatch(r"About \d{3,}.* repeats would settle that; .*|About \d,\d{3} repeats .*", lines[-1])
+    assert re.match(r"About [\d,]+ repeats would settle that", lines[-1])
     assert "k=wild" in (project.folder / "c.svg").read_text("utf-8")
     exported = json.loads(project.cli("compare", "old", "now", "--format", "json").stdout)
     assert [each["verdict"] for each in exported["cases"]] == ["slower", "faster", "same", "cannot tell"]

@@ -5,7 +5,7 @@ import random
 from profcollect.analysis.comparison import Side, compare_runs
 from profcollect.analysis.statistics import FEWEST_PAIRS, paired_ratio
 from profcollect.model import CaseData, Device, RunData
-from profcollect.reports.comparison import gate_lines
+from profcollect.reports.gate import gate_lines
 
 WOBBLE = (1, 1.02, 0.98, 1.01, 0.99)
 CPU, GPU = Device("Synthetic CPU", "cpu"), Device("Synthetic GPU", "gpu", "cuda")

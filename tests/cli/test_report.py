@@ -5,11 +5,14 @@ import io
 import json
 import os
 import resource
+import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
+
+from profcollect.reports.status import repeat_command
 
 SPEC = """\
 name: demo
@@ -161,3 +164,18 @@ def test_an_edited_spec_redraws_overlaid_runs_with_a_new_formula(folder):
 def test_an_unknown_chart_format_is_bad_usage(tmp_path):
     done = profcollect(tmp_path, "report", "--charts", "gif")
     assert (done.returncode, "'gif' is not one of svg, png, json" in done.stderr) == (2, True)
+
+
+def test_the_line_that_repeats_a_case_selects_just_that_case(project):
+    project.run(
+        "command: [echo, '{a}', '{n}', '{b}']\ngrid: {a: ['x,y', '1..2', \"it's\", x], n: [0.50, 2]}",
+        "--set",
+        "b=1",
+    )
+    data = project.load()
+    for case in data.cases[::2]:
+        words = shlex.split(repeat_command(data, case))
+        assert project.cli(*words[1:], "--dry-run").stdout.splitlines()[-2:] == [
+            f"  time x5: {shlex.join(case.passes[0].commands[0])}",
+            "1 case",
+        ]

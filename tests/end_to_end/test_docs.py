@@ -170,7 +170,7 @@ def test_the_api_page_gives_each_functions_signature_and_explains_every_argument
 @pytest.mark.parametrize(
     ("title", "kind", "internal"),
     [
-        ("A case", CaseData, {"by_host", "launch_counts", "device_id", "roofline"}),
+        ("A case", CaseData, {"by_host", "launch_counts", "device_id", "planned_id", "roofline"}),
         ("Record", parsers.Record, set()),
         ("Activity", parsers.Activity, set()),
         ("Metric", parsers.Metric, set()),

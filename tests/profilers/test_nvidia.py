@@ -351,3 +351,23 @@ def test_a_pushed_range_holds_the_launches_of_other_threads(nvidia):
 def test_a_parameter_chooses_each_cases_kernel(nvidia):
     spec = "{command: ./app 'a 1' 'b 2', grid: {op: [a, b]}, kernels: {include: '^{op}'}, profilers: [nsys]}"
     assert [case.metrics["duration_ns"] for case in nvidia.run(spec)] == [1000, 2000]
+
+
+def test_source_lines_are_counted_only_for_a_kernel_with_a_finding(nvidia):
+    nvidia.case("command: ./app 'plain 1 1000'")
+    assert nvidia.calls("ncu", "SourceCounters") == []
+    case = nvidia.case("command: ./app 'strided 5 1000' 'plain 1 1000'")
+    (call,) = nvidia.calls("ncu", "SourceCounters")
+    assert ("strided" in value_of(call, "--kernel-id"), "plain" in value_of(call, "--kernel-id")) == (
+        True,
+        False,
+    )
+    assert case.findings[0].line_texts() == [("app.cu:4: 9 excess sectors (100%)", "out[8 * i] = 1;")]
+    assert "app.cu:4: 9 excess sectors (100%): out[8 * i] = 1;" in nvidia.project.cli("show").stdout
+
+
+def test_a_build_without_line_information_is_named_as_the_reason(nvidia):
+    nvidia.setenv(STANDIN_FAULT="no_lineinfo")
+    case = nvidia.case("command: ./app 'strided 1 1000'")
+    assert (case.status, case.findings[0].rule, case.findings[0].lines) == ("ok", "uncoalesced", ())
+    assert "compile with -lineinfo" in nvidia.project.cli("show").stdout

@@ -187,3 +187,21 @@ def test_a_timeout_under_nsys_leaves_no_process(lab):
         if (process.info["environ"] or {}).get("LAB_MARKER") == marker and process.info["status"] != "zombie"
     ]
     assert [process["cmdline"] for process in living] == []
+
+
+@needs("ncu")
+@no_driver
+def test_ncu_accepts_the_commands_that_count_and_print_source_lines(tmp_path, sample):
+    profiler = made("ncu")
+    profiler.probe()
+    job = Job(["true"], "counters", tmp_path, KernelChoice(include=[name_pattern("Sobel")]))
+    collect, page = profiler.source_commands(job)
+    errors = re.findall("==ERROR== (.{20})", said(collect.argv))
+    assert sorted(errors) == ["Nsight Compute faile", "The application retu"]  # for want of a driver
+    shutil.copy(sample, tmp_path / "source.ncu-rep")
+    subprocess.run(page.argv, check=True)
+    (kernel,) = profiler.with_source_lines(job, list(parse(sample).summary()))
+    assert max((line.counters.get("excess_sectors", 0), line.line) for line in kernel.lines) == (
+        1_270_788,
+        78,
+    )

@@ -105,8 +105,11 @@ def test_a_line_breaks_at_a_failed_case_and_powers_of_two_are_evenly_spaced():
     segments = {row["segment"] for row in chart.data.values if row["series"] == "vkfft, fused"}
     assert len(segments) == 2
     assert chart.title.subtitle[-1] == "Error bars: standard deviation. Not drawn: 1 failed, 20 skipped."
+    (shift,) = {row["dodge"] for row in chart.data.values if row["series"] == "vkfft, fused"}
     places = sorted({point["x"] for point in marks(chart, "symbol")})
-    assert len({round(b - a, 3) for a, b in itertools.pairwise(places)}) == 1
+    series = len({row["dodge"] for row in chart.data.values})
+    assert abs(shift) <= 12
+    assert len({round(b - a, 3) for a, b in itertools.pairwise(places[: 3 * series : series])}) == 1
 
 
 def test_a_line_does_not_join_figures_from_different_devices():

@@ -92,7 +92,10 @@ def test_each_of_many_jobs_names_its_best_at_any_tile():
 def test_a_shortened_table_of_several_jobs_does_not_claim_the_best_of_all():
     cases = [case({"op": op, "k": f"k{k}"}, k + 1 + 50 * (op == "y")) for op in "xy" for k in range(15)]
     notes = report(cases, rank_within="op").summary.table.notes
-    assert "24 of 30 cases, the best of each ranking; the full report has them all." in notes
+    assert (
+        "24 of the 30 cases compared here, the best of each ranking; each metric's own table has them all."
+        in notes
+    )
 
 
 def test_an_estimate_is_ranked_with_the_rest_and_labelled():

@@ -1,8 +1,8 @@
 import pytest
 
+from profcollect.analysis.history import overlay
 from profcollect.errors import ReportError
 from profcollect.parsers.catalogue import Metric
-from profcollect.reports.report import overlay
 
 from .synthetic import CPU, GPU, MATMUL, OTHER_GPU, case, fft, large, matmul, printed, report, run
 
@@ -179,7 +179,9 @@ def test_a_run_without_cases_still_reports():
 def test_a_large_summary_keeps_the_best_cases_and_says_how_many_it_left_out():
     made = report(large(1000))
     assert len(made.summary.table.rows) == 24
-    assert made.summary.table.notes == ["The best 24 of 100 cases; the full report has them all."]
+    assert made.summary.table.notes == [
+        "The best 24 of the 100 cases compared here; each metric's own table has them all."
+    ]
     assert min(row[2].value for row in made.summary.table.rows) == 10
 
 
@@ -187,7 +189,7 @@ def test_where_nothing_is_ranked_a_cut_summary_shows_every_group_and_calls_nothi
     cases = [case({"op": op, "mask": str(mask)}, 1 + mask) for op in "abc" for mask in range(20)]
     summary = report(cases, group="op", rank_within=["op", "mask"]).summary
     assert "".join(row[0].text for row in summary.table.rows) == "a" * 8 + "b" * 8 + "c" * 8
-    assert summary.table.notes == ["Only 24 of 60 cases; the full report has them all."]
+    assert summary.table.notes == ["24 of the 60 cases compared here; each metric's own table has them all."]
     assert summary.findings == ["No two measured cases do the same job (`rank_within`), so none is ranked."]
 
 

@@ -267,9 +267,11 @@ def kernel(name, calls, mean, low=None, high=None, short="", source="trace"):
 
 def test_the_kernel_table_weights_by_calls_and_keeps_templates_of_one_name_apart():
     cases = [
-        case({"n": 1}, 1, kernels=[kernel("f<int>", 3, 1, 0.5, 2, "f"), kernel("f<char>", 2, 4, short="f")]),
-        case({"n": 2}, 1, kernels=[kernel("f<int>", 1, 9, short="f")]),
-        case({"n": 3}, 1, status="invalid", kernels=[kernel("f<int>", 1, 1000)]),
+        case(
+            {"k": "a"}, 1, kernels=[kernel("f<int>", 3, 1, 0.5, 2, "f"), kernel("f<char>", 2, 4, short="f")]
+        ),
+        case({"k": "b"}, 1, kernels=[kernel("f<int>", 1, 9, short="f")]),
+        case({"k": "c"}, 1, status="invalid", kernels=[kernel("f<int>", 1, 1000)]),
     ]
     table = named(report(cases), "kernels")
     assert texts(table) == [
@@ -310,15 +312,24 @@ def test_latex_scales_a_wide_table_down_and_leaves_a_long_one_to_longtable(serie
 
 def test_kernel_times_from_different_devices_or_sources_are_not_pooled():
     cases = [
-        case({"n": 1}, 1, kernels=[kernel("f", 1, 1)]),
-        case({"n": 2}, 1, kernels=[kernel("f", 1, 1)], device=OTHER_GPU),
-        case({"n": 3}, 1, kernels=[kernel("f", 1, 1, source="counters")]),
+        case({"k": "k1"}, 1, kernels=[kernel("f", 1, 1)]),
+        case({"k": "k2"}, 1, kernels=[kernel("f", 1, 1)], device=OTHER_GPU),
+        case({"k": "k3"}, 1, kernels=[kernel("f", 1, 1, source="counters")]),
     ]
     assert [table.subtitle for table in report(cases).tables() if table.name.startswith("kernels")] == [
         "Synthetic GPU, times from trace",
         "Other GPU, times from trace",
         "Synthetic GPU, times from counters",
     ]
+
+
+def test_the_kernel_table_of_a_size_sweep_compares_at_one_size():
+    sizes = {"fast": (1, 2, 64), "slow": (1, 2)}
+    times = {(k, n): n * (1 if k == "fast" else 3) for k in sizes for n in sizes[k]}
+    cases = [case({"k": k, "n": n}, time, kernels=[kernel(k, 1, time)]) for (k, n), time in times.items()]
+    table = named(report(cases), "kernels")
+    assert table.title == "Kernels at n=2, over 2 cases"
+    assert [(row[0], row[2]) for row in texts(table)[1:]] == [("slow", "6.00"), ("fast", "2.00")]
 
 
 def test_the_status_table_keeps_statuses_and_causes_apart():

@@ -30,7 +30,9 @@ OPTIONS |= {
     "--cache-control": ("all", "none"),
     "--replay-mode": ("kernel", "application"),
     "--kernel-name-base": ("function", "demangled", "mangled"),
-    "--page": ("raw",),
+    "--page": ("raw", "source"),
+    "--print-source": ("cuda,sass",),
+    "--import-source": ("on", "off"),
     "--print-units": ("base", "auto"),
 }
 if not IS_OLD:
@@ -40,6 +42,7 @@ if "no_filters" in FAULTS:
     del OPTIONS["--kernel-name-base"]  # as before 2021.1
 FLAGS = ("--nvtx", "--force-overwrite", "--csv", "--help", "--version", "--query-metrics")
 SECTIONS = {"SpeedOfLight": "sm__throughput.avg.pct_of_peak_sustained_elapsed"}
+SECTIONS["SourceCounters"] = "inst_executed"
 CAPABILITY = int(ARCH[3:] or 90)
 VERSION = "2025.3.1.0" if "no_volta" in FAULTS else "2025.2.1.0"
 SCALED = {"ns": ("us", 1e3), "byte": ("Mbyte", 1e6), "byte/block": ("Kbyte/block", 1e3)}
@@ -66,6 +69,16 @@ PER_WARP = {
     "byte": {f"{DRAM}_read.sum": (4096, 0), f"{DRAM}_write.sum": (2048, 0)},
 }
 PER_THREAD = {"smsp__thread_inst_executed.sum": (10, 4), f"{FLOP}_ffma_pred_on.sum": (0, 1)}
+SOURCE_PAGE = """\
+"File Path","/src/app.cu"
+"Function Name","{kernel}"
+"Line No","Source","Address","Source","Instructions Executed","L2 Theoretical Sectors Global",\
+"L2 Theoretical Sectors Global Ideal"
+"3","int i = threadIdx.x;","-","-","2","0","0"
+"","","0x10","      S2R R0, SR_TID.X","2","0","0"
+"4","out[8 * i] = 1;","-","-","2","10","1"
+"","","0x20","      STG.E [R2], R0","2","10","1"\
+"""
 
 
 def counters(launch):
@@ -100,6 +113,8 @@ def counters(launch):
     known |= {f"{name}.sum": (0, "inst") for name in idle}
     for unit, table in PER_WARP.items():
         known |= {name: (value, unit) for name, value in model.totals(table, launch, 32).items()}
+    if "strided" in launch.get("kernel", ""):
+        known["memory_l2_theoretical_sectors_global_ideal"] = (1, "sector")
     return known | {name: (value, "inst") for name, value in model.totals(PER_THREAD, launch).items()}
 
 
@@ -186,6 +201,10 @@ def _import(options):
         return 1
     with open(report) as file:  # noqa: PTH123
         launches = json.load(file)
+    if options["--page"] == ["source"]:
+        tables = [] if "no_lineinfo" in FAULTS else [SOURCE_PAGE.format(**launch) for launch in launches]
+        write_rows(log, tables)
+        return 0
     is_base = options.get("--print-units") == ["base"]
     is_german = (os.environ.get("LC_ALL") or os.environ.get("LANG", "")).startswith("de")
 
