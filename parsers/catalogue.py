@@ -129,6 +129,8 @@ _METRICS = (
 )  # fmt: skip
 
 CATALOGUE: dict[str, Metric] = {metric.name: metric for metric in _METRICS}
+FROM_COMPILER = ("local_memory_bytes", "spill_bytes", "theoretical_occupancy")
+"""Only `run --compile-only` gives these."""
 
 _RESOURCE = re.compile(
     r"^(launch|device|profiler|numa|nvlink|c2clink)__|\.peak_sustained|^block limit|^theoretical "

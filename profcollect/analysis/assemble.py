@@ -13,7 +13,7 @@ from profcollect.analysis.roofline import SHARES, add_findings, add_roofline, de
 from profcollect.analysis.rows import split_rows
 from profcollect.errors import LineError
 from profcollect.model import RATES, Case, CaseData, RunData
-from profcollect.parsers.catalogue import CATALOGUE, Metric
+from profcollect.parsers.catalogue import CATALOGUE, FROM_COMPILER, Metric
 from profcollect.parsers.derived import FLOPS, QUOTIENTS
 from profcollect.profilers.counting import PROCESS_TOTALS, TRACED_METRICS
 from profcollect.results.folder import Manifest
@@ -312,7 +312,7 @@ class _MissingMetrics:
         if self._manifest.options.compile_only:
             is_known = name == "theoretical_occupancy"
             return "only a `kernel` target says its block size" if is_known else "the run only compiled"
-        if name in ("local_memory_bytes", "spill_bytes", "theoretical_occupancy"):
+        if name in FROM_COMPILER:
             return "`run --compile-only` gives it"
         if name in self._captured:
             return "no program reported it"

@@ -80,7 +80,9 @@ class Pair:
         room = distance - self.drift.slower if distance > 0 else -distance - self.drift.faster
         errors = _ERRORS_TO_FAIL if distance > 0 else _ERRORS_TO_PASS
         needed = self.test.samples * (errors * self.test.error / room) ** 2 if room > 0 else math.inf
-        return math.ceil(max(needed, 2 * self.test.samples)) if needed < _MOST_REPEATS else None
+        return (
+            math.ceil(max(needed, 2 * self.test.samples, _USUAL_REPEATS)) if needed < _MOST_REPEATS else None
+        )
 
 
 def judge(

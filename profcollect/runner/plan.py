@@ -15,7 +15,7 @@ from typing import Any
 from profcollect.devices.discovery import Devices, NoDevice, runtimes_for
 from profcollect.errors import LineError, ProfcollectError, SpecError, UnknownValueError
 from profcollect.model import Case, Device, Value
-from profcollect.parsers.catalogue import CATALOGUE
+from profcollect.parsers.catalogue import CATALOGUE, FROM_COMPILER
 from profcollect.parsers.derived import FLOPS, inputs_of
 from profcollect.parsers.diagnosis.signals import DIAGNOSIS_COUNTERS, DIAGNOSIS_METRICS
 from profcollect.profilers import BUILT_IN, PROFILERS
@@ -150,9 +150,7 @@ def _is_installed(module: str) -> bool:
 MEASURED = frozenset(
     name
     for name, metric in CATALOGUE.items()
-    if metric.kind != "derived"
-    and name
-    not in ("wall_ns", "host_duration_ns", "local_memory_bytes", "spill_bytes", "theoretical_occupancy")
+    if metric.kind != "derived" and name not in ("wall_ns", "host_duration_ns", *FROM_COMPILER)
 )
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from profcollect.parsers import CATALOGUE, ProfcollectError, parse
+from profcollect.parsers.catalogue import FROM_COMPILER
 from profcollect.parsers.counters import ncu, nvprof, rocprof
 
 ROOT = Path(__file__).parents[3]
 MEASURED = {name for name, metric in CATALOGUE.items() if metric.kind != "derived"}
-MEASURED -= {"calls", "host_duration_ns", "wall_ns"}
+MEASURED -= {"calls", "host_duration_ns", "wall_ns", *FROM_COMPILER}
 
 
 @pytest.mark.parametrize(
