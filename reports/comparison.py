@@ -229,7 +229,7 @@ def _metric_table(metric: Metric, pairs: list[Pair], tolerance: float) -> Table:
 
 
 def _interval_text(pair: Pair) -> str:
-    if pair.interval is None or pair.change is None:
+    if pair.interval is None or pair.interval == (-1, math.inf) or pair.change is None:
         return NOT_MEASURED
     low, high = pair.interval
     return format_interval(1 + pair.change, 1 + low, 1 + high, lambda ratio: format_change(ratio - 1))
