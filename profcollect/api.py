@@ -17,8 +17,7 @@ from profcollect.results.folder import (
     Manifest,
     Options,
     RunFolder,
-    check_label,
-    check_storable,
+    check_new_run,
     find_run,
     list_runs,
 )
@@ -276,8 +275,7 @@ def run_commits(
     from profcollect.runner.checkouts import Repository
     from profcollect.runner.commits import checked_out, open_commits
 
-    check_label(label)
-    check_storable(file, results.absolute(), *options.set, *options.only)
+    check_new_run(file, options, results, label)
     spec, repository = read_spec(file), Repository(file)
     resumed = (
         run_to_resume(results, spec, label, compile_only=options.compile_only, of_commits=True)
@@ -347,8 +345,7 @@ class PlannedRun:
         most: int = MAX_CASES,
     ) -> None:
         """A plan with more than `most` cases is only good for describing."""
-        check_label(label)
-        check_storable(file, results.absolute(), *options.set, *options.only)
+        check_new_run(file, options, results, label)
         self._results, self._label, self._executor, self._source = results, label, executor, source
         spec = read_spec(file)
         self.resumed = (

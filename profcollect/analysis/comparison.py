@@ -154,9 +154,7 @@ def compare_runs(
         old, now = before.get(key), after.get(key)
         name = _name([case for case in (old, now) if case], naming)
         if old and now and old.status == now.status == "ok":
-            pairs.append(
-                Pair(name, old, now, wanted or shared_time(old, now), moves=moved_counters(old, now))
-            )
+            pairs.append(Pair(name, old, now, wanted or _time(old, now), moves=moved_counters(old, now)))
             pairs += _kernel_pairs(pairs[-1]) if new.data.compile_only else ()
         else:
             unpaired.append(Unpaired(name, old, now))
@@ -225,7 +223,7 @@ def _kernel_pairs(whole: Pair) -> Iterator[Pair]:
             yield Pair(name, base, new, whole.metric, moves=moved_counters(base, new))
 
 
-def shared_time(base: CaseData, new: CaseData) -> Metric:
+def _time(base: CaseData, new: CaseData) -> Metric:
     """The time that both have by one clock."""
     sides = (base, new)
     if "host_duration_ns" in (comparable_times(base, new) or ()):

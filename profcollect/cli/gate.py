@@ -46,7 +46,7 @@ def gate(
       profcollect gate bench.yaml --against main --compile-only --metric spill_bytes --fail-on-slowdown 0
     """
     from profcollect.api import require_posix
-    from profcollect.results.folder import Options, check_label, check_storable
+    from profcollect.results.folder import Options, check_new_run
     from profcollect.spec.load import locate, read_spec
 
     limit = fraction(fail_on_slowdown, "--fail-on-slowdown")
@@ -63,8 +63,7 @@ def gate(
 
     options = Options(only or [], settings or [], profiler or [], repeats, compile_only=compile_only)
     file, display = locate(spec), progress()
-    check_label(label)
-    check_storable(file, results.absolute(), *options.set, *options.only)
+    check_new_run(file, options, results, label)
     own, repository = read_spec(file), Repository(file)
     commits = [repository.commit(against, "--against"), repository.working_tree()]
     try:

@@ -20,7 +20,7 @@ from profcollect.results.folder import cpu_name
 from profcollect.tools import NoAnswer, ask, find_tool
 
 _PROBE_SECONDS = 120
-_VENDOR_OF = {"cuda": "nvidia", "hip": "amd"}
+VENDOR_OF = {"cuda": "nvidia", "hip": "amd"}
 _NO_GPU = {
     "nvidia": "no NVIDIA GPU (nvidia-smi lists none)",
     "amd": "no AMD GPU (rocminfo lists none)",
@@ -59,11 +59,11 @@ class Devices:
 
     def named(self, name: str) -> Device:
         """The device for a name in a spec: `auto`, `cpu` or a runtime's. Raises NoDevice."""
-        if name in RUNTIMES and name not in _VENDOR_OF:
+        if name in RUNTIMES and name not in VENDOR_OF:
             return self.for_kernels([name])
         if name == "cpu" or (name == "auto" and not self.gpus):
             return Device(cpu_name(), "cpu")
-        vendor = _VENDOR_OF.get(name)
+        vendor = VENDOR_OF.get(name)
         if self.gpus and vendor in (None, self.gpus[0].vendor):
             return self.gpus[0]
         raise NoDevice(_NO_GPU[vendor])
@@ -72,7 +72,7 @@ class Devices:
         """The first of these runtimes' devices on which a kernel really runs. Raises NoDevice."""
         reasons = []
         for name in runtimes:
-            vendor = _VENDOR_OF.get(name)
+            vendor = VENDOR_OF.get(name)
             if len(runtimes) > 1 and vendor and not (self.gpus and self.gpus[0].vendor == vendor):
                 continue
             if name not in self._found:
@@ -84,7 +84,7 @@ class Devices:
 
     def passed_over(self) -> list[str]:
         """Why the runtime made for this machine's GPU could not be used."""
-        found = (self._found.get(name) for name in _VENDOR_OF)
+        found = (self._found.get(name) for name in VENDOR_OF)
         return [reason for reason in found if isinstance(reason, str)] if self.gpus else []
 
     def _search(self, name: str) -> Device | str:

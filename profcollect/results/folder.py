@@ -119,6 +119,11 @@ def check_storable(*names: object) -> None:
             raise ProfcollectError(f"{text!a} is not UTF-8 text, so a run cannot store it")
 
 
+def check_new_run(spec: Path, options: Options, results: Path, label: str | None) -> None:
+    check_label(label)
+    check_storable(spec, results.absolute(), *options.set, *options.only)
+
+
 @cache
 def cpu_name() -> str:
     try:

@@ -92,9 +92,8 @@ def checked_out(
     with scratch_folder() as scratch:
         checkouts = []
         for number, commit in enumerate(commits):
-            folder = (
-                scratch / f"{number:03}"
-            )  # of equal length, since a longer path can move a program's stack
+            # The names have one length, since a longer path can move a program's stack.
+            folder = scratch / f"{number:03}"
             repository.copy(commit, folder, results)
             file = folder / repository.spec
             is_own = own_specs and commit.name != WORKING_TREE

@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from profcollect.devices.discovery import Devices, NoDevice, runtimes_for
+from profcollect.devices.discovery import VENDOR_OF, Devices, NoDevice, runtimes_for
 from profcollect.kernels.runtime import RUNTIMES
 from profcollect.model import Device, Pass, Value
 from profcollect.parsers.model import Record
@@ -17,7 +17,6 @@ from profcollect.spec.formulas import BuiltIns
 from profcollect.spec.keys import Target
 from profcollect.tools import NoAnswer, ask
 
-_VENDORS = {"cuda": "nvidia", "hip": "amd"}
 _NAMES_AT_ONCE, _SECONDS = 50, 60
 
 
@@ -50,7 +49,7 @@ class CompilingMachine(Machine):
             order = [runtime for runtime in order if runtime in named] or order
         runtime = order[0]
         arch = str(BuiltIns(name, self._facts, given, lambda _: 1)(f"{runtime}_arch"))
-        return Device(f"{arch}, compiled only", "gpu", runtime, _VENDORS[runtime], arch, selector=arch)
+        return Device(f"{arch}, compiled only", "gpu", runtime, VENDOR_OF[runtime], arch, selector=arch)
 
     def facts(self, name: str, device: Device | None) -> dict[str, Value]:
         return ASSUMED_ARCHITECTURES | super().facts(name, device)

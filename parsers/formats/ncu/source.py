@@ -47,12 +47,8 @@ class _Instruction(NamedTuple):
 
 def source_lines(path: Path) -> Lines:
     """Of a report, or of the reports in a folder. Any other file has none."""
-    launches: dict[str, list[list[_Instruction]]] = {}
-    for report in sorted(path.rglob("*.ncu-rep")) if path.is_dir() else [path]:
-        if _is_report(report):
-            for kernel, instructions in _launches(report):
-                launches.setdefault(kernel, []).append(instructions)
-    return {kernel: _mean_lines(each) for kernel, each in launches.items()}
+    reports = filter(_is_report, sorted(path.rglob("*.ncu-rep")) if path.is_dir() else [path])
+    return _by_kernel(launch for report in reports for launch in _launches(report))
 
 
 def _is_report(path: Path) -> bool:
@@ -102,10 +98,14 @@ def _instructions(action: Any) -> Iterator[_Instruction]:
 
 
 def read_source_page(page: Path) -> Lines:
-    launches: dict[str, list[list[_Instruction]]] = {}
-    for kernel, instructions in _page_launches(page):
-        launches.setdefault(kernel, []).append(instructions)
-    return {kernel: _mean_lines(each) for kernel, each in launches.items()}
+    return _by_kernel(_page_launches(page))
+
+
+def _by_kernel(launches: Iterable[tuple[str, list[_Instruction]]]) -> Lines:
+    kernels: dict[str, list[list[_Instruction]]] = {}
+    for kernel, instructions in launches:
+        kernels.setdefault(kernel, []).append(instructions)
+    return {kernel: _mean_lines(each) for kernel, each in kernels.items()}
 
 
 def _page_launches(page: Path) -> list[tuple[str, list[_Instruction]]]:
